@@ -1,0 +1,50 @@
+"""Fused, reproducible BLAS-1 reductions for lattice fields, on CPUs and GPUs."""
+
+from latred import blas, block, timeslice, tuning
+from latred.backends.protocol import CompileError
+from latred.dispatch.fused import Fusion, fused
+from latred.dispatch.profile import Profile, profile
+from latred.dispatch.reduce_arg import ReduceArg
+from latred.fields.field import Field
+from latred.fields.spinor import SpinorField
+from latred.fields.wrapping import as_field, zeros_like
+from latred.fusion.parameters import Array, Complex, Real
+from latred.generic.reduce import reduce, transform_reduce
+from latred.generic.reducer import Reducer
+from latred.generic.segments import Segments
+from latred.site_kernel.kernel import SiteKernel
+from latred.storage.devices import available_devices
+from latred.storage.lattice import Lattice
+from latred.tuning import CpuPolicy, Policy, TuneKey
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "Complex",
+    "CpuPolicy",
+    "Field",
+    "Fusion",
+    "Lattice",
+    "Policy",
+    "Profile",
+    "Real",
+    "ReduceArg",
+    "Reducer",
+    "Segments",
+    "SiteKernel",
+    "SpinorField",
+    "TuneKey",
+    "as_field",
+    "available_devices",
+    "blas",
+    "block",
+    "fused",
+    "profile",
+    "reduce",
+    "timeslice",
+    "transform_reduce",
+    "tuning",
+    "zeros_like",
+]

@@ -1,0 +1,159 @@
+"""What Python and the kernels must agree on. The C++ declarations are printed from these."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import Structure, c_double, c_int64, c_void_p
+from functools import cache
+from typing import Any
+
+# A bin takes 2^12 slices before its primer's exponent moves, and a block's counts must fit int64.
+MAX_DEPOSITS = 2048
+PARTIAL_SUM_BYTES, TOTAL_SUM_BYTES = 32, 64
+MAX_ARG_BYTES = 4096  # the limit on a kernel's parameters in every CUDA version
+
+SHORT_UNIT_THREADS = 8
+SITE_KERNEL_THREADS = 128
+BLOCK_KERNEL_THREADS = 256
+BLOCK_STAGE_SITES = 32
+BLOCK_DOT_FIELDS = 32
+
+_CONSTANTS = {
+    "max_deposits": MAX_DEPOSITS,
+    "short_unit_threads": SHORT_UNIT_THREADS,
+    "site_kernel_threads": SITE_KERNEL_THREADS,
+    "block_kernel_threads": BLOCK_KERNEL_THREADS,
+    "block_stage_sites": BLOCK_STAGE_SITES,
+}
+
+
+class _FloatPointer(c_void_p):
+    c_name = "float*"
+
+
+class _CounterPointer(c_void_p):
+    c_name = "u32*"
+
+
+class _TablePointer(c_void_p):
+    c_name = "const i64*"
+
+
+class _FieldsPointer(c_void_p):
+    c_name = "const FieldRef*"
+
+
+def struct(name: str, /, **members: Any) -> Any:
+    """A ctypes structure. All members are made of 8-byte words, so there is no padding."""
+    return type(name, (Structure,), {"_fields_": list(members.items())})
+
+
+def _integers(names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), c_int64)
+
+
+FieldRef = struct("FieldRef", data=c_void_p, scales=_FloatPointer, plane_stride=c_int64)
+
+# One value for each segment; the stride is in bytes.
+Strided = struct("Strided", data=c_void_p, stride=c_int64)
+
+# arrivals[0] counts finished segments, and the rest finished units. A null flag means that nobody
+# waits. With totals, the accumulators go there unrounded.
+Completion = struct(
+    "Completion", partial=c_void_p, arrivals=_CounterPointer, flag=_CounterPointer, totals=c_void_p
+)
+
+# kernels/common/segments.h says what each of these means.
+Layout = struct(
+    "Layout",
+    **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
+    **_integers("segment_stride width columns parity half_stride first_index"),
+    row_extents=c_int64 * 3,
+    spans=c_int64 * 4,
+    skips=c_int64 * 4,
+    table=_TablePointer,
+)
+
+Geometry = struct(
+    "Geometry",
+    **_integers("sites half_volume slices first_parity"),
+    extent=c_int64 * 4,
+    origin=c_int64 * 4,
+    global_extent=c_int64 * 4,
+    face_start=c_int64 * 8,
+)
+
+BlockDotArg = struct(
+    "BlockDotArg",
+    x=FieldRef * BLOCK_DOT_FIELDS,
+    y=FieldRef * BLOCK_DOT_FIELDS,
+    **_integers("n m sites units unit_length stage_sites completing"),
+    **_integers("first_row first_column columns hermitian"),
+    complete=Strided * 1,
+    completion=Completion,
+)
+
+BlockUpdateArg = struct(
+    "BlockUpdateArg",
+    fields=_FieldsPointer,
+    matrix=c_void_p,
+    **_integers("n m triangle first_item end_item lanes"),
+)
+
+TotalsArg = struct("TotalsArg", totals=c_void_p, others=c_void_p, count=c_int64, complete=c_void_p)
+
+# One launch on the CPU.
+Job = struct(
+    "Job", arg=c_void_p, pool=c_void_p, buffers=c_void_p, **_integers("blocks threads buffer_bytes")
+)
+
+
+@cache
+def reduce_arg_type(members: int, slots: int, coefficients: int, outputs: int) -> Any:
+    """The fused kernel's argument. A coefficient comes from its source if it has one."""
+    return struct(
+        "Arg",
+        values=c_double * max(members * coefficients, 1),
+        sources=Strided * max(coefficients, 1),
+        fields=FieldRef * (members * slots),
+        complete=Strided * max(outputs, 1),
+        layout=Layout,
+        completion=Completion,
+    )
+
+
+@cache
+def site_arg_type(slots: int, coefficients: int) -> Any:
+    """A site kernel's argument."""
+    return struct(
+        "Arg",
+        values=c_double * max(coefficients, 1),
+        sources=Strided * max(coefficients, 1),
+        fields=FieldRef * slots,
+        halos=FieldRef * slots,
+        geometry=Geometry,
+    )
+
+
+def declaration(structure: Any) -> str:
+    """The structure in C++."""
+    names = {c_double: "double", c_int64: "i64", c_void_p: "void*"}
+    members = []
+    for name, kind in structure._fields_:
+        base, extent = (kind._type_, f"[{kind._length_}]") if _is_array(kind) else (kind, "")
+        members.append(
+            f"{names.get(base) or getattr(base, 'c_name', base.__name__)} {name}{extent};"
+        )
+    return f"struct {structure.__name__} {{ {' '.join(members)} }};"
+
+
+def _is_array(kind: type) -> bool:
+    return issubclass(kind, ctypes.Array)
+
+
+@cache
+def prelude() -> str:
+    """The declarations that every kernel starts with."""
+    shared = FieldRef, Strided, Completion, Layout, Geometry, BlockDotArg, BlockUpdateArg, TotalsArg
+    constants = [f"constexpr int {name} = {value};" for name, value in _CONSTANTS.items()]
+    return "\n".join([*constants, *map(declaration, (*shared, Job))])

@@ -1,0 +1,1 @@
+"""The CUDA back end: NVRTC and the driver, through CuPy."""

@@ -1,0 +1,45 @@
+"""Building cubins with NVRTC. This needs no GPU.
+
+CuPy's own compile step is bypassed because it adds -ftz=true, which flushes float32 subnormals.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from cupy.cuda import function, nvrtc
+
+from latred.backends import binaries
+from latred.backends.protocol import CompileError
+from latred.backends.sources import KERNELS
+
+_OPTIONS = (
+    *("--std=c++17", "--device-int128", "--device-as-default-execution-space", "-w"),
+    *("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
+)
+
+
+def build(source: str, architecture: str) -> bytes:
+    """Compile for an architecture such as "90"."""
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [*_OPTIONS, f"-arch=sm_{architecture}", f"-I{KERNELS}"])
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        log = nvrtc.getProgramLog(program)
+        raise CompileError(f"NVRTC could not compile the kernel:\n{log}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def load(source: str, architecture: str) -> Any:
+    """Compile the source, or find it compiled in the cache, and load it on the current GPU."""
+    key = source, _OPTIONS, architecture, nvrtc.getVersion()
+    return binaries.load(key, lambda: build(source, architecture), _open)
+
+
+def _open(path: Path) -> Any:
+    module = function.Module()
+    module.load(path.read_bytes())
+    return module.get_function("latred_kernel")

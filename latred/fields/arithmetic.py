@@ -1,0 +1,60 @@
+"""The fusions behind a field's operators."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from latred.dispatch.fused import fused
+from latred.fusion.parameters import Array, Complex, Real
+
+Target = TypeVar("Target")
+
+
+@fused
+def add(x: Array, y: Array, result: Array) -> None:
+    result[...] = x + y
+
+
+@fused
+def subtract(x: Array, y: Array, result: Array) -> None:
+    result[...] = x - y
+
+
+@fused
+def fill(x: Array, value: Complex) -> None:
+    x[...] = value
+
+
+@fused
+def multiply(factor: Real, x: Array, result: Array) -> None:
+    result[...] = factor * x
+
+
+@fused
+def divide(divisor: Real, x: Array, result: Array) -> None:
+    result[...] = x / divisor
+
+
+@fused
+def complex_multiply(factor: Complex, x: Array, result: Array) -> None:
+    result[...] = factor * x
+
+
+@fused
+def complex_divide(divisor: Complex, x: Array, result: Array) -> None:
+    result[...] = x / divisor
+
+
+def scaled(factor: Any, x: Array, result: Target) -> Target:
+    (complex_multiply if _is_complex(factor) else multiply)(factor, x, result)
+    return result
+
+
+def divided(divisor: Any, x: Array, result: Target) -> Target:
+    (complex_divide if _is_complex(divisor) else divide)(divisor, x, result)
+    return result
+
+
+def _is_complex(value: Any) -> bool:
+    """A real factor stays real, so that an infinity does not meet a zero imaginary part."""
+    return isinstance(value, complex) or "complex" in str(getattr(value, "dtype", ""))

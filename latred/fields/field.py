@@ -1,0 +1,237 @@
+"""Field: sites × components, in one precision on one device."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from latred import blas
+from latred.fields import arithmetic, pickling
+from latred.storage import devices
+from latred.storage.foreign import in_step, storage_of
+from latred.storage.precision import PRECISIONS
+from latred.storage.storage import Operand, Storage
+
+
+class Field(Operand):
+    """Sites × components, in one precision on one device.
+
+    `Field(array)` wraps an array without a copy. Its last axes, of shape `site_shape`, form a
+    site; without one it has no sites. With `comm`, it is this rank's part of a longer array.
+    """
+
+    __array_priority__ = 1000  # so that NumPy's and CuPy's operators defer to ours
+
+    def __init__(
+        self, array: Any, site_shape: Iterable[int] | int | None = None, comm: Any = None
+    ) -> None:
+        storage = storage_of(array, "Field: array")
+        if storage.domain and (site_shape is not None or comm not in (None, storage.comm)):
+            raise ValueError("Field: a spinor field's sites and ranks come from its lattice.")
+        if site_shape is not None:
+            site = site_shape_of(site_shape)
+            if storage.shape[len(storage.shape) - len(site) :] != site or (
+                storage.is_fixed and site != storage.site_shape
+            ):
+                raise ValueError(
+                    f"Field: site_shape is {site}, but the array has shape {storage.shape}. "
+                    "Reshape it so that its last axes are a site."
+                )
+            storage = replace(storage, site_shape=site)
+        self._hold(storage if comm is None else replace(storage, comm=comm))
+
+    @classmethod
+    def _of(cls, storage: Storage) -> Self:
+        field = cls.__new__(cls)
+        field._hold(storage)
+        return field
+
+    @property
+    def precision(self) -> str:
+        return self._storage.precision
+
+    @property
+    def device(self) -> str:
+        return devices.public_name(self._storage.device)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of an element; for half and quarter, the type that it decodes to."""
+        return self._storage.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `.data`."""
+        return self._storage.shape
+
+    @property
+    def site_shape(self) -> tuple[int, ...] | None:
+        return self._storage.site_shape
+
+    @property
+    def sites(self) -> int:
+        """The sites on this rank."""
+        return self._storage.sites
+
+    @property
+    def nbytes(self) -> int:
+        return self._storage.nbytes
+
+    @property
+    def comm(self) -> Any:
+        """The communicator that reductions run over, or None."""
+        return self._storage.comm
+
+    @cached_property
+    def local(self) -> Self:
+        """A view whose reductions cover this rank alone, and do not communicate."""
+        return self._of(replace(self._storage, comm=None))
+
+    @property
+    def data(self) -> Any:
+        """The live NumPy or CuPy array of a double or single field."""
+        if self._storage.is_fixed:
+            raise TypeError(
+                f"a {self.precision} field has no .data. Use .codes() and .scales(), "
+                'or convert it with .to(precision="single").'
+            )
+        return self._storage.array
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        if values is not self.data:  # which it is after `field.data += 1`
+            devices.assign(
+                self.data, values if np.ndim(values) else np.asarray(values), self._storage.device
+            )
+
+    def codes(self) -> NDArray[Any]:
+        """A NumPy copy of a half or quarter field's integers, as (sites, reals)."""
+        return devices.to_host(self._fixed().codes())
+
+    def scales(self) -> NDArray[np.float32]:
+        """A NumPy copy of a half or quarter field's scales, as (sites,)."""
+        return np.array(devices.to_host(self._fixed().scales))
+
+    def _fixed(self) -> Storage:
+        if not self._storage.is_fixed:
+            raise TypeError(f"a {self.precision} field has no codes or scales. Use .data.")
+        return self._storage
+
+    def to(self, precision: str | None = None, device: str | None = None) -> Self:
+        """Return a copy, in another precision or on another device."""
+        source = self._storage
+        target = source.device if device is None else devices.resolve(device)
+        if precision not in (None, source.precision):
+            source = source.blank(precision)
+            blas.copy(source, self)
+            if target == source.device:
+                return self._of(source)
+        with in_step([source]):
+            return self._of(source.copy(target))
+
+    def copy(self) -> Self:
+        return self.to()
+
+    def zeros_like(self, precision: str | None = None, device: str | None = None) -> Self:
+        """Return zeros with the same sites and ranks."""
+        return self._of(self._storage.blank(precision, device and devices.resolve(device)))
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Return a NumPy copy of the values. Half and quarter decode to single."""
+        values: NDArray[Any] = self.to("single" if self._storage.is_fixed else None, "cpu").data
+        return values
+
+    def __repr__(self) -> str:
+        return f"Field(shape={self.shape}, {self.precision}, {self.device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with in_step([self._storage]):
+            return pickling.restore, (type(self), pickling.state_of(self._storage))
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and self._storage.device != "cpu":
+            raise ValueError("a GPU field cannot become a NumPy array without a copy.")
+        return np.array(devices.to_host(self.data), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.data.__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._storage.device == "cpu" or self._storage.is_fixed:
+            raise AttributeError("only double and single GPU fields have __cuda_array_interface__")
+        interface: dict[str, Any] = self.data.__cuda_array_interface__
+        return interface | {"data": (self._storage.address, not self._storage.writable)}
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
+            raise TypeError("a field is assigned whole, as in y[...] = x. For a part, use .data.")
+        (arithmetic.fill if np.isscalar(source) else blas.copy)(self, source)
+
+    def _combined(self, operation: Any, *operands: Any) -> Self:
+        """A new field, in the higher of two fields' precisions."""
+        fields = [storage_of(x, f"{operation.__name__}: an operand") for x in operands]
+        found = [field.precision for field in fields if field.precision in PRECISIONS]
+        result = self.zeros_like(max(found, key=PRECISIONS.index, default=None))
+        operation(*operands, result)
+        return result
+
+    def __add__(self, other: Any) -> Self:
+        return self._combined(arithmetic.add, self, other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Self:
+        return self._combined(arithmetic.subtract, self, other)
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._combined(arithmetic.subtract, other, self)
+
+    def __mul__(self, factor: Any) -> Self:
+        return arithmetic.scaled(factor, self, self.zeros_like())
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Self:
+        return arithmetic.divided(divisor, self, self.zeros_like())
+
+    def __neg__(self) -> Self:
+        return self * -1.0
+
+    def __iadd__(self, other: Any) -> Self:
+        arithmetic.add(self, other, self)
+        return self
+
+    def __isub__(self, other: Any) -> Self:
+        arithmetic.subtract(self, other, self)
+        return self
+
+    def __imul__(self, factor: Any) -> Self:
+        return arithmetic.scaled(factor, self, self)
+
+    def __itruediv__(self, divisor: Any) -> Self:
+        return arithmetic.divided(divisor, self, self)
+
+
+def site_shape_of(site_shape: Iterable[int] | int) -> tuple[int, ...]:
+    site = tuple(
+        map(operator.index, site_shape if isinstance(site_shape, Iterable) else [site_shape])
+    )
+    if min(site, default=1) < 1:
+        raise ValueError(f"a site cannot have shape {site}. Use positive extents.")
+    return site

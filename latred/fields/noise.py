@@ -1,0 +1,28 @@
+"""Random fields, the same on every device and grid of ranks."""
+
+from __future__ import annotations
+
+import operator
+import secrets
+from typing import Any
+
+from latred.backends.sources import KERNELS
+from latred.site_kernel.kernel import SiteKernel
+
+KINDS = ("gaussian", "uniform", "z2", "z4")
+
+_noise = SiteKernel(
+    KERNELS / "common" / "noise.h", "noise", out="write", kind="real", low="real", high="real"
+)
+
+
+def fill(field: Any, seed: int | None, kind: str) -> None:
+    if kind not in KINDS:
+        raise ValueError(f"random: noise is {kind!r}. Use one of {', '.join(KINDS)}.")
+    if seed is None:
+        seed = secrets.randbits(64)
+        seed = seed if field.comm is None else field.comm.bcast(seed)
+    if not 0 <= operator.index(seed) < 2**64:
+        raise ValueError(f"random: seed is {seed}. Use an integer from 0 to 2**64 - 1.")
+    high, low = divmod(int(seed), 2**32)
+    _noise(field, KINDS.index(kind), low, high)

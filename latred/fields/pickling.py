@@ -1,0 +1,52 @@
+"""The pickled form of a field: plain data, the same whatever a device's layout.
+
+Pickles name `restore`, so it must keep its place, and read every version.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latred.storage import devices
+from latred.storage.lattice import Domain
+from latred.storage.storage import Storage
+
+VERSION = 1
+
+
+def state_of(storage: Storage) -> dict[str, Any]:
+    arrays = (storage.codes(), storage.scales) if storage.is_fixed else (storage.array,)
+    return {
+        "version": VERSION,
+        "arrays": [np.ascontiguousarray(devices.to_host(array)) for array in arrays],
+        "shape": storage.shape,
+        "site_shape": storage.site_shape,
+        "precision": storage.precision,
+        "dtype": storage.dtype.name,
+        "device": storage.device,
+        "domain": storage.domain and tuple(storage.domain),
+        "comm": storage.comm,
+    }
+
+
+def restore(cls: Any, state: dict[str, Any]) -> Any:
+    """A field from a GPU that this machine lacks comes back on the CPU."""
+    if state["version"] > VERSION:
+        raise ValueError("this field was pickled by a later latred. Upgrade to read it.")
+    device, shape, dtype = state["device"], state["shape"], np.dtype(state["dtype"])
+    if device != "cpu" and int(device.removeprefix("cuda:")) >= devices.gpu_count():
+        device = "cpu"
+    if len(state["arrays"]) == 2:
+        storage = Storage.zeros(
+            shape, state["site_shape"], state["precision"], dtype.kind == "c", device
+        )
+        storage.set_codes(*state["arrays"])
+    else:
+        storage = Storage(state["arrays"][0].reshape(shape), "cpu", shape, dtype).copy(device)
+    domain = state["domain"] and Domain(*state["domain"])
+    return cls._of(
+        replace(storage, site_shape=state["site_shape"], domain=domain, comm=state["comm"])
+    )

@@ -1,0 +1,46 @@
+"""Which parameters of a traced function are coefficients, and which are fields."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+
+Role: TypeAlias = Literal["real", "complex", "field"]
+
+# Each stands for a number or an array in a call and for a symbol in the body, hence Any.
+Real: TypeAlias = Annotated[Any, "real"]
+Complex: TypeAlias = Annotated[Any, "complex"]
+Array: TypeAlias = Annotated[Any, "field"]
+
+_COEFFICIENTS: tuple[tuple[Role, tuple[object, ...]], ...] = (
+    ("real", (Real, float, "Real", "float")),
+    ("complex", (Complex, complex, "Complex", "complex")),
+)
+
+
+class Parameter(NamedTuple):
+    name: str
+    role: Role
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
+    """Read the roles from the annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    for parameter in parameters:
+        positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        if not positional or (parameter.name == "out" and _role(function, parameter) != "field"):
+            raise TypeError(
+                f"{function.__name__}: the parameter {parameter} cannot be fused. "
+                "Give each field and coefficient a positional parameter of its own."
+            )
+    return tuple(Parameter(p.name, _role(function, p)) for p in parameters)
+
+
+def _role(function: Callable[..., Any], parameter: inspect.Parameter) -> Role:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        # Postponed annotations are text, and may name things that exist only in a local scope.
+        name = annotation.rpartition(".")[2]
+        annotation = getattr(function, "__globals__", {}).get(name, name)
+    return next((role for role, marks in _COEFFICIENTS if annotation in marks), "field")

@@ -1,0 +1,163 @@
+"""`reduce` and `transform_reduce`."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from latred.dispatch import results
+from latred.dispatch.call import call
+from latred.dispatch.operation import Operation
+from latred.dispatch.segmentation import WHOLE, Columnwise, Cut
+from latred.fusion import primitives as p
+from latred.fusion.ir import Fragments
+from latred.fusion.parameters import Array
+from latred.fusion.trace import Symbol
+from latred.generic.reducer import Reducer, fragments_of
+from latred.storage import devices
+from latred.storage.foreign import in_step, storage_of
+from latred.storage.storage import Storage
+
+Op: TypeAlias = str | Reducer
+Transform: TypeAlias = Callable[[Any], Any]
+
+# Adding 0 turns −0 into +0: as in NumPy, the two tie for an index.
+_REDUCTIONS: dict[str, Transform] = {
+    "sum": p.total,
+    "max": lambda x: p.largest(p.real_only(x)),
+    "min": lambda x: p.restored(p.largest(p.reverse(p.real_only(x)))),
+    "argmax": lambda x: p.tagged_largest(p.real_only(x) + 0, p.index(x))[1],
+    "argmin": lambda x: p.tagged_largest(p.reverse(p.real_only(x)) + 0, p.index(x))[1],
+}
+_WITH_INIT = {"sum": "add", "min": "minimum", "max": "maximum"}
+_COLUMNS = Columnwise()
+
+
+def reduce(
+    array: Array, op: Op = "sum", axis: int | None = None, *, init: Any = None, out: Any = None
+) -> Any:
+    """Reduce with "sum", "min", "max", "argmin", "argmax" or a Reducer.
+
+    `axis=0` reduces over the first axis, or over a field's sites, and keeps the other axes.
+    Floating-point sums are float64, and integer sums wrap at 64 bits. NaN propagates, and the
+    first index wins a tie. `init` is combined once with a sum, min or max.
+    """
+    field = storage_of(array, "reduce: array")
+    if axis is None or (axis in (0, -1) and len(field.shape) == 1 and field.site_shape is None):
+        return reduced("reduce", field, op, WHOLE, _size(field, op), init=init, out=out)
+    if axis != 0 or not field.shape:
+        raise ValueError(f"reduce: axis is {axis!r}. Use None, or 0 after moving your axis first.")
+    has_columns = 0 not in (field.site_shape or field.shape[1:])
+    return reduced(
+        "reduce", field, op, _COLUMNS, _size(field, op) or not has_columns, init=init, out=out
+    )
+
+
+def transform_reduce(
+    arrays: Sequence[Array] | Array,
+    transform: Transform | None,
+    op: Op = "sum",
+    init: Any = None,
+    *,
+    out: Any = None,
+) -> Any:
+    """Reduce transform(element) over each of a list of like arrays, and return a result for each.
+
+    The transform is traced, as a fusion is: `lambda z: abs(z)`, for example.
+    A single array, not in a list, gives a single result.
+    """
+    name = "transform_reduce"
+    if not isinstance(arrays, list | tuple):
+        field = storage_of(arrays, f"{name}: arrays")
+        return reduced(name, field, op, WHOLE, _size(field, op), transform, init, out)
+    fields = [storage_of(array, f"{name}: arrays[{k}]") for k, array in enumerate(arrays)]
+    return reduced(
+        name, fields, op, WHOLE, not fields or _size(fields[0], op), transform, init, out
+    )
+
+
+def _size(field: Storage, op: Op) -> int:
+    """A sum has no need to ask the other ranks."""
+    return 1 if op == "sum" else field.global_range()[1]
+
+
+def reduced(
+    name: str,
+    fields: Storage | list[Storage],
+    op: Op,
+    cut: Cut,
+    has_elements: object,
+    transform: Transform | None = None,
+    init: Any = None,
+    out: Any = None,
+) -> Any:
+    """What the generic reductions share."""
+    how = fragments_of(op) if isinstance(op, Reducer) else op
+    if not isinstance(how, Fragments) and not (isinstance(how, str) and how in _REDUCTIONS):
+        raise ValueError(f"{name}: op is {op!r}. Use {', '.join(_REDUCTIONS)} or a Reducer object.")
+    if init is not None and not (how in _WITH_INIT and isinstance(init, numbers.Complex)):
+        raise TypeError(f"{name}: init must be a number, and goes only with sum, min and max.")
+    if not has_elements and init is None and isinstance(how, str) and how != "sum":
+        way_out = "Pass init." if how in _WITH_INIT else "Leave the empty input out."
+        raise ValueError(f"{name}: the {how} of no elements does not exist. {way_out}")
+
+    outs = results.wrap(name, out) or ()
+    dtype = None
+    if outs and isinstance(how, str) and outs[0].dtype.kind in "iufb":
+        dtype = outs[0].dtype if outs[0].dtype.itemsize == 8 or how in ("min", "max") else None
+    elif how in ("min", "max") and isinstance(fields, Storage) and not transform and init is None:
+        dtype = fields.dtype if fields.dtype.kind in "iub" else None
+    if (
+        init is not None
+        and outs
+        and not np.can_cast(np.result_type(init), outs[0].dtype, "same_kind")
+    ):
+        raise TypeError(f"{name}: init is {init!r}, which does not fit an out of {outs[0].dtype}.")
+    result = call(_operation(name, how, transform, dtype), (fields,), out, cut)
+    if init is None or not isinstance(how, str):
+        return result
+    if not outs:
+        combined = getattr(np, _WITH_INIT[how])(result, init)
+        return combined if isinstance(result, np.ndarray) else combined.item()
+    with devices.current(outs[0].device), in_step(outs):
+        getattr(devices.library(outs[0].device), _WITH_INIT[how])(
+            outs[0].array, init, outs[0].array
+        )
+    return out
+
+
+def _operation(
+    name: str, how: str | Fragments, transform: Transform | None, dtype: Any
+) -> Operation:
+    """A transform is traced at each call, since what it refers to may have changed."""
+    if transform is None:
+        return _for_steps(name, how, dtype, None)
+    operation = _new_operation(name, how, dtype, transform)
+    return _for_steps(name, how, dtype, _Traced(repr(operation.trace.steps), operation))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Traced:
+    steps: str
+    operation: Operation = dataclasses.field(compare=False)
+
+
+@lru_cache(maxsize=256)
+def _for_steps(name: str, how: str | Fragments, dtype: Any, traced: _Traced | None) -> Operation:
+    return traced.operation if traced else _new_operation(name, how, dtype, lambda x: x)
+
+
+def _new_operation(name: str, how: str | Fragments, dtype: Any, transform: Transform) -> Operation:
+    def function(array: Array) -> Any:
+        value = transform(array.copy())
+        if not isinstance(value, Symbol):
+            raise TypeError(f"{name}: the transform must return a value made from its argument.")
+        result = p.custom(value, how) if isinstance(how, Fragments) else _REDUCTIONS[how](value)
+        return result if dtype is None else p.converted(result, dtype)
+
+    return Operation(name, function, takes_integers=True)

@@ -1,0 +1,77 @@
+// Correctly rounded arithmetic, which is all that gives the same bits on every device.
+#pragma once
+
+#include "common/base.h"
+
+namespace latred {
+
+#ifdef __CUDACC__
+using ::fma;
+using ::sqrt;
+LATRED_INLINE double absolute(double x) { return ::fabs(x); }
+LATRED_INLINE float absolute(float x) { return ::fabsf(x); }
+LATRED_INLINE int leading_zeros(u64 x) { return __clzll(x); }
+#else
+LATRED_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+LATRED_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+LATRED_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
+LATRED_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
+LATRED_INLINE double absolute(double x) { return __builtin_fabs(x); }
+LATRED_INLINE float absolute(float x) { return __builtin_fabsf(x); }
+LATRED_INLINE int leading_zeros(u64 x) { return __builtin_clzll(x); }
+#endif
+
+// Integers wrap, as NumPy's do; in C++ only unsigned ones may.
+LATRED_INLINE i64 add(i64 a, i64 b) { return u64(a) + u64(b); }
+LATRED_INLINE i64 subtract(i64 a, i64 b) { return u64(a) - u64(b); }
+LATRED_INLINE i64 multiply(i64 a, i64 b) { return u64(a) * u64(b); }
+LATRED_INLINE i64 negate(i64 x) { return -u64(x); }
+LATRED_INLINE i64 absolute(i64 x) { return x < 0 ? negate(x) : x; }
+LATRED_INLINE u64 absolute(u64 x) { return x; }
+
+template <class T>
+LATRED_INLINE T add(T a, T b) { return a + b; }
+
+template <class T>
+LATRED_INLINE T subtract(T a, T b) { return a - b; }
+
+template <class T>
+LATRED_INLINE T negate(T x) { return -x; }
+
+template <class T>
+LATRED_INLINE T multiply(T a, T b) {
+#ifdef LATRED_VECTORISER_FUSES
+  return __builtin_assoc_barrier(a * b);
+#else
+  return a * b;
+#endif
+}
+
+// NaN wins, as in NumPy.
+template <class T>
+LATRED_INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
+
+template <class T>
+LATRED_INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
+
+LATRED_INLINE double power_of_two(int exponent) {
+  return bit_cast<double>(i64(exponent + 1023) << 52);
+}
+
+LATRED_INLINE double infinity() { return bit_cast<double>(0x7ffull << 52); }
+
+// sqrt(re² + im²), with extreme values scaled by a power of two so that the squares survive.
+template <class T>
+LATRED_INLINE T modulus(T re, T im) {
+  constexpr bool wide = sizeof(T) == 8;
+  constexpr T large = wide ? 0x1p480 : 0x1p48, small = 1 / large;
+  constexpr T up = wide ? 0x1p600 : 0x1p100, down = 1 / up;
+  const T peak = greater(absolute(re), absolute(im));
+  const T scale = peak > large ? down : peak < small ? up : 1;
+  const T unscale = peak > large ? up : peak < small ? down : 1;
+  re *= scale;
+  im *= scale;
+  return sqrt(multiply(re, re) + multiply(im, im)) * unscale;
+}
+
+}  // namespace latred

@@ -1,0 +1,141 @@
+// Segments and work units. A launch has one result for each segment: a whole field, a member of a
+// batch, a slice of the lattice, a column or a system of atoms. A segment is a sequence of items
+// (elements or sites), cut into work units; each unit leaves a partial, and the last unit of a
+// segment to finish merges them.
+#pragma once
+
+#include "common/accumulators.h"
+
+namespace latred {
+
+struct Unit {
+  i64 segment;
+  i64 origin;            // where the segment starts in the fields
+  i64 begin, end;        // items of the segment
+  i64 first_partial;     // the segment's partials are first_partial + k * partial_stride
+  i64 partial_stride;
+  int partials;
+};
+
+// Segments of one length. Neighbouring units belong to different segments, so that columns, or
+// members that share a field, find it in the cache.
+LATRED_INLINE Unit regular_unit(const Layout& layout, u32 index) {
+  const u32 segments = u32(layout.segments);
+  const u32 part = segments == 1 ? index : index / segments;
+  const i64 segment = index - part * segments, begin = part * layout.unit_stride;
+  return {segment, segment * layout.segment_stride,
+          begin,   lesser(begin + layout.unit_length, layout.length),
+          segment, segments, int(layout.units)};
+}
+
+// Systems from a table of eight-integer work units, whose seventh word holds the system's start.
+// An atom is `width` items, in `columns` segments: one for them all, or one each.
+LATRED_INLINE Unit listed_unit(const Layout& layout, u32 index) {
+  const u32 columns = u32(layout.columns);
+  const u32 row = columns == 1 ? index : index / columns, column = index - row * columns;
+  const i64* unit = layout.table + 8 * i64(row);
+  const i64 start = unit[6], items = columns == 1 ? layout.width : 1;
+  return {unit[5] * columns + column,
+          start * layout.width + column,
+          (unit[0] - start) * items,
+          (unit[1] - start) * items,
+          unit[3] * columns + column,
+          columns,
+          int(unit[4] - unit[3])};
+}
+
+// Where item i of a segment lies, and how many items from there on are step() apart.
+// An index of -1 marks items that the field does not hold.
+struct Run { i64 index, count; };
+
+struct Contiguous {
+  static constexpr bool gaps = false;
+  LATRED_INLINE static i64 step(const Layout&) { return 1; }
+  LATRED_INLINE static Run locate(const Layout&, const Unit& unit, i64 i) {
+    return {unit.origin + i, unit.end - i};
+  }
+};
+
+struct Columns {
+  static constexpr bool gaps = false;
+  LATRED_INLINE static i64 step(const Layout& layout) { return layout.width; }
+  LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
+    return {unit.origin + i * layout.width, unit.end - i};
+  }
+};
+
+// A slice at fixed y, z or t: runs of `width` items, one in every `segments`.
+struct Slices : Contiguous {
+  LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
+    const i64 run = u64(i) / u64(layout.width), within = i - run * layout.width;
+    return {unit.origin + run * layout.width * layout.segments + within, layout.width - within};
+  }
+};
+
+// A slice at fixed x: one site of `width` items from each row, in the half that has its parity.
+struct Checkered : Contiguous {
+  static constexpr bool gaps = true;
+  LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
+    const i64 row = u64(i) / u64(layout.width), within = i - row * layout.width;
+    u32 rest = u32(row), parity = u32(unit.segment + layout.parity);
+    LATRED_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      parity += rest % u32(layout.row_extents[axis]);
+      rest /= u32(layout.row_extents[axis]);
+    }
+    const i64 half = parity & 1, site = row * (layout.segments / 2) + unit.segment / 2;
+    const i64 index = half * layout.half_stride + site * layout.width + within;
+    return {half && !layout.half_stride ? -1 : index, layout.width - within};
+  }
+};
+
+// The place that local element i has in the field of all ranks. A part of a lattice skips
+// skips[d] elements of other ranks after every spans[d] of its own.
+template <bool Skips>
+LATRED_INLINE i64 global_index(const Layout& layout, i64 i) {
+  i64 index = layout.first_index + i;
+  if constexpr (Skips) {
+    for (int d = 0; d < 4; ++d) index += i / layout.spans[d] * layout.skips[d];
+  }
+  return index;
+}
+
+template <class T>
+LATRED_INLINE T& at(const Strided& array, i64 i) {
+  return *reinterpret_cast<T*>(static_cast<char*>(array.data) + i * array.stride);
+}
+
+// Record i of an array whose records the host has padded to Bytes.
+template <class T, int Bytes>
+LATRED_INLINE T& record(void* array, i64 i) {
+  static_assert(sizeof(T) <= Bytes);
+  return *reinterpret_cast<T*>(static_cast<char*>(array) + i * Bytes);
+}
+
+// An operation bound to one segment: its functor, with the coefficients worked out, and its fields.
+template <class Op>
+struct Bound {
+  const FieldRef* fields;
+  Op op;
+
+  LATRED_INLINE Bound(const typename Op::Arg& arg, i64 segment) {
+    const i64 member = Op::members > 1 ? segment : 0;
+    fields = arg.fields + member * Op::Slots::size;
+    op.prepare([&](int c) {
+      const Strided& source = arg.sources[c];
+      return source.data ? at<double>(source, segment) : arg.values[member * Op::coefficients + c];
+    });
+  }
+};
+
+// Over ranks the totals go out unrounded, to be merged and completed on the host.
+template <class Op, class Total>
+LATRED_INLINE void complete(const typename Op::Arg& arg, i64 segment, const Total& total) {
+  if (arg.completion.totals) {
+    record<Total, Op::total_bytes>(arg.completion.totals, segment) = total;
+  } else {
+    Op::finish(total, arg.complete, segment);
+  }
+}
+
+}  // namespace latred

@@ -1,0 +1,140 @@
+// Storage formats. A field is sites of `reals` numbers; a format says where number k of a site
+// lies and how it is coded. An operation that needs no sites sees each element as one.
+#pragma once
+
+#include "common/arithmetic.h"
+
+#ifdef __CUDACC__
+#include "cuda/memory.h"
+#else
+#include "cpu/memory.h"
+#endif
+
+namespace latred {
+
+// Ordinary numbers, site after site. Alignment is that of the field's address, in bytes.
+template <class T, int Reals, int Alignment>
+struct Plain {
+  using Stored = T;
+  static constexpr bool fixed = false;
+  static constexpr int reals = Reals;
+  static constexpr int run = Alignment / sizeof(T);  // numbers that one access may cover
+
+  LATRED_INLINE static T* address(const FieldRef& field, i64 site, int k) {
+    return static_cast<T*>(field.data) + site * Reals + k;
+  }
+  template <class Work>
+  LATRED_INLINE static Work decode(T stored, float) { return Work(stored); }
+};
+
+// Integer codes with one float32 scale a site. A site is cut into chunks, and each chunk has a
+// plane of its own, so that neighbouring threads or vector lanes read neighbouring bytes.
+template <class Code, int Reals, int Chunk>
+struct Fixed {
+  using Stored = Code;
+  static constexpr bool fixed = true;
+  static constexpr int reals = Reals;
+  static constexpr int run = Chunk;
+  static constexpr float largest_code = sizeof(Code) == 1 ? 127 : 32767;
+
+  LATRED_INLINE static Code* address(const FieldRef& field, i64 site, int k) {
+    return static_cast<Code*>(field.data) + (k / Chunk * field.plane_stride + site) * Chunk +
+           k % Chunk;
+  }
+  template <class Work>
+  LATRED_INLINE static Work decode(Code code, float scale) {
+    return Work(multiply(float(code), scale));
+  }
+
+  // A site's peak is the largest of these. As integers, infinity and NaN come out on top.
+  LATRED_INLINE static i32 magnitude(float value) { return bit_cast<i32>(absolute(value)); }
+
+  // NaN for a site that is not finite, and 0 for one whose scale would be subnormal.
+  LATRED_INLINE static float scale(i32 peak) {
+    const float normal = bit_cast<float>(peak) * (1 / largest_code);
+    return peak >= 0x7f800000 ? bit_cast<float>(0x7fc00000) : normal < 0x1p-126f ? 0 : normal;
+  }
+  LATRED_INLINE static float factor(i32 peak) {
+    const float quotient = largest_code / bit_cast<float>(peak);
+    return scale(peak) > 0 ? quotient : 0;
+  }
+
+  // Adding 1.5 * 2^23 rounds to the nearest integer, ties to even, and leaves it in the low bits.
+  LATRED_INLINE static Code encode(float value, float factor) {
+    const i32 bits = bit_cast<i32>(multiply(value, factor) + 0x1.8p23f);
+    return Code(bits & (factor > 0 ? -1 : 0));
+  }
+};
+
+// A field as one operation uses it. If the operation only moves the field in slot Source here,
+// and the formats agree, the scales move unchanged: encoding again could shift them by a rounding.
+template <class Format, bool Read, bool Written, int Source = -1>
+struct Slot : Format {
+  static constexpr bool read = Read, written = Written;
+  static constexpr int source = Source;
+};
+
+// Count consecutive numbers as they are stored, moved with the widest accesses that fit.
+template <class Format, int Count>
+struct Pack {
+  using Stored = typename Format::Stored;
+  static constexpr int run = gcd(Count, Format::run);
+  Stored raw[Count];
+  float scale;
+
+  template <LoadModifier Modifier = LoadModifier::DEFAULT>
+  LATRED_INLINE void load(const FieldRef& field, i64 site, int first = 0) {
+    LATRED_UNROLL
+    for (int k = 0; k < Count; k += run) {
+      load_run<Modifier, run>(raw + k, Format::address(field, site, first + k));
+    }
+    scale = 0;
+    if constexpr (Format::fixed) load_run<Modifier, 1>(&scale, field.scales + site);
+  }
+
+  LATRED_INLINE void store(const FieldRef& field, i64 site, int first = 0) const {
+    LATRED_UNROLL
+    for (int k = 0; k < Count; k += run) {
+      store_run<run>(Format::address(field, site, first + k), raw + k);
+    }
+    if constexpr (Format::fixed) field.scales[site] = scale;
+  }
+
+  template <class Work>
+  LATRED_INLINE Work get(int k) const { return Format::template decode<Work>(raw[k], scale); }
+
+  // Fixed-point formats take a whole site.
+  template <class Work>
+  LATRED_INLINE void set(const Work* values) {
+    if constexpr (Format::fixed) {
+      static_assert(Count == Format::reals);
+      i32 peak = 0;
+      LATRED_UNROLL
+      for (int k = 0; k < Count; ++k) peak = greater(peak, Format::magnitude(float(values[k])));
+      scale = Format::scale(peak);
+      const float factor = Format::factor(peak);
+      LATRED_UNROLL
+      for (int k = 0; k < Count; ++k) raw[k] = Format::encode(float(values[k]), factor);
+    } else {
+      LATRED_UNROLL
+      for (int k = 0; k < Count; ++k) raw[k] = Stored(values[k]);
+    }
+  }
+};
+
+template <class Format, int Count, class Work>
+LATRED_INLINE void load_values(const FieldRef& field, i64 site, int first, Work* values) {
+  Pack<Format, Count> pack;
+  pack.load(field, site, first);
+  LATRED_UNROLL
+  for (int k = 0; k < Count; ++k) values[k] = pack.template get<Work>(k);
+}
+
+template <class Format, int Count, class Work>
+LATRED_INLINE void store_values(const FieldRef& field, i64 site, const Work* values) {
+  Pack<Format, Count> pack;
+  pack.set(values);
+  pack.store(field, site);
+}
+
+}  // namespace latred

@@ -1,0 +1,225 @@
+// The fused kernel: a loop that the compiler vectorises fills a tile of terms, and the
+// accumulators take the tile on vector lanes.
+#pragma once
+
+#include "common/segments.h"
+#include "common/storage.h"
+#include "cpu/merge.h"
+
+// Written fields overlap nothing else, so iterations are independent.
+#ifdef __clang__
+#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define LATRED_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#endif
+
+namespace latred {
+
+template <int Tile, int PrefetchBytes>
+struct Policy {
+  static constexpr int tile = Tile, prefetch_bytes = PrefetchBytes;
+};
+
+// One work unit. The vector lanes run over items: elements, or sites.
+template <class Op, class Policy, class Map>
+struct Worker {
+  using Slots = typename Op::Slots;
+  using Terms = typename Op::Terms;
+  using Work = typename Op::Work;
+  static constexpr int site_reals = Op::site_elements * Op::parts;
+  static constexpr int tile = !Op::by_site ? Policy::tile : site_reals <= 96 ? 64 : term_lanes;
+
+  // A fixed-point output, until its sites' peaks are known.
+  struct Held {
+    float value[site_reals][tile];
+    i32 peak[tile];
+    float moved_scale[tile];
+  };
+  struct AsHeld { template <class Slot> using Of = If<Slot::written && Slot::fixed, Held, char>; };
+
+  const Layout layout;
+  const Bound<Op> bound;
+  FieldRef fields[Slots::size];  // copied, so that no store can be taken to change them
+  alignas(64) TermTile<Terms, tile> terms;
+  alignas(64) Mapped<AsHeld, Slots> held;
+
+  LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment)
+      : layout(arg.layout), bound(arg, segment) {
+    for (int s = 0; s < Slots::size; ++s) fields[s] = bound.fields[s];
+  }
+
+  LATRED_INLINE auto run(const Unit& unit) {
+    constexpr i64 span = max_deposits * Sum::lanes;
+    typename Accumulators<Terms>::Partial partial;
+    clear(partial);
+    for (i64 i = unit.begin; i < unit.end; i += span) {
+      merge(partial, run_span(unit, i, lesser(i + span, unit.end)));
+    }
+    return partial;
+  }
+
+  LATRED_INLINE auto run_span(const Unit& unit, i64 i, i64 end) {
+    Accumulators<Terms> accumulators;
+    while (i < end) {
+      int filled = 0;
+      while (filled < tile && i < end) {
+        const Run run = Map::locate(layout, unit, i);
+        const int count = int(lesser<i64>(tile - filled, lesser(run.count, end - i)));
+        if (!Map::gaps || run.index >= 0) {
+          if constexpr (Op::by_site) fill_sites(run.index, i, count, filled);
+          else fill_elements(run.index, i, count, filled);
+          filled += count;
+        }
+        i += count;
+      }
+      if constexpr (Terms::size > 0) {
+        for (; filled % term_lanes; ++filled) terms.blank(filled);
+        accumulators.add(terms, filled);
+      }
+    }
+    return accumulators.partial();
+  }
+
+  // Loads one element of every field, runs the functor and stores.
+  LATRED_INLINE auto apply(i64 site, int first, i64 i, int lane) {
+    Work value[Slots::size][Op::parts];
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      if constexpr (Slot::read) load_values<Slot, Op::parts>(fields[s.value], site, first, value[s.value]);
+    });
+    const auto terms = bound.op.element(value, global_index<Op::skips>(layout, i));
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      if constexpr (Slot::written) {
+        for (int p = 0; p < Op::parts; ++p) {
+          const Work result = value[s.value][p];
+          if constexpr (Slot::fixed) {
+            held[s].value[first + p][lane] = float(result);
+            held[s].peak[lane] = greater(held[s].peak[lane], Slot::magnitude(float(result)));
+          } else {
+            *Slot::address(fields[s.value], site, first + p) = typename Slot::Stored(result);
+          }
+        }
+      }
+    });
+    return terms;
+  }
+
+  // Asks for what lies ahead of these sites: in a plain field whole, in a fixed one plane by plane.
+  LATRED_INLINE void prefetch_ahead(i64 site, int first, int count) const {
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      constexpr int bytes = Op::parts * sizeof(typename Slot::Stored);
+      if constexpr (Slot::fixed) {
+        const u64 plane = u64(Slot::address(fields[s.value], site, first));
+        prefetch(plane + Policy::prefetch_bytes / 8, count * bytes);
+        if (first == 0) prefetch(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 8, count * 4);
+      } else {
+        const u64 part = u64(Slot::address(fields[s.value], site, first * count));
+        prefetch(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);
+      }
+    });
+  }
+
+  LATRED_INLINE void fill_elements(i64 start, i64 i, int count, int filled) {
+    const i64 step = Map::step(layout);
+    if (Policy::prefetch_bytes && Op::site_elements == 1 && step == 1) prefetch_ahead(start, 0, count);
+    LATRED_INDEPENDENT
+    for (i64 lane = 0; lane < count; ++lane) {
+      const i64 element = start + lane * step;
+      const int first = element % Op::site_elements * Op::parts;
+      terms.set(filled + lane, apply(element / Op::site_elements, first, i + lane, 0));
+    }
+  }
+
+  LATRED_INLINE void fill_sites(i64 start, i64 i, int count, int filled) {
+    alignas(64) TermTile<typename Op::ElementTerms, tile> folded;
+    for (int lane = 0; lane < tile; ++lane) folded.blank(lane);
+    each_held([&](auto slot, Held& held, const FieldRef&) {
+      for (int lane = 0; lane < tile; ++lane) held.peak[lane] = 0;
+      if constexpr (slot.source >= 0) {
+        __builtin_memcpy(held.moved_scale, fields[slot.source].scales + start, 4 * count);
+      }
+    });
+
+#pragma GCC unroll 1
+    for (int e = 0; e < Op::site_elements; ++e) {
+      if (Policy::prefetch_bytes) prefetch_ahead(start, e * Op::parts, count);
+      LATRED_INDEPENDENT
+      for (i64 lane = 0; lane < count; ++lane) {
+        auto site = folded.get(lane);
+        merge(site, apply(start + lane, e * Op::parts, (i + lane) * Op::site_elements + e, lane));
+        folded.set(lane, site);
+      }
+    }
+
+    each_held([&](auto slot, Held& held, const FieldRef& field) {
+      alignas(64) float factor[tile];
+      LATRED_INDEPENDENT
+      for (int lane = 0; lane < count; ++lane) {
+        field.scales[start + lane] = slot.source >= 0 ? held.moved_scale[lane] : slot.scale(held.peak[lane]);
+        factor[lane] = slot.factor(held.peak[lane]);
+      }
+#pragma GCC unroll 1
+      for (int k = 0; k < site_reals; k += Op::parts) {
+        auto* codes = slot.address(field, start, k);
+        LATRED_INDEPENDENT
+        for (int lane = 0; lane < count; ++lane) {
+          for (int p = 0; p < Op::parts; ++p) {
+            codes[lane * Op::parts + p] = slot.encode(held.value[k + p][lane], factor[lane]);
+          }
+        }
+      }
+    });
+    for (int lane = 0; lane < count; ++lane) terms.set(filled + lane, bound.op.site(folded.get(lane)));
+  }
+
+  template <class Visit>
+  LATRED_INLINE void each_held(const Visit& visit) {
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      if constexpr (Slot::written && Slot::fixed) visit(Slot{}, held[s], fields[s.value]);
+    });
+  }
+};
+
+// Runs Ops one after another on each unit. More than one needs every segment to be a single unit.
+template <class Policy, class Map, bool Listed, bool ShortUnits, class... Ops>
+struct FusedKernel {
+  using Arg = Tuple<typename Ops::Arg...>;
+
+  __attribute__((flatten)) static void run(const Arg& args, i64 index, void*) {
+    const Layout& layout = args.head.layout;
+    const Unit unit = Listed ? listed_unit(layout, index) : regular_unit(layout, index);
+    each<Arg::size>([&](auto stage) {
+      run_unit<At<decltype(stage), Tuple<Ops...>>>(args[stage], unit, index);
+    });
+  }
+
+  template <class Op>
+  LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index) {
+    Worker<Op, Policy, Map> worker(arg, unit.segment);
+    auto partial = worker.run(unit);
+
+    if constexpr (Op::Terms::size > 0) {
+      using Partial = decltype(partial);
+      typename Accumulators<typename Op::Terms>::Total total;
+      clear(total);
+
+      if (unit.partials == 1) {
+        merge(total, partial);
+      } else {
+        const Completion& completion = arg.completion;
+        record<Partial, Op::partial_bytes>(completion.partial, index) = partial;
+        if (!arrives_last(completion.arrivals + 1 + unit.first_partial, unit.partials)) return;
+        for (int k = 0; k < unit.partials; ++k) {
+          const i64 slot = unit.first_partial + k * unit.partial_stride;
+          merge(total, record<Partial, Op::partial_bytes>(completion.partial, slot));
+        }
+      }
+      complete<Op>(arg, unit.segment, total);
+    }
+  }
+};
+
+}  // namespace latred

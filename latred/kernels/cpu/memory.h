@@ -1,0 +1,27 @@
+// Loads and stores. The compiler widens them as it vectorises.
+#pragma once
+
+#include "common/base.h"
+
+namespace latred {
+
+enum class LoadModifier { DEFAULT };
+
+template <LoadModifier, int Count, class T>
+LATRED_INLINE void load_run(T* to, const T* from) {
+  for (int k = 0; k < Count; ++k) to[k] = from[k];
+}
+
+template <int Count, class T>
+LATRED_INLINE void store_run(T* to, const T* from) {
+  for (int k = 0; k < Count; ++k) to[k] = from[k];
+}
+
+// The address is an integer because it may lie past the end of the field.
+LATRED_INLINE void prefetch(u64 address, int bytes) {
+  for (int line = 0; line < bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+  }
+}
+
+}  // namespace latred

@@ -1,0 +1,22 @@
+// A thread takes a run of sites.
+#pragma once
+
+#include "common/site_kernel.h"
+
+namespace latred {
+
+template <class Body>
+struct SiteKernel {
+  using Arg = typename Body::Arg;
+
+  // Users' own arithmetic does not go through multiply(), which guards against that fusing.
+#ifdef LATRED_VECTORISER_FUSES
+  __attribute__((optimize("no-tree-vectorize", "fp-contract=off")))
+#endif
+  __attribute__((flatten)) static void run(const Arg& arg, i64 block, void*) {
+    const i64 end = lesser((block + 1) * site_kernel_threads, arg.geometry.sites);
+    for (i64 i = block * site_kernel_threads; i < end; ++i) Body::run(arg, Site(arg.geometry, i));
+  }
+};
+
+}  // namespace latred

@@ -1,0 +1,62 @@
+// Loads and stores of up to 16 bytes, with a choice of cache behaviour.
+#pragma once
+
+#include "common/base.h"
+
+namespace latred {
+
+enum class LoadModifier { DEFAULT, CA, CG, CS, CV, LDG, VOLATILE };
+
+template <int Bytes>
+using Access = If<Bytes == 16, uint4, If<Bytes == 8, uint2, If<Bytes == 4, u32, If<Bytes == 2, u16, u8>>>>;
+
+template <class Word>
+LATRED_INLINE Word load_volatile(const Word* from) { return *(const volatile Word*)from; }
+
+LATRED_INLINE uint2 load_volatile(const uint2* from) {
+  return bit_cast<uint2>(*(const volatile u64*)from);
+}
+
+LATRED_INLINE uint4 load_volatile(const uint4* from) {
+  uint4 word;
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+               : "l"(from)
+               : "memory");
+  return word;
+}
+
+template <LoadModifier Modifier, int Count, class T>
+LATRED_INLINE void load_run(T* to, const T* from) {
+  using Word = Access<Count * sizeof(T)>;
+  const Word* address = reinterpret_cast<const Word*>(from);
+  Word word;
+  if constexpr (Modifier == LoadModifier::CA) word = __ldca(address);
+  else if constexpr (Modifier == LoadModifier::CG) word = __ldcg(address);
+  else if constexpr (Modifier == LoadModifier::CS) word = __ldcs(address);
+  else if constexpr (Modifier == LoadModifier::CV) word = __ldcv(address);
+  else if constexpr (Modifier == LoadModifier::LDG) word = __ldg(address);
+  else if constexpr (Modifier == LoadModifier::VOLATILE) word = load_volatile(address);
+  else word = *address;
+  memcpy(to, &word, sizeof word);
+}
+
+template <int Count, class T>
+LATRED_INLINE void store_run(T* to, const T* from) {
+  using Word = Access<Count * sizeof(T)>;
+  Word word;
+  memcpy(&word, from, sizeof word);
+  *reinterpret_cast<Word*>(to) = word;
+}
+
+template <class T>
+LATRED_INLINE T* dynamic_shared() {
+  extern __shared__ __align__(16) char dynamic_buffer[];
+  return reinterpret_cast<T*>(dynamic_buffer);
+}
+
+LATRED_INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace latred

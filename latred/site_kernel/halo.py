@@ -1,0 +1,81 @@
+"""Halos: the faces of the neighbouring ranks' parts of a field, as they are stored."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.storage import devices
+from latred.storage.lattice import Domain, Lattice
+from latred.storage.storage import Storage
+
+_TAG = 32760  # and the seven after it; every MPI allows tags up to 32767
+
+
+class Face(NamedTuple):
+    """The halo's sites from `start` on, which lie one step along an axis."""
+
+    number: int  # 2·axis, plus 1 for a step forward
+    start: int
+    sent: NDArray[np.int64]  # the sites here that fill this face on the rank a step the other way
+    source: int
+    destination: int
+
+
+@lru_cache(maxsize=32)
+def faces(domain: Domain) -> tuple[Face, ...]:
+    """The faces on the axes that are split among ranks. Within one, x is fastest."""
+    lattice, found, start = domain.lattice, [], 0
+    for axis in range(4):
+        for step in (-1, 1) if lattice.grid[axis] > 1 else ():
+            sent = _layer(domain, axis, 0 if step > 0 else lattice.local_dims[axis] - 1)
+            ranks = _rank(lattice, axis, step), _rank(lattice, axis, -step)
+            found.append(Face(2 * axis + (step > 0), start, sent, *ranks))
+            start += sent.size
+    return tuple(found)
+
+
+def _layer(domain: Domain, axis: int, position: int) -> NDArray[np.int64]:
+    """Where a field keeps each site of a layer. One parity's field sends its other sites too."""
+    extents, slices = domain.lattice.local_dims, domain.ls or 1
+    ranges = [[position] if d == axis else range(extents[d]) for d in range(4)]
+    s, t, z, y, x = np.ix_(range(slices), *ranges[::-1])
+    index = (((s * extents[3] + t) * extents[2] + z) * extents[1] + y) * extents[0] + x
+    parity = (x + y + z + t + sum(domain.lattice.origin)) % 2 * (domain.subset == "full")
+    sites: NDArray[np.int64] = index // 2 + parity * (slices * math.prod(extents) // 2)
+    return sites.ravel()
+
+
+def _rank(lattice: Lattice, axis: int, step: int) -> int:
+    place = np.floor_divide(lattice.origin, lattice.local_dims)
+    place[axis] += step
+    return int(np.ravel_multi_index(tuple(place), lattice.grid, mode="wrap"))
+
+
+def exchange(field: Storage, domain: Domain) -> Storage:
+    """Return the field's halo. The messages go through the host."""
+    site_shape, sides = field.site_shape or (), faces(domain)
+    shape = (sum(face.sent.size for face in sides), *site_shape)
+    halo = Storage.zeros(shape, site_shape, field.precision, field.is_complex, field.device)
+    for face in sides:
+        for ours, theirs in zip(_by_site(field), _by_site(halo), strict=True):
+            with devices.current(field.device):
+                sent = np.ascontiguousarray(devices.to_host(ours[:, face.sent]))
+            received = np.empty_like(sent)
+            tag = _TAG + face.number
+            field.comm.Sendrecv(sent, face.destination, tag, received, face.source, tag)
+            devices.assign(
+                theirs[:, face.start : face.start + face.sent.size], received, field.device
+            )
+    return halo
+
+
+def _by_site(field: Storage) -> list[Any]:
+    """The field's arrays, each with the site as its second axis."""
+    if field.is_fixed:
+        return [field.array, field.scales[None]]
+    return [field.array.reshape(1, field.sites, field.site_elements)]

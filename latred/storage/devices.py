@@ -1,0 +1,87 @@
+"""Device names, and the array library of each device. CuPy is imported on first need."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+@cache
+def gpu_count() -> int:
+    """How many GPUs CuPy finds; 0 without CuPy or a driver."""
+    try:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except (ImportError, RuntimeError):
+        return 0
+
+
+def resolve(device: str | None) -> str:
+    """Return "cpu" or "cuda:N". "cuda" is the current GPU."""
+    name = device or os.environ.get("LATRED_DEVICE") or ("cuda" if gpu_count() else "cpu")
+    if name == "cpu":
+        return name
+    origin = "device" if device else "LATRED_DEVICE"
+    match = re.fullmatch(r"cuda(?::(\d+))?", str(name))
+    if not match:
+        raise ValueError(f'{origin} is {name!r}. Use "cpu", "cuda" or "cuda:N".')
+    if int(match[1] or 0) >= gpu_count():
+        raise ValueError(
+            f'{origin} is {name!r}, but CuPy finds {gpu_count()} GPUs. Use "cpu", or install '
+            "latred's cuda12 or cuda13 extra on a machine that has one."
+        )
+    return f"cuda:{int(match[1] or library(name).cuda.runtime.getDevice())}"
+
+
+def public_name(device: str) -> str:
+    """The shortest name that resolves to this device."""
+    return "cuda" if device != "cpu" and resolve("cuda") == device else device
+
+
+def available_devices() -> list[str]:
+    """The names of the devices here: "cpu", and then each GPU that CuPy finds."""
+    return ["cpu", *(public_name(f"cuda:{index}") for index in range(gpu_count()))]
+
+
+def library(device: str) -> Any:
+    """NumPy or CuPy."""
+    if device == "cpu":
+        return np
+    import cupy
+
+    return cupy
+
+
+def current(device: str) -> AbstractContextManager[object]:
+    """Make the device current, as CuPy needs for its own operations."""
+    return nullcontext() if device == "cpu" else library(device).cuda.Device(int(device[5:]))
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
+    """Allocate zeros. On the CPU they start on a cache line, so that no vector straddles two."""
+    if device != "cpu":
+        with current(device):
+            return library(device).zeros(shape, dtype)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def to_host(array: Any) -> NDArray[Any]:
+    """Return a NumPy array as it is, and a copy of a CuPy array."""
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def assign(target: Any, source: Any, device: str) -> None:
+    """Copy an array from any device into one on this device."""
+    with current(device):
+        target[...] = to_host(source) if device == "cpu" else library(device).asarray(source)

@@ -1,0 +1,29 @@
+"""The four precisions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+PRECISIONS = ("quarter", "half", "single", "double")  # from low to high
+CODE_TYPES = {"quarter": np.dtype(np.int8), "half": np.dtype(np.int16)}
+
+# A thread holds a whole site of a fixed-point field. A propagator has 288 reals.
+MAX_SITE_REALS = 2048
+
+
+def decoded_type(precision: str, is_complex: bool) -> np.dtype[Any]:
+    """The NumPy type of an element: as stored or, for half and quarter, as decoded."""
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision is {precision!r}. Use one of {', '.join(PRECISIONS[::-1])}.")
+    size = 8 if precision == "double" else 4
+    return np.dtype(f"c{2 * size}" if is_complex else f"f{size}")
+
+
+def check_site_size(what: str, reals: int) -> None:
+    if not 0 < reals <= MAX_SITE_REALS:
+        raise ValueError(
+            f"{what}: a site has {reals} real numbers, but half and quarter storage and per-site "
+            f"operations take from 1 to {MAX_SITE_REALS}. Use a smaller site shape."
+        )

@@ -1,0 +1,64 @@
+"""Reductions over ranks: one collective merges the unrounded accumulators, and then they round.
+
+The merge and the rounding are the kernels' own C++, compiled for the host.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.backends import abi, backend
+from latred.storage.storage import address_of
+
+
+class Totals:
+    """The host's side of one functor's reductions. A record holds one segment's accumulators."""
+
+    def __init__(self, functor: str, record_bytes: int) -> None:
+        from mpi4py import MPI
+
+        self._kernel = backend("cpu").load("totals", functor + "using Kernel = TotalsKernel<Op>;")
+        self._record_bytes = record_bytes
+        self._record = MPI.BYTE.Create_contiguous(record_bytes).Commit()
+        self._in_place = MPI.IN_PLACE
+        self.operation = _merge_operation()
+        _by_record_type[self._record.py2f()] = self
+
+    def allreduce(self, comm: Any, records: NDArray[np.uint8]) -> None:
+        """Leave every rank with the merge of all ranks' records."""
+        comm.Allreduce(self._in_place, [records, self._record], op=self.operation)
+
+    def merge(self, others: Any, records: Any) -> None:
+        self._run(records, others=address_of(np.frombuffer(others, np.uint8)))
+
+    def complete(self, records: NDArray[np.uint8], outputs: Sequence[tuple[int, int]]) -> None:
+        """Round, and write each output to its (address, stride)."""
+        targets = (abi.Strided * len(outputs))(*outputs)
+        self._run(records, complete=ctypes.addressof(targets))
+
+    def _run(self, records: Any, **members: int) -> None:
+        data = np.frombuffer(records, np.uint8)
+        arg = abi.TotalsArg(address_of(data), count=data.size // self._record_bytes, **members)
+        self._kernel(ctypes.byref(abi.Job(ctypes.addressof(arg), blocks=1, threads=1)))
+
+
+totals_of = cache(Totals)
+
+# mpi4py allows a process only 32 operations, so there is one, and the datatype picks the merge.
+_by_record_type: dict[int, Totals] = {}
+
+
+@cache
+def _merge_operation() -> Any:
+    from mpi4py import MPI
+
+    def merge(others: Any, records: Any, record_type: Any) -> None:
+        _by_record_type[record_type.py2f()].merge(others, records)
+
+    return MPI.Op.Create(merge, commute=True)

@@ -1,0 +1,148 @@
+"""Operations on each time slice of spinor fields, after QUDA's blas3d.
+
+A reduction returns one value for each slice of the whole lattice, and can slice along another
+`axis`: "x", "y", "z" or "t", or 0 to 3 in that order. A coefficient is one value, or one for each t.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from latred import blas
+from latred.dispatch import checks
+from latred.dispatch.call import call
+from latred.dispatch.checks import Use
+from latred.dispatch.fused import fused, renamed
+from latred.dispatch.segmentation import Sliced
+from latred.fusion.parameters import Array, Complex, Real
+from latred.storage.foreign import storage_of
+from latred.storage.lattice import AXES
+from latred.storage.storage import Storage
+
+__all__ = ["ax", "axpby", "c_dot_product", "caxpby", "copy", "norm2", "re_dot_product", "swap"]
+
+
+@fused
+def _scale(a: Real, x: Array) -> None:
+    x *= a
+
+
+@fused
+def _exchange(x: Array, y: Array) -> None:
+    x0 = x.copy()
+    x[...] = y
+    y[...] = x0
+
+
+_NORM2 = renamed(blas.norm2, "timeslice.norm2")
+_RE_DOT = renamed(blas.re_dot_product, "timeslice.re_dot_product")
+_C_DOT = renamed(blas.c_dot_product, "timeslice.c_dot_product")
+_AX = renamed(_scale, "timeslice.ax")
+_AXPBY = renamed(blas.axpby, "timeslice.axpby")
+_CAXPBY = renamed(blas.caxpby, "timeslice.caxpby")
+_COPY = renamed(blas.copy, "timeslice.copy")
+_SWAP = renamed(_exchange, "timeslice.swap")
+
+_CUTS = {key: Sliced(axis) for axis, letter in enumerate(AXES) for key in (axis, letter)}
+_TIME = _CUTS["t"]
+
+
+def _along(axis: int | str) -> Sliced:
+    if axis not in _CUTS:
+        raise ValueError(f'timeslice: axis is {axis!r}. Use "x", "y", "z" or "t", or 0 to 3.')
+    return _CUTS[axis]
+
+
+def norm2(x: Array, axis: int | str = "t", *, out: Any = None) -> Any:
+    """Return ‖x(t)‖² for each slice."""
+    return call(_NORM2, (x,), out, _along(axis))
+
+
+def re_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
+    """Return Re⟨x(t),y(t)⟩ for each slice."""
+    return call(_RE_DOT, (x, y), out, _along(axis))
+
+
+def c_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
+    """Return ⟨x(t),y(t)⟩ for each slice."""
+    return call(_C_DOT, (x, y), out, _along(axis))
+
+
+def ax(a: Real, x: Array) -> None:
+    """x(t) = aₜ x(t)"""
+    call(_AX, (a, x), None, _TIME)
+
+
+def axpby(a: Real, x: Array, b: Real, y: Array) -> None:
+    """y(t) = aₜ x(t) + bₜ y(t)"""
+    call(_AXPBY, (a, x, b, y), None, _TIME)
+
+
+def caxpby(alpha: Complex, x: Array, beta: Complex, y: Array) -> None:
+    """y(t) = αₜ x(t) + βₜ y(t)"""
+    call(_CAXPBY, (alpha, x, beta, y), None, _TIME)
+
+
+def copy(t: int, direction: str, x: Array, y: Array) -> None:
+    """Copy slice t of y to x ("to_3d"), or x to that slice ("from_3d").
+
+    x lies on a lattice of time extent 1. Over ranks, only those that hold slice t do anything.
+    """
+    name = _COPY.name
+    if direction not in ("to_3d", "from_3d"):
+        raise ValueError(f'{name}: direction is {direction!r}. Use "to_3d" or "from_3d".')
+    flat, full = _spinor(name, "x", x), _spinor(name, "y", y)
+    thin, wide = (field.domain for field in (flat, full))
+    if (
+        not (thin and wide)
+        or thin.lattice.dims[3] != 1
+        or ((thin.lattice.local_dims[:3], thin.ls) != (wide.lattice.local_dims[:3], wide.ls))
+    ):
+        raise ValueError(
+            f"{name}: x must have y's extents in space and a time extent of 1. "
+            f"It has shape {flat.shape}, and y has {full.shape}."
+        )
+    # The site (x, y, z) of an odd slice has the other parity than it has at t = 0.
+    shift = t + sum(wide.lattice.origin[:3]) - sum(thin.lattice.origin)
+    pieces = _pieces(name, full, t)
+    parities = [(parity + shift) % 2 for parity in wide.parities]
+    if sorted(parities) != list(thin.parities):
+        raise ValueError(
+            f"{name}: x is {thin.subset}, which does not hold the sites of slice {t} of the "
+            f"{wide.subset} field y. On an odd slice, even and odd change places."
+        )
+    if pieces:
+        flats = _pieces(name, flat, 0, parities)
+        call(_COPY, (flats, pieces) if direction == "to_3d" else (pieces, flats))
+
+
+def swap(t: int, x: Array, y: Array) -> None:
+    """Exchange slice t of x and of y."""
+    name = _SWAP.name
+    uses = [Use(label, _spinor(name, label, field)) for label, field in (("x", x), ("y", y))]
+    checks.same_sites(name, uses)
+    checks.precisions(name, uses, ())
+    pieces = [_pieces(name, use.storage, t) for use in uses]
+    if pieces[0]:
+        call(_SWAP, pieces)
+
+
+def _spinor(name: str, label: str, field: Array) -> Storage:
+    storage = storage_of(field, f"{name}: {label}")
+    if storage.domain is None:
+        raise TypeError(f"{name}: {label} is a plain array, with no lattice. Pass a SpinorField.")
+    return storage
+
+
+def _pieces(name: str, field: Storage, t: int, parities: list[int] | None = None) -> list[Storage]:
+    """The contiguous runs of slice t, parity by parity; none if another rank holds it."""
+    domain = field.domain
+    if domain is None or not 0 <= operator.index(t) < domain.lattice.dims[3]:
+        raise ValueError(f"{name}: t is {t}, outside the lattice. Count slices from 0.")
+    local = t - domain.lattice.origin[3]
+    if not 0 <= local < domain.lattice.local_dims[3]:
+        return []
+    halves = [(p,) for p in parities or (0, 1)] if domain.subset == "full" else [()]
+    fifths = [(s,) for s in range(domain.ls)] if domain.ls else [()]
+    return [field.part((*half, *fifth, local)) for half in halves for fifth in fifths]

@@ -1,0 +1,85 @@
+"""The tune cache: one JSON file, replaced whole under a lock."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from latred import settings
+from latred.tuning.policy import AnyPolicy, CpuPolicy, Policy
+
+# Each version has a file of its own, so that releases which share a folder leave each other's whole.
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class TuneKey:
+    """One kernel, on one model of processor, for up to 2**size_class elements.
+
+    `flops` and `bytes` are those of a call with that many elements.
+    """
+
+    name: str
+    kernel: str
+    device: str
+    size_class: int
+    flops: int
+    bytes: int
+
+
+def entries() -> dict[TuneKey, AnyPolicy]:
+    """Map each tuned key in the cache to its policy."""
+    return _read(_path())
+
+
+def lookup(key: TuneKey) -> AnyPolicy | None:
+    return _remembered(_path()).get(key)
+
+
+def save(key: TuneKey, policy: AnyPolicy) -> None:
+    """Add an entry, and keep those that other processes have added meanwhile."""
+    import filelock
+
+    path = _path()
+    _remembered(path)[key] = policy
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock"), timeout=30):
+            merged = _read(path) | {key: policy}
+            rows = [{"key": asdict(k), "policy": asdict(p)} for k, p in merged.items()]
+            draft = path.with_suffix(".draft")
+            with draft.open("w", encoding="utf-8") as file:
+                json.dump({"version": VERSION, "entries": rows}, file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        warnings.warn(f"latred could not save its tuning in {path}: {error}", stacklevel=1)
+
+
+def _path() -> Path:
+    return settings.cache_folder() / f"tune-v{VERSION}.json"
+
+
+@cache
+def _remembered(path: Path) -> dict[TuneKey, AnyPolicy]:
+    return _read(path)
+
+
+def _read(path: Path) -> dict[TuneKey, AnyPolicy]:
+    """A missing or damaged cache costs only speed, so it counts as empty."""
+    try:
+        content = json.loads(path.read_bytes())
+        rows = content["entries"] if content["version"] == VERSION else []
+        return {TuneKey(**row["key"]): _policy(row["policy"]) for row in rows}
+    except (OSError, ValueError, TypeError, KeyError):
+        return {}
+
+
+def _policy(knobs: dict[str, Any]) -> AnyPolicy:
+    return Policy(**knobs) if "block_threads" in knobs else CpuPolicy(**knobs)
