@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import latred
+
+# Seeded, and with no deadline, since a first call compiles its kernel.
+settings.register_profile("latred", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("latred")
+
+HAS_GPU = len(latred.available_devices()) > 1
+
+
+@pytest.fixture(params=["cpu", "cuda"] if HAS_GPU else ["cpu"])
+def device(request):
+    """Runs the test on each kind of device present."""
+    return request.param
+
+
+@pytest.fixture
+def xp(device):
+    """The device's array library."""
+    return np if device == "cpu" else pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def cupy():
+    """CuPy, for a test that needs a GPU."""
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def gauge_data():
+    """The folder with weak_field.lime and lat.sample.l4444.ildg."""
+    folder = os.environ.get("LATRED_TEST_DATA")
+    if not folder:
+        pytest.skip("LATRED_TEST_DATA does not name the folder with the sample gauge fields")
+    return Path(folder)
