@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from latred import settings
-from latred.backends.sources import headers_digest
 
 Loaded = TypeVar("Loaded")
 
@@ -21,7 +20,7 @@ _DIGEST_BYTES = 32
 
 def load(key: object, build: Callable[[], bytes], open_file: Callable[[Path], Loaded]) -> Loaded:
     """Open the binary that `key` describes, building it unless the cache has it whole."""
-    name = hashlib.sha256(repr((key, headers_digest())).encode()).hexdigest()[:32] + ".bin"
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:32] + ".bin"
     binary = None
     try:
         path = _private_folder() / name

@@ -16,7 +16,7 @@ def translation_unit(kind: str, family: str, definitions: str | None) -> str:
     lines = ['#include "common/base.h"', _inside(abi.prelude()), f'#include "{kind}/{family}.h"']
     if definitions is not None:
         lines += [_inside(definitions), f'#include "{kind}/entry.h"']
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, f"// {_headers_digest(kind)}\n"])
 
 
 def _inside(text: str) -> str:
@@ -24,7 +24,8 @@ def _inside(text: str) -> str:
 
 
 @cache
-def headers_digest() -> str:
-    """Changes whenever a hand-written kernel does."""
-    texts = (path.read_bytes() for path in sorted(KERNELS.glob("*/*.h")))
+def _headers_digest(kind: str) -> str:
+    """Makes a source's text, and so its place in the cache, change when a header does."""
+    paths = sorted([*KERNELS.glob("common/*.h"), *KERNELS.glob(f"{kind}/*.h")])
+    texts = (path.read_bytes() for path in paths)
     return hashlib.sha256(b"".join(texts)).hexdigest()
