@@ -1,0 +1,61 @@
+"""Gauge fields. One is a SpinorField whose site is (μ, row, column), with μ = x, y, z, t."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import latred
+from latred import Lattice, SiteKernel, SpinorField
+
+SITE_SHAPE = (4, 3, 3)
+
+_SOURCE = Path(__file__).with_name("gauge.h")
+_plaquette = SiteKernel(_SOURCE, "plaquette", out="write", gauge="stencil")
+_unitarise = SiteKernel(_SOURCE, "unitarise", gauge="update", strength="real")
+
+
+def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -> SpinorField:
+    """Copy this rank's links from a (t, z, y, x, μ, row, column) array, widened to double."""
+    sites = lattice.local_dims[::-1]
+    if np.shape(links) != sites + SITE_SHAPE:
+        raise ValueError(
+            f"gauge_field: links has shape {np.shape(links)}. Pass (t, z, y, x, μ, row, column), "
+            f"which here is {sites + SITE_SHAPE}."
+        )
+    flat = np.reshape(links, (*sites, 4, 9))
+    return _as_matrices(SpinorField.from_numpy(lattice, flat, device=device))
+
+
+def weak_field(
+    lattice: Lattice, seed: int = 0, device: str | None = None, strength: float = 0.1
+) -> SpinorField:
+    """Return random SU(3) links near the identity, with the same bits on any device and grid.
+
+    `strength` is the size of the Gaussian noise that is added to each element of the identity.
+    """
+    noise = SpinorField.random(lattice, seed, device=device, spin=4, color=9)
+    _unitarise(noise, strength)
+    return _as_matrices(noise)
+
+
+def plaquette(gauge: SpinorField) -> float:
+    """Return Re tr U_p / 3, averaged over all sites and the six planes."""
+    check_gauge("plaquette", gauge)
+    traces = SpinorField.zeros(gauge.lattice, device=gauge.device, spin=1, color=1)
+    _plaquette(traces, gauge)
+    return float(latred.reduce(traces).real) / (18 * gauge.lattice.volume)
+
+
+def check_gauge(name: str, gauge: object) -> None:
+    way_out = "Make one with read_ildg, weak_field or gauge_field."
+    if not isinstance(gauge, SpinorField):
+        raise TypeError(f"{name}: gauge is a {type(gauge).__name__}, not a gauge field. {way_out}")
+    if (gauge.site_shape, gauge.subset, gauge.ls) != (SITE_SHAPE, "full", None):
+        raise ValueError(f"{name}: gauge is {gauge}, not a gauge field. {way_out}")
+
+
+def _as_matrices(flat: SpinorField) -> SpinorField:
+    return SpinorField(flat.lattice, flat.data.reshape(flat.shape[:-2] + SITE_SHAPE))
