@@ -17,6 +17,9 @@ from latred.storage.devices import available_devices
 from latred.storage.lattice import Lattice
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
+# isort: split
+from latred import solvers  # last, since it is written with the names above
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -43,6 +46,7 @@ __all__ = [
     "fused",
     "profile",
     "reduce",
+    "solvers",
     "timeslice",
     "transform_reduce",
     "tuning",

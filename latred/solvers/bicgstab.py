@@ -1,0 +1,64 @@
+"""The stabilised biconjugate-gradient method."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from latred import blas
+from latred.solvers.problem import Callback, Problem
+from latred.solvers.result import Result
+from latred.solvers.scalars import abs2, over, times
+
+
+def bicgstab(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    rtol: float = 1e-10,
+    maxiter: int | None = None,
+    *,
+    callback: Callback | None = None,
+) -> Result:
+    """Solve A·x = b, for any invertible A. An iteration applies A twice.
+
+    Where the recurrence breaks down, as it does at once on the Wilson operator with a point source,
+    it starts again from the true residual.
+    """
+    problem = Problem("bicgstab", A, b, x0, rtol, maxiter, callback)
+    A, x, r = problem.A, problem.x, problem.r
+    shadow, p, v, t = (problem.space.zeros() for _ in range(4))
+
+    for rr in problem.cycles():
+        blas.copy(shadow, r)
+        blas.copy(p, r)
+        rho = complex(rr)
+        # A product with the shadow is only rounding if its square is below this times ‖·‖².
+        noise = problem.epsilon * problem.epsilon * rr
+        while problem.goes_on(rr):
+            A(v, p)
+            shadow_v, vv = blas.c_dot_product_norm_b(shadow, v)
+            if not vv < math.inf:
+                problem.fail(vv)
+            if not abs2(shadow_v) > noise * vv:
+                break
+            alpha = over(rho, shadow_v)
+            rr = blas.caxpy_norm(-alpha, v, r)
+            if rr <= problem.target:
+                blas.caxpy(alpha, p, x)
+                problem.count(rr)
+                break
+
+            A(t, r)
+            tr, tt = blas.c_dot_product_norm_a(t, r)
+            if not tt < math.inf:
+                problem.fail(tt)
+                break
+            omega, previous = over(tr, tt) if tt else 0j, rho
+            rho, rr = blas.caxpbypz_ymbw_c_dot_product_uy_norm_y(alpha, p, omega, r, x, t, shadow)
+            problem.count(rr)
+            if omega == 0 or not abs2(rho) > noise * rr:
+                break
+            beta = times(over(rho, previous), over(alpha, omega))
+            blas.cxpaypbz(r, -times(beta, omega), v, beta, p)
+    return problem.result()

@@ -1,0 +1,76 @@
+"""Conjugate gradients."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from latred import Field, blas
+from latred.solvers import arguments, lookahead
+from latred.solvers.problem import Callback, Problem
+from latred.solvers.result import Result
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    rtol: float = 1e-10,
+    maxiter: int | None = None,
+    *,
+    M: Any = None,
+    callback: Callback | None = None,
+    heavy_quark_tol: float | None = None,
+    check_every: int | None = None,
+) -> Result:
+    """Solve A·x = b, for a Hermitian positive-definite A.
+
+    M is a preconditioner: a Hermitian positive-definite approximation of A⁻¹. With
+    `heavy_quark_tol`, the heavy-quark residual must reach it, as well as the usual one `rtol`.
+    `check_every` iterations run between looks at the host, which changes no bit of the result.
+    """
+    if check_every is not None:
+        check_every = arguments.count("cg: check_every", check_every, 1)
+    problem = Problem("cg", A, b, x0, rtol, maxiter, callback, M, heavy_quark_tol)
+    needs_host = M is not None or heavy_quark_tol is not None
+    if needs_host or not lookahead.is_possible(problem.x):
+        check_every = 1
+    elif check_every is None:
+        check_every = lookahead.default_depth(problem.x) if callback is None else 1
+
+    p, ap = problem.space.zeros(), problem.space.zeros()
+    if check_every > 1:
+        lookahead.iterate(problem, p, ap, check_every)
+    else:
+        iterate(problem, p, ap)
+    return problem.result()
+
+
+def iterate(problem: Problem, p: Field, ap: Field) -> None:
+    """Ten passes over a field an iteration, beside those of A and M."""
+    A, x, r = problem.A, problem.x, problem.r
+    z = r if problem.M is None else problem.space.zeros()
+
+    def precondition(rr: float) -> float:
+        if problem.M is None:
+            return rr
+        problem.M(z, r)
+        return blas.re_dot_product(r, z)
+
+    for rr in problem.cycles():
+        rz = precondition(rr)
+        blas.copy(p, z)
+        while problem.goes_on(rr):
+            A(ap, p)
+            pap = blas.re_dot_product(p, ap)
+            if not (0 < pap < math.inf and 0 < rz < math.inf):
+                problem.fail(pap, rz)
+                break
+            alpha = rz / pap
+            rr = blas.axpy_norm(-alpha, ap, r)
+            if not rr < math.inf:
+                problem.fail(rr)
+                break
+            previous, rz = rz, precondition(rr)
+            blas.axpy_zpbx(alpha, p, x, z, rz / previous)
+            problem.count(rr)

@@ -1,0 +1,83 @@
+"""The generalised conjugate-residual method, restarted."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from latred import Field, blas, block
+from latred.solvers import arguments
+from latred.solvers.problem import Callback, Problem
+from latred.solvers.result import Result
+from latred.solvers.scalars import abs2, over, times
+
+
+def gcr(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    rtol: float = 1e-10,
+    maxiter: int | None = None,
+    *,
+    restart: int = 20,
+    M: Any = None,
+    callback: Callback | None = None,
+) -> Result:
+    """Solve A·x = b, for any invertible A, keeping up to `restart` pairs of vectors.
+
+    M is a preconditioner: an approximation of A⁻¹, which may change from call to call, as an inner
+    solve does.
+    """
+    restart = arguments.count("gcr: restart", restart, 1)
+    problem = Problem("gcr", A, b, x0, rtol, maxiter, callback, M)
+    A, M, r = problem.A, problem.M or blas.copy, problem.r
+    z: list[Field] = []  # the directions
+    q: list[Field] = []  # their images under A, made orthogonal
+
+    for rr in problem.cycles():
+        norms: list[float] = []
+        steps: list[complex] = []
+        overlaps: list[list[complex]] = []
+        while (k := len(steps)) < restart and problem.goes_on(rr):
+            if k == len(z):
+                z.append(problem.space.zeros())
+                q.append(problem.space.zeros())
+            M(z[k], r)
+            A(q[k], z[k])
+            beta = _orthogonalize(q[k], q[:k], norms)
+            qr, qq = blas.c_dot_product_norm_a(q[k], r)
+            if not qq < math.inf:
+                problem.fail(qq)
+            removed = math.fsum(abs2(c) * norm for c, norm in zip(beta, norms, strict=True))
+            if not problem.epsilon * removed < qq < math.inf:
+                break  # too little of the direction is new
+            norms.append(qq)
+            steps.append(over(qr, qq))
+            overlaps.append(beta)
+            rr = blas.caxpy_norm(-steps[k], q[k], r)
+            problem.count(rr)
+        if steps:
+            block.caxpy(_back_substitute(overlaps, steps), z[: len(steps)], problem.x)
+    return problem.result()
+
+
+def _orthogonalize(new: Field, basis: list[Field], norms: list[float]) -> list[complex]:
+    """Remove from `new` its parts along an orthogonal basis, and return their coefficients."""
+    if not basis:
+        return []
+    products = block.c_dot_product(basis, new)[:, 0].tolist()
+    beta = [over(product, norm) for product, norm in zip(products, norms, strict=True)]
+    if np.isfinite(beta).all():
+        block.caxpy(-np.array(beta), basis, new)
+    return beta
+
+
+def _back_substitute(overlaps: list[list[complex]], steps: list[complex]) -> Any:
+    """Turn steps along the q into steps along the z, where Azₖ = qₖ + Σⱼ overlaps[k][j]·qⱼ."""
+    weights = list(steps)
+    for k in reversed(range(len(steps))):
+        for j, overlap in enumerate(overlaps[k]):
+            weights[j] -= times(overlap, weights[k])
+    return np.array(weights)

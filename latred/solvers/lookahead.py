@@ -1,0 +1,73 @@
+"""Conjugate gradients with the coefficients left on the device, so that the host runs ahead.
+
+The steps are those of `cg.iterate`, bit for bit. One that should not have been taken turns r into
+NaN, which leaves x and p as they are from then on, and marks the place in the history of ‖r‖².
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from latred import Array, Field, Real, blas, fused
+from latred.solvers.problem import Problem
+
+_MAX_DEFAULT_DEPTH = 8
+
+# An iteration past the end is wasted. On fields this large, it outweighs all the waits saved.
+_LARGE_FIELD_BYTES = 128 << 20
+
+
+def is_possible(x: Field) -> bool:
+    """Ranks meet on the host, and storing a fixed-point field anew could change its bits."""
+    return x.comm is None and x.precision in ("double", "single")
+
+
+def default_depth(x: Field) -> int:
+    if x.device == "cpu":
+        return 1
+    return max(1, min(_MAX_DEFAULT_DEPTH, _LARGE_FIELD_BYTES // max(1, x.nbytes)))
+
+
+@fused
+def cg_residual_step(target: Real, rr: Real, pap: Real, ap: Array, r: Array) -> float:
+    is_due = (rr > target) & (pap > 0) & (pap < math.inf)
+    r -= np.where(is_due, rr / pap, math.nan) * ap
+    return blas.norm2(r)
+
+
+@fused
+def cg_direction_step(rr: Real, pap: Real, next_rr: Real, r: Array, p: Array, x: Array) -> None:
+    is_taken = next_rr < math.inf
+    x[...] = np.where(is_taken, x + rr / pap * p, x)
+    p[...] = np.where(is_taken, r + next_rr / rr * p, p)
+
+
+def iterate(problem: Problem, p: Field, ap: Field, depth: int) -> None:
+    """Run `depth` iterations, at least two, between looks at the host."""
+    A, x, r, target = problem.A, problem.x, problem.r, problem.target
+    depth = max(2, min(depth, problem.maxiter))
+    history = Field(np.zeros(depth + 1)).to(device=x.device)
+    *ring, pap = (Field(history.data[k : k + 1]) for k in range(depth + 1))
+    steps = [(ring[k - 1], ring[k]) for k in range(depth)]
+
+    for rr in problem.cycles():
+        ring[-1][...] = rr
+        blas.copy(p, r)
+        while problem.goes_on(rr):
+            batch = steps[: problem.maxiter - problem.iterations]
+            for before, after in batch:
+                A(ap, p)
+                blas.re_dot_product(p, ap, out=pap)
+                cg_residual_step(target, before, pap, ap, r, out=after)
+                cg_direction_step(before, pap, after, r, p, x)
+
+            *found, last_pap = np.asarray(history).tolist()
+            for rr in found[: len(batch)]:
+                if not rr < math.inf:
+                    problem.fail(last_pap if last_pap <= 0 else rr)
+                    break
+                problem.count(rr)
+                if rr <= target:
+                    break

@@ -1,0 +1,101 @@
+"""Multi-shift conjugate gradients."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from latred import Field, blas, block
+from latred.solvers.cg import iterate
+from latred.solvers.operators import Operator
+from latred.solvers.problem import Callback, Problem
+from latred.solvers.result import Result
+
+
+def multishift_cg(
+    A: Any,
+    b: Any,
+    shifts: ArrayLike,
+    rtol: float = 1e-10,
+    maxiter: int | None = None,
+    *,
+    callback: Callback | None = None,
+) -> Result:
+    """Solve (A + σ)·x = b for each real shift σ, with the applications of A that one needs.
+
+    Each A + σ must be Hermitian positive definite. The result's `x` and `residuals` are in the
+    order of `shifts`. A system whose true residual falls short is finished by plain CG.
+    """
+    sigma = _checked(shifts)
+    problem = Problem("multishift_cg", A, b, None, rtol, maxiter, callback)
+    xs = [problem.x, *(problem.space.zeros() for _ in sigma[1:])]
+    ps, ap = [problem.space.zeros() for _ in sigma], problem.space.zeros()
+    order = np.argsort(sigma, kind="stable")
+    if (rr := next(problem.cycles(), None)) is not None:
+        _iterate_together(problem, rr, sigma[order], [xs[k] for k in order], ps, ap)
+
+    results = []
+    for shift, x in zip(sigma.tolist(), xs, strict=True):
+        alone = problem.with_system(_shifted(problem.A, shift), x)
+        iterate(alone, ps[0], ap)
+        results.append(alone.result())
+        problem.iterations = alone.iterations
+    return Result(
+        [result.x for result in results],
+        next((result.status for result in results if not result.converged), "converged"),
+        problem.iterations,
+        tuple(result.residual for result in results),
+    )
+
+
+def _iterate_together(
+    problem: Problem, rr: float, sigma: NDArray[Any], xs: list[Field], ps: list[Field], ap: Field
+) -> None:
+    """CG on the first and smallest shift. The residual of each other system is ζ times its r."""
+    A, r, smallest = problem.A, problem.r, float(sigma[0])
+    for p in ps:
+        blas.copy(p, r)
+    offset, zeta, ratio = sigma - smallest, np.ones(len(xs)), np.ones(len(xs))
+    memory = 0.0  # β/α of the last iteration
+
+    while problem.goes_on(rr):
+        # The larger a shift, the sooner it is done.
+        n = int(np.flatnonzero(zeta * zeta * rr > problem.target)[-1]) + 1
+        offset, zeta, ratio = offset[:n], zeta[:n], ratio[:n]
+
+        A(ap, ps[0])
+        pap = blas.axpy_re_dot(smallest, ps[0], ap)
+        if not 0 < pap < math.inf:
+            return problem.fail(pap)
+        alpha, previous = rr / pap, rr
+        rr = blas.axpy_norm(-alpha, ap, r)
+        if not rr < math.inf:
+            return problem.fail(rr)
+        beta = rr / previous
+
+        with np.errstate(over="ignore", under="ignore"):  # a huge shift is done in one step
+            ratio = 1 / (1 + alpha * (offset + memory * (1 - ratio)))
+            zeta, memory = zeta * ratio, beta * pap / previous
+            block.axpy_bzpcx(alpha * ratio, ps[:n], xs[:n], zeta, r, beta * ratio * ratio)
+        problem.count(rr)
+    return None
+
+
+def _shifted(A: Operator, shift: float) -> Operator:
+    def apply(out: Field, x: Field) -> None:
+        A(out, x)
+        blas.axpy(shift, x, out)
+
+    return apply
+
+
+def _checked(shifts: Any) -> NDArray[np.float64]:
+    values = np.asarray(shifts.tolist() if hasattr(shifts, "tolist") else shifts)
+    if values.dtype.kind not in "iuf":
+        raise TypeError(f"multishift_cg: shifts has type {values.dtype}. Pass real numbers.")
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"multishift_cg: shifts is {values}. Pass a list of finite numbers.")
+    return values.astype(np.float64)

@@ -1,0 +1,107 @@
+"""Whatever a caller passes as A or M, as a function (out, x) of two fields."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from latred import Field, as_field, blas
+from latred.solvers import arguments
+from latred.solvers.ordering import Ordering
+from latred.solvers.space import Space, converted, holds_complex, is_tensor
+
+Operator: TypeAlias = Callable[[Field, Field], object]
+
+
+def operator_of(what: str, A: Any, space: Space, precision: str | None = None) -> Operator:
+    """The operator on a space's vectors of one precision. `what` names it in errors."""
+    precision, show = precision or space.model.precision, space.show
+    has_product = hasattr(A, "__matmul__")  # comes first, since a LinearOperator is callable too
+    if has_product and hasattr(A, "shape"):
+        apply = _matrix_operator(what, A, space.model)
+        is_fixed = precision in ("half", "quarter")
+        return through(apply, space, "single") if is_fixed else apply
+    if not space.can_show(precision):
+        return through(operator_of(what, A, space), space, space.model.precision)
+    if has_product:
+        return lambda out, x: _store(what, out, A @ show(x))
+    if callable(A):
+        return lambda out, x: A(show(out), show(x))
+    raise TypeError(
+        f"{what} is a {type(A).__name__}. Pass a matrix, or a function of (out, x) that sets out."
+    )
+
+
+def through(apply: Operator, space: Space, precision: str) -> Operator:
+    """Apply an operator to copies in a precision that it can take."""
+    result, argument = space.zeros(precision), space.zeros(precision)
+
+    def converting(out: Field, x: Field) -> None:
+        blas.copy(argument, x)
+        apply(result, argument)
+        blas.copy(out, result)
+
+    return converting
+
+
+def _store(what: str, out: Field, product: Any) -> None:
+    values = arguments.field(f"{what} @ x", product)
+    _check_product(what, out, values)
+    blas.copy(out, converted(values, out.dtype))
+
+
+def _check_product(what: str, out: Field, product: Any) -> None:
+    if product.dtype.kind == "c" and out.dtype.kind != "c":
+        raise TypeError(f"{what} @ x is complex, but b is real. Pass a complex b.")
+
+
+def _matrix_operator(what: str, matrix: Any, model: Field) -> Operator:
+    shape, size = tuple(matrix.shape), math.prod(model.shape)
+    ordering = Ordering(model, padded=shape != (size, size))
+    if shape != (ordering.length, ordering.length):
+        raise ValueError(
+            f"{what} has shape {shape}, but b has {size} elements. "
+            f"Pass a matrix of shape {(size, size)}, and one right-hand side."
+        )
+    multiply = _multiplier(what, matrix, model.device)
+
+    def apply(out: Field, x: Field) -> None:
+        product = multiply(ordering.flatten(x))
+        _check_product(what, out, product)
+        ordering.fill(out, product)
+
+    return apply
+
+
+def _multiplier(what: str, matrix: Any, device: str) -> Callable[[Any], Any]:
+    """matrix @ vector, for NumPy or CuPy vectors on a device."""
+    libraries = {base.__module__.partition(".")[0] for base in type(matrix).__mro__}
+    if is_tensor(matrix):
+        _check_side(what, matrix.is_cuda, device)
+        return partial(_tensor_product, matrix.detach())
+    if libraries & {"cupy", "cupyx"}:
+        _check_side(what, True, device)
+    elif libraries & {"numpy", "scipy"} and device != "cpu":
+        return lambda vector: matrix @ vector.get()
+    return lambda vector: matrix @ vector
+
+
+def _check_side(what: str, on_gpu: bool, device: str) -> None:
+    if on_gpu == (device == "cpu"):
+        side = "a GPU" if on_gpu else "the CPU"
+        raise ValueError(f"{what} is on {side}, but b is on {device}. Move one to the other.")
+
+
+def _tensor_product(matrix: Any, vector: Any) -> Any:
+    """PyTorch multiplies only equal types."""
+    if holds_complex(vector) and not holds_complex(matrix):
+        return _tensor_product(matrix, vector.real) + 1j * _tensor_product(matrix, vector.imag)
+    torch = sys.modules["torch"]
+    tensor = torch.from_dlpack(vector)
+    dtype = torch.promote_types(matrix.dtype, tensor.dtype)
+    return as_field(matrix.to(dtype) @ tensor.to(dtype)).copy().data

@@ -1,0 +1,197 @@
+"""What all solvers share: the system, its true residual, and the decision to stop."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from latred import Array, Field, Real, SpinorField, blas, fused
+from latred.solvers import arguments
+from latred.solvers.operators import Operator, operator_of
+from latred.solvers.result import Result, Status
+from latred.solvers.space import Space, converted, holds_complex
+
+Callback: TypeAlias = Callable[[int, float], object]
+
+# Cycles in which the iterated residual may reach a new low while the true one does not.
+_MAX_STALLS = 5
+
+# b is scaled if its largest element is more powers of two from 1 than this. Within them, float32
+# vectors have room for any residual that float64 can reach.
+_MAX_EXPONENT = 30
+
+
+@fused
+def true_residual(scale: Real, b: Array, ax: Array) -> float:
+    ax[...] = scale * b - ax
+    return blas.norm2(ax)
+
+
+@fused
+def rescale(scale: Real, x: Array) -> None:
+    x *= scale
+
+
+class Problem:
+    """A·x = b in the course of being solved, with x and the residual r as fields.
+
+    Both are those of b times a power of two. Throughout the solvers, `rr` is ‖r‖².
+    """
+
+    def __init__(
+        self,
+        name: str,
+        A: Any,
+        b: Any,
+        x0: Any,
+        rtol: float,
+        maxiter: int | None,
+        callback: Callback | None,
+        M: Any = None,
+        heavy_quark_tol: float | None = None,
+    ) -> None:
+        rtol = arguments.tolerance(f"{name}: rtol", rtol)
+        if not (callback is None or callable(callback)):
+            raise TypeError(f"{name}: callback is a {type(callback).__name__}. Pass a function.")
+        given = arguments.field(f"{name}: b", b)
+        guess = None if x0 is None else _checked_guess(name, x0, given)
+        self._b = converted(given, _element_type(b, given, A, M, guess))
+        if heavy_quark_tol is not None:
+            heavy_quark_tol = arguments.tolerance(f"{name}: heavy_quark_tol", heavy_quark_tol)
+            arguments.require_sites(f"{name}: heavy_quark_tol", given)
+        self._callback, self._heavy_quark_tol = callback, heavy_quark_tol
+
+        self.space = Space(b, self._b)
+        self.A: Operator = operator_of(f"{name}: A", A, self.space)
+        self.M = None if M is None else operator_of(f"{name}: M", M, self.space)
+        self.maxiter = _checked_maxiter(name, maxiter, given)
+        self.epsilon = float(np.finfo(self._b.dtype).eps)
+
+        self.x, self.r = self.space.zeros(), self.space.zeros()
+        self._scale = _scale_for(self._b)
+        self._bb = self._rr = self._iterated = true_residual(self._scale, self._b, self.r)
+        self.target = rtol * rtol * self._bb if self._bb else 0.0
+        self.iterations = 0
+        self._failure: Status | None = None
+        self._is_fresh = True  # whether r is the true residual of x
+        if guess is not None and self._bb:
+            self._start_from(guess)
+
+    def _start_from(self, guess: Field) -> None:
+        guess = converted(guess, self.x.dtype)
+        # So far from b's size, a guess is of no use, and its residual could overflow.
+        if 1 / (self.epsilon * self.epsilon) / self._scale < blas.max_abs(guess) < math.inf:
+            if self._scale > 1:
+                return
+        blas.copy(self.x, guess)
+        if self._scale != 1:
+            rescale(self._scale, self.x)
+        self._is_fresh = False
+
+    def with_system(self, A: Operator, x: Field) -> Problem:
+        """The same b and iteration count, with another operator and the x found so far."""
+        other = copy.copy(self)
+        other.A, other.x, other._is_fresh = A, x, False
+        return other
+
+    def cycles(self) -> Iterator[float]:
+        """Set r to the true residual and yield rr, for as long as the solver is to go on."""
+        lowest, stalls, last_start = math.inf, 0, -1
+        while True:
+            rr = self._refresh()
+            if rr < lowest / 4:
+                stalls = 0
+            elif self._iterated <= lowest <= rr:
+                stalls += 1
+            if not self.goes_on(rr):
+                return
+            if stalls == _MAX_STALLS or self.iterations == last_start:
+                self.fail(rr)
+                return
+            lowest, last_start = min(lowest, rr), self.iterations
+            yield rr
+
+    def _refresh(self) -> float:
+        if not self._is_fresh:
+            if self._scale != 1:  # so that the residual shows what x will lose to its range
+                rescale(1 / self._scale, self.x)
+                rescale(self._scale, self.x)
+            self.A(self.r, self.x)
+            self._rr = true_residual(self._scale, self._b, self.r)
+        self._is_fresh = False
+        return self._rr
+
+    def goes_on(self, rr: float) -> bool:
+        """Whether to make another iteration from a residual with this squared norm."""
+        can = self._failure is None and rr < math.inf and self.iterations < self.maxiter
+        return can and not self._is_met(rr)
+
+    def _is_met(self, rr: float) -> bool:
+        if rr > self.target or not rr < math.inf:
+            return False
+        return self._heavy_quark_tol is None or self._heavy_quark() <= self._heavy_quark_tol
+
+    def _heavy_quark(self) -> float:
+        return math.sqrt(blas.heavy_quark_residual_norm(self.x, self.r)[2]) if self._bb else 0.0
+
+    def count(self, rr: float) -> None:
+        """Record an iteration, and its iterated residual."""
+        self.iterations += 1
+        self._iterated = rr
+        if self._callback is not None:
+            self._callback(self.iterations, math.sqrt(rr / self._bb))
+
+    def fail(self, *culprits: complex) -> None:
+        """End the solve, because of numbers that the method cannot use."""
+        self._failure = "breakdown" if np.isfinite(culprits).all() else "nan"
+
+    def result(self) -> Result:
+        """Once the cycles have ended."""
+        status: Status = self._failure or "maxiter"
+        if self._is_met(self._rr):
+            status = "converged"
+        elif not math.isfinite(self._rr):
+            status = "nan"
+        heavy_quark = None if self._heavy_quark_tol is None else self._heavy_quark()
+        residual = math.sqrt(self._rr / (self._bb or 1.0))
+        if self._scale != 1:
+            rescale(1 / self._scale, self.x)
+        return Result(self.space.show(self.x), status, self.iterations, (residual,), heavy_quark)
+
+
+def _checked_guess(name: str, x0: Any, b: Field) -> Field:
+    guess = arguments.field(f"{name}: x0", x0)
+    if (guess.shape, guess.device) != (b.shape, b.device):
+        raise ValueError(
+            f"{name}: x0 has shape {guess.shape} on {guess.device}, but b has shape {b.shape} on "
+            f"{b.device}. Pass an x0 like b."
+        )
+    return guess
+
+
+def _checked_maxiter(name: str, maxiter: int | None, b: Field) -> int:
+    if maxiter is not None:
+        return arguments.count(f"{name}: maxiter", maxiter, 0)
+    size = math.prod(b.shape)
+    return max(1000, 10 * (size if b.comm is None else int(b.comm.allreduce(size))))
+
+
+def _element_type(original: Any, b: Field, A: Any, M: Any, guess: Field | None) -> np.dtype[Any]:
+    """A field keeps its precision, but an array takes that of a double matrix, as in SciPy."""
+    is_array = not isinstance(original, Field) and not isinstance(b, SpinorField)
+    widens = is_array and str(getattr(A, "dtype", "")).endswith(("float64", "complex128"))
+    dtype = np.dtype(float) if b.dtype.kind not in "fc" else b.dtype
+    dtype = np.promote_types(dtype, float) if widens else dtype
+    return np.promote_types(dtype, "F") if any(map(holds_complex, (A, M, guess))) else dtype
+
+
+def _scale_for(b: Field) -> float:
+    """1, or a power of two that brings b near 1, and that b's type holds with its inverse."""
+    exponent, limit = math.frexp(blas.max_abs(b))[1], np.finfo(b.dtype).maxexp - 2
+    if abs(exponent) <= _MAX_EXPONENT:
+        return 1.0
+    return math.ldexp(1.0, -max(-limit, min(exponent, limit)))

@@ -1,0 +1,60 @@
+"""A solver's vectors: fields to the solver, and the kind of object that b was to its caller."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from latred import Field, as_field, blas
+
+
+def is_tensor(obj: object) -> bool:
+    return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
+
+
+def holds_complex(obj: object) -> bool:
+    """Whether a field, an array, a tensor or a matrix says that it is complex."""
+    return "complex" in str(getattr(obj, "dtype", ""))
+
+
+def converted(field: Field, dtype: np.dtype[Any]) -> Field:
+    """The field with elements of another type, which may be the field itself."""
+    if field.dtype == dtype:
+        return field
+    values = field.to(None if field.precision not in ("half", "quarter") else "single").data
+    return as_field(values.astype(dtype), field.comm, field.site_shape)
+
+
+class Space:
+    """Makes vectors like `model`, which stands for the caller's object `original`."""
+
+    def __init__(self, original: Any, model: Field) -> None:
+        self.model, self._original = model, original
+        self._is_pyquda = hasattr(original, "latt_info")
+        self._shown: dict[Field, Any] = {}
+
+    def can_show(self, precision: str) -> bool:
+        """Whether the caller's kind of object exists in this precision."""
+        return not self._is_pyquda or precision == self.model.precision
+
+    def zeros(self, precision: str | None = None) -> Field:
+        shown: Any
+        if self._is_pyquda and self.can_show(precision or self.model.precision):
+            shown = self._original.copy()
+            field = as_field(shown)
+            blas.zero(field)
+        else:
+            field = shown = self.model.zeros_like(precision)
+            if is_tensor(self._original):
+                shown = sys.modules["torch"].from_dlpack(field.data)
+                field = as_field(shown)  # which keeps PyTorch's stream in step with ours
+            elif not (self._is_pyquda or isinstance(self._original, Field)):
+                shown = field.data
+        self._shown[field] = shown
+        return field
+
+    def show(self, field: Field) -> Any:
+        """One of this space's vectors as the caller's kind of object, over the same memory."""
+        return self._shown[field]
