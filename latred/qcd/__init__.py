@@ -1,7 +1,18 @@
 """A small lattice QCD client of latred: gauge fields, the Wilson operator and the pion."""
 
 from latred.qcd.gauge import gauge_field, plaquette, weak_field
+from latred.qcd.ildg import IldgHeader, read_ildg, read_ildg_header
 from latred.qcd.pion import pion_correlator, point_sources
 from latred.qcd.wilson import Wilson
 
-__all__ = ["Wilson", "gauge_field", "pion_correlator", "plaquette", "point_sources", "weak_field"]
+__all__ = [
+    "IldgHeader",
+    "Wilson",
+    "gauge_field",
+    "pion_correlator",
+    "plaquette",
+    "point_sources",
+    "read_ildg",
+    "read_ildg_header",
+    "weak_field",
+]

@@ -40,13 +40,30 @@ LATRED_INLINE void normalise(Complex<Real>* row) {
   for (int k = 0; k < 3; ++k) row[k] = row[k] / length;
 }
 
-// Turns noise N into SU(3): two rows of 1 + strength·N are made orthonormal, and fix the third.
+// The third row of an SU(3) matrix is the conjugate cross product of the first two.
+LATRED_INLINE void set_third_row(Complex<Real>* link) {
+  LATRED_UNROLL
+  for (int k = 0; k < 3; ++k) {
+    const int i = (k + 1) % 3, j = (k + 2) % 3;
+    link[6 + k] = conj(link[i] * link[3 + j] - link[j] * link[3 + i]);
+  }
+}
+
+template <class Gauge>
+LATRED_INLINE void complete_links(const Site& site, Gauge gauge) {
+  typename Gauge::Values links = gauge.load(site);
+  LATRED_UNROLL
+  for (int mu = 0; mu < 4; ++mu) set_third_row(&links[9 * mu]);
+  gauge.store(site, links);
+}
+
+// Turns noise N into SU(3), by making two rows of 1 + strength·N orthonormal.
 template <class Gauge>
 LATRED_INLINE void unitarise(const Site& site, Gauge gauge, double strength) {
   typename Gauge::Values links = gauge.load(site);
   LATRED_UNROLL
   for (int mu = 0; mu < 4; ++mu) {
-    Complex<Real>*u = &links[9 * mu], *v = u + 3, *w = u + 6, overlap = {};
+    Complex<Real>*u = &links[9 * mu], *v = u + 3, overlap = {};
     LATRED_UNROLL
     for (int e = 0; e < 6; ++e) u[e] = Real(strength) * u[e] + Complex<Real>{Real(e % 4 == 0), 0};
     normalise(u);
@@ -55,10 +72,7 @@ LATRED_INLINE void unitarise(const Site& site, Gauge gauge, double strength) {
     LATRED_UNROLL
     for (int k = 0; k < 3; ++k) v[k] = fma(-overlap, u[k], v[k]);
     normalise(v);
-    LATRED_UNROLL
-    for (int k = 0; k < 3; ++k) {
-      w[k] = conj(u[(k + 1) % 3] * v[(k + 2) % 3] - u[(k + 2) % 3] * v[(k + 1) % 3]);
-    }
+    set_third_row(u);
   }
   gauge.store(site, links);
 }

@@ -14,19 +14,28 @@ SITE_SHAPE = (4, 3, 3)
 
 _SOURCE = Path(__file__).with_name("gauge.h")
 _plaquette = SiteKernel(_SOURCE, "plaquette", out="write", gauge="stencil")
+_complete_links = SiteKernel(_SOURCE, "complete_links", gauge="update")
 _unitarise = SiteKernel(_SOURCE, "unitarise", gauge="update", strength="real")
 
 
 def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -> SpinorField:
-    """Copy this rank's links from a (t, z, y, x, μ, row, column) array, widened to double."""
-    sites = lattice.local_dims[::-1]
-    if np.shape(links) != sites + SITE_SHAPE:
+    """Copy this rank's links from a (t, z, y, x, μ, row, column) array, widened to double.
+
+    If there are only two rows, the third is the one that puts each link in SU(3).
+    """
+    matrices, sites = np.asarray(links), lattice.local_dims[::-1]
+    two_rows = matrices.shape == (*sites, 4, 2, 3)
+    if not two_rows and matrices.shape != sites + SITE_SHAPE:
         raise ValueError(
-            f"gauge_field: links has shape {np.shape(links)}. Pass (t, z, y, x, μ, row, column), "
+            f"gauge_field: links has shape {matrices.shape}. Pass (t, z, y, x, μ, row, column), "
             f"which here is {sites + SITE_SHAPE}."
         )
-    flat = np.reshape(links, (*sites, 4, 9))
-    return _as_matrices(SpinorField.from_numpy(lattice, flat, device=device))
+    if two_rows:
+        matrices = matrices[..., [0, 1, 1], :]
+    flat = SpinorField.from_numpy(lattice, matrices.reshape(*sites, 4, 9), device=device)
+    if two_rows:
+        _complete_links(flat)
+    return _as_matrices(flat)
 
 
 def weak_field(

@@ -1,0 +1,5 @@
+"""`python -m latred`."""
+
+from latred.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""The command line. Each subcommand is a module whose `add_parser` sets `run` as a default."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import latred
+from latred.cli import errors, info, solve
+
+__all__ = ["main"]
+
+_COMMANDS = (solve, info)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        errors.say(f"{message}. See {self.prog} --help.")
+        self.exit(2)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    parser = _Parser(prog="latred", description=latred.__doc__)
+    parser.add_argument("--version", action="version", version=f"latred {latred.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        command.add_parser(subparsers)
+    args = parser.parse_args(argv)
+    try:
+        status = args.run(args) or 0
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`. Python would fail to flush again on leaving.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except errors.EXPECTED as error:
+        errors.report(error)
+        return 1
+    return status

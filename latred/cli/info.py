@@ -1,0 +1,73 @@
+"""`latred info`: what latred finds on this machine, or in a gauge file."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+from importlib import metadata
+from typing import Any
+
+from tabulate import tabulate
+
+import latred
+from latred import qcd, settings
+
+_PACKAGES = ("numpy", "scipy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "mpi4py", "ziglang")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "info",
+        help="describe this machine, or verify a gauge file",
+        description="Print the versions, devices and settings in use or, given a gauge file, "
+        "verify it and print its extents, precision, checksum and plaquette.",
+    )
+    parser.add_argument("gauge", nargs="?", metavar="GAUGE", help="an ILDG file")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    facts = _machine() if args.gauge is None else _gauge_file(args.gauge)
+    rows = [(name, _as_text(value)) for name, value in facts.items()]
+    print(
+        json.dumps(facts) if args.json else tabulate(rows, tablefmt="plain", disable_numparse=True)
+    )
+
+
+def _machine() -> dict[str, Any]:
+    found = {name: d.version for name in _PACKAGES for d in metadata.distributions(name=name)}
+    devices = latred.available_devices()
+    return {
+        "latred": latred.__version__,
+        "python": platform.python_version(),
+        **found,
+        "devices": devices,
+        **{gpu: _gpu_name(index) for index, gpu in enumerate(devices[1:])},
+        "default device": latred.SpinorField.zeros(latred.Lattice((2, 1, 1, 1))).device,
+        "threads": settings.threads(),
+        "cache": str(settings.cache_folder()),
+    }
+
+
+def _gpu_name(index: int) -> str:
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+def _gauge_file(path: str) -> dict[str, Any]:
+    header, gauge = qcd.read_ildg_header(path), qcd.read_ildg(path)
+    return {
+        "lattice": list(header.dims),
+        "bits": header.bits,
+        "checksum": header.checksum and [f"{part:08x}" for part in header.checksum],
+        "plaquette": qcd.plaquette(gauge),
+    }
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return "none"
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)

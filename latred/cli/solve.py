@@ -1,0 +1,163 @@
+"""`latred solve`: the pion correlator of a gauge field."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+from latred import Lattice, SpinorField, blas, qcd, solvers
+from latred.cli import ranks
+
+_DEFAULT_DIMS = (4, 4, 4, 8)
+_SOURCES = 12
+
+# What one low-precision solve gains, when it preconditions a double-precision one.
+_INNER_RTOL = {"single": 1e-4, "half": 1e-2, "quarter": 0.3}
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "solve",
+        help="compute the pion correlator of a gauge field",
+        description="Solve the Wilson equation for the 12 point sources at the origin, and print "
+        "the pion correlator. Under mpiexec, the lattice is split along t.",
+    )
+    add = parser.add_argument
+    add("gauge", nargs="?", metavar="GAUGE", help="an ILDG file (default: a random weak field)")
+    add("--mass", type=float, default=0.1, help="the bare quark mass (default: %(default)s)")
+    add("--device", help="cpu, cuda or cuda:N (default: LATRED_DEVICE, else a GPU, else the CPU)")
+    add(
+        "--solver",
+        choices=("cg", "bicgstab", "gcr"),
+        default="cg",
+        help="cg works on the normal equations (default: %(default)s)",
+    )
+    add(
+        "--precision",
+        choices=("double", *_INNER_RTOL),
+        default="double",
+        help="of the inner vectors; the solution is always double (default: %(default)s)",
+    )
+    add("--rtol", type=float, default=1e-10, help="the relative residual (default: %(default)s)")
+    add("--maxiter", type=int, default=10000, help="for each source (default: %(default)s)")
+    add(
+        "--lattice",
+        type=int,
+        nargs=4,
+        metavar=tuple("XYZT"),
+        help=f"the extents of the weak field (default: {_joined(_DEFAULT_DIMS)})",
+    )
+    add("--seed", type=int, help="of the weak field (default: 0)")
+    add("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    with ranks.job() as comm:
+        speaks = comm is None or comm.rank == 0
+        gauge = _gauge(args, comm)
+        # With disable=None, tqdm draws only on a terminal.
+        with tqdm(total=_SOURCES, unit="source", leave=False, disable=not speaks or None) as bar:
+            report = _measure(gauge, args, bar)
+    if speaks:
+        print(json.dumps(report) if args.json else _as_text(report))
+
+
+def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:
+    device = ranks.device_of_rank(args.device, comm)
+    if args.gauge is None:
+        return qcd.weak_field(Lattice(args.lattice or _DEFAULT_DIMS, comm), args.seed or 0, device)
+    if args.lattice or args.seed is not None:
+        raise ValueError("--lattice and --seed describe a weak field. Leave them or GAUGE out.")
+    return qcd.read_ildg(args.gauge, device, comm)
+
+
+def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> dict[str, Any]:
+    wilson, iterations, residuals = qcd.Wilson(gauge, args.mass), [], []
+
+    def show(iteration: int, residual: float) -> None:
+        bar.set_postfix_str(f"iteration {iteration}, residual {residual:.1e}", refresh=False)
+        bar.update(0)
+
+    def propagator() -> Iterator[SpinorField]:
+        for number, source in enumerate(qcd.point_sources(gauge.lattice, gauge.device), 1):
+            result = _invert(wilson, source, args, None if bar.disable else show)
+            if not result.converged:
+                raise RuntimeError(
+                    f"{args.solver} did not converge on source {number} of {_SOURCES}: it stopped "
+                    f"({result.status}) at a residual of {result.residual:.1e} after "
+                    f"{result.iterations} iterations. Try a larger --maxiter, --rtol or --mass, "
+                    "or another --solver."
+                )
+            iterations.append(result.iterations)
+            residuals.append(result.residual)
+            bar.update()
+            yield result.x
+
+    bar.miniters, start = 0, time.perf_counter()  # lets update(0) redraw
+    pion = qcd.pion_correlator(propagator())
+    return {
+        "lattice": gauge.lattice.dims,
+        "device": gauge.device,
+        "ranks": gauge.lattice.grid[3],
+        "mass": args.mass,
+        "solver": args.solver,
+        "precision": args.precision,
+        "seconds": time.perf_counter() - start,
+        "plaquette": qcd.plaquette(gauge),
+        "iterations": iterations,
+        "residual": max(residuals),
+        "pion": pion.tolist(),
+        "fingerprint": hashlib.sha256(pion.astype("<f8").tobytes()).hexdigest()[:16],
+    }
+
+
+def _invert(
+    wilson: qcd.Wilson, source: SpinorField, args: argparse.Namespace, callback: Any
+) -> solvers.Result:
+    """Solve D x = source."""
+    options = {"rtol": args.rtol, "maxiter": args.maxiter, "callback": callback}
+    if args.solver == "cg":
+        b = source.zeros_like()
+        wilson.dagger(b, source)
+        if args.precision == "double":
+            return solvers.cg(wilson.normal, b, **options)
+        return solvers.mixed_cg(wilson.normal, b, precision=args.precision, **options)
+
+    solver = {"bicgstab": solvers.bicgstab, "gcr": solvers.gcr}[args.solver]
+    if args.precision == "double":
+        return solver(wilson, source, **options)
+
+    spent, rtol = 0, _INNER_RTOL[args.precision]
+
+    def inner_solve(out: SpinorField, r: SpinorField) -> None:
+        nonlocal spent
+        inner = solver(wilson, r.to(args.precision), rtol=rtol, maxiter=args.maxiter - spent)
+        spent += inner.iterations
+        blas.copy(out, inner.x)
+
+    result = solvers.gcr(wilson, source, M=inner_solve, **options)
+    return replace(result, iterations=spent)
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    shown = report | {
+        "lattice": _joined(report["lattice"]),
+        "seconds": f"{report['seconds']:.2f}",
+        "iterations": _joined(report["iterations"]),
+        "residual": f"{report['residual']:.2e}",
+    }
+    pion = tabulate(enumerate(shown.pop("pion")), ("t", "pion"), floatfmt=".12e")
+    return f"{tabulate(shown.items(), tablefmt='plain', disable_numparse=True)}\n\n{pion}"
+
+
+def _joined(numbers: Any) -> str:
+    return " ".join(map(str, numbers))

@@ -1,0 +1,42 @@
+"""LIME, the container of ILDG files: records, each a 144-byte header and a padded payload."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+_HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
+_MAGIC = 0x456789AB
+
+
+class Record(NamedTuple):
+    type: str
+    start: int  # of the payload
+    length: int
+
+
+def records(file: BinaryIO) -> Iterator[Record]:
+    """Yield a file's records. Each payload is known to lie within the file."""
+    size, position = file.seek(0, os.SEEK_END), 0
+    file.seek(0)
+    if file.read(4) != _MAGIC.to_bytes(4):
+        raise ValueError("it is not a LIME file" if size else "it is empty")
+    while position < size:
+        file.seek(position)
+        header = file.read(_HEADER.size)
+        if len(header) < _HEADER.size:
+            raise ValueError(f"it is cut off in the record header at byte {position}")
+        magic, version, _, length, name = _HEADER.unpack(header)
+        if (magic, version) != (_MAGIC, 1):
+            raise ValueError(f"the record header at byte {position} is corrupt")
+        kind = name.partition(b"\0")[0].decode("latin-1").strip()
+        record = Record(kind, position + _HEADER.size, length)
+        if record.start + length > size:
+            raise ValueError(
+                f"it is cut off: its {kind!a} record should have {length} bytes, but only "
+                f"{size - record.start} follow"
+            )
+        yield record
+        position = record.start + length + -length % 8
