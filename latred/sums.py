@@ -28,7 +28,7 @@ class Totals:
         self._record = MPI.BYTE.Create_contiguous(record_bytes).Commit()
         self._in_place = MPI.IN_PLACE
         self.operation = _merge_operation()
-        _by_record_type[self._record.py2f()] = self
+        _by_record_type[self._record.handle] = self
 
     def allreduce(self, comm: Any, records: NDArray[np.uint8]) -> None:
         """Leave every rank with the merge of all ranks' records."""
@@ -59,6 +59,6 @@ def _merge_operation() -> Any:
     from mpi4py import MPI
 
     def merge(others: Any, records: Any, record_type: Any) -> None:
-        _by_record_type[record_type.py2f()].merge(others, records)
+        _by_record_type[record_type.handle].merge(others, records)
 
     return MPI.Op.Create(merge, commute=True)

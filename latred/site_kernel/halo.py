@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from latred.storage import devices
 from latred.storage.lattice import Domain, Lattice
 from latred.storage.storage import Storage
-
-_TAG = 32760  # and the seven after it; every MPI allows tags up to 32767
 
 
 class Face(NamedTuple):
@@ -61,17 +59,31 @@ def exchange(field: Storage, domain: Domain) -> Storage:
     site_shape, sides = field.site_shape or (), faces(domain)
     shape = (sum(face.sent.size for face in sides), *site_shape)
     halo = Storage.zeros(shape, site_shape, field.precision, field.is_complex, field.device)
+    comm = _private(field.comm)
     for face in sides:
         for ours, theirs in zip(_by_site(field), _by_site(halo), strict=True):
             with devices.current(field.device):
                 sent = np.ascontiguousarray(devices.to_host(ours[:, face.sent]))
             received = np.empty_like(sent)
-            tag = _TAG + face.number
-            field.comm.Sendrecv(sent, face.destination, tag, received, face.source, tag)
+            comm.Sendrecv(sent, face.destination, face.number, received, face.source, face.number)
             devices.assign(
                 theirs[:, face.start : face.start + face.sent.size], received, field.device
             )
     return halo
+
+
+def _private(comm: Any) -> Any:
+    """A duplicate that lives as long as `comm`, so that no receive of the user's takes a halo."""
+    if comm.Get_attr(_private_key()) is None:
+        comm.Set_attr(_private_key(), comm.Dup())
+    return comm.Get_attr(_private_key())
+
+
+@cache
+def _private_key() -> int:
+    from mpi4py import MPI
+
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, private: private.Free())
 
 
 def _by_site(field: Storage) -> list[Any]:

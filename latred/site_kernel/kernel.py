@@ -190,9 +190,12 @@ class SiteKernel:
                 continue
             k, field = next(slots)
             stored = plan.storage_format(field, field.site_reals, alignment)
-            slot = f"Slot<{stored}, {int(role != 'write')}, {int(role in ('write', 'update'))}>"
             domain = field.domain
-            traits = role == "stencil", domain and domain.subset == "full", domain and domain.ls
+            is_full = domain and domain.subset == "full"
+            # A stencil of one parity holds the site's neighbours, but not the site itself.
+            is_read = is_full if role == "stencil" else role != "write"
+            slot = f"Slot<{stored}, {int(bool(is_read))}, {int(role in ('write', 'update'))}>"
+            traits = role == "stencil", is_full, domain and domain.ls
             flags = ", ".join(str(int(bool(trait))) for trait in traits)
             passed.append(
                 f"Accessor<{slot}, user::Real, {flags}>{{arg.fields[{k}], arg.halos[{k}], arg.geometry}}"
