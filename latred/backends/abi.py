@@ -17,12 +17,14 @@ SITE_KERNEL_THREADS = 128
 BLOCK_KERNEL_THREADS = 256
 BLOCK_STAGE_SITES = 32
 BLOCK_DOT_FIELDS = 32
+BLOCK_PIPELINE_DEPTH = 3
 
 _CONSTANTS = {
     "max_deposits": MAX_DEPOSITS,
     "short_unit_threads": SHORT_UNIT_THREADS,
     "site_kernel_threads": SITE_KERNEL_THREADS,
     "block_kernel_threads": BLOCK_KERNEL_THREADS,
+    "block_pipeline_depth": BLOCK_PIPELINE_DEPTH,
     "block_stage_sites": BLOCK_STAGE_SITES,
 }
 

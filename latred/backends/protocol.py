@@ -42,14 +42,18 @@ class Backend(Protocol):
     kind: str  # the folder of kernels/ that holds its loops
     processor: str
     buffer_limit: int
+    has_matrix_unit: bool  # one whose float64 sums are known to be those of a chain of fmas
 
     def load(self, family: str, definitions: str) -> Any:
         """Compile generated text with the loops of kernels/<kind>/<family>.h."""
 
     def divide(
-        self, kernel: Any, length: int, segments: int, tile: int, longest: int, reduces: bool
+        self, kernel: Any, length: int, segments: int, tile: int, longest: int, wanted: int
     ) -> Division:
-        """Cut segments of `length` items into units of at most `longest`."""
+        """Cut segments of `length` items into units of at most `longest`.
+
+        A GPU aims for `wanted` units in all, but at least fills itself, and takes a tile or more.
+        """
 
     def runner(self, launches: Sequence[Launch], wait: bool) -> Callable[[], object]:
         """A function that runs the launches in order, for this thread alone.

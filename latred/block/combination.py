@@ -13,8 +13,10 @@ from latred.block import sets
 from latred.block.sets import Fields, Run
 from latred.dispatch import checks, coefficients, plan
 from latred.dispatch.checks import Use
+from latred.dispatch.memo import key_of
 from latred.dispatch.profile import observed
 from latred.dispatch.request import work_type
+from latred.settings import context
 from latred.storage import devices
 from latred.storage.foreign import in_step
 from latred.storage.storage import Storage, address_of
@@ -31,6 +33,11 @@ class Form(NamedTuple):
 
 
 def combine(form: Form, matrix: Any, x: Fields, y: Fields, z: Fields | None = None) -> None:
+    described = (matrix.shape, matrix.dtype) if type(matrix) is np.ndarray else None
+    key = form, described, key_of(x), key_of(y), z is not None and key_of(z)
+    if run := context.calls.get(key):
+        run(matrix)
+        return
     name, first = form.name, "fields" if form.in_place else "x"
     xs, ys = sets.wrap(name, first, x), sets.wrap(name, "y", y)
     zs = ys if z is None else sets.wrap(name, "z", z)
@@ -62,7 +69,9 @@ def combine(form: Form, matrix: Any, x: Fields, y: Fields, z: Fields | None = No
         checks.same_device(name, [Use("the fields", zs[0]), Use("the matrix", storage)])
     with in_step(resident):
         prepare = partial(_prepare, form, is_complex)
-        sets.run_prepared((form, is_complex), (xs, ys, zs), check, prepare, values)
+        by_value = is_complex != (values.dtype.kind == "c")  # its values had to be checked
+        quick_key = (None,) if by_value else key
+        sets.run_prepared((form, is_complex), (xs, ys, zs), check, prepare, values, quick_key)
 
 
 def _check_lengths(form: Form, shape: tuple[int, ...], n: int, m: int, outputs: int) -> None:
@@ -99,8 +108,7 @@ def _prepare(
     def run(matrix: Any) -> None:
         matrix = matrix if is_complex else matrix.real
         if isinstance(matrix, np.ndarray):
-            with np.errstate(over="ignore"):
-                entries = np.ascontiguousarray(matrix, dtype).reshape(-1).view(np.uint8)
+            entries = np.ascontiguousarray(matrix, dtype).reshape(-1).view(np.uint8)
             uploaded = device.upload(np.concatenate([table, entries]))
             pointers = address_of(uploaded), address_of(uploaded) + table.size
         else:

@@ -20,12 +20,13 @@ from latred.dispatch import checks, plan, results
 from latred.dispatch.checks import Use
 from latred.dispatch.memo import key_of
 from latred.dispatch.profile import observed
+from latred.settings import context
 from latred.storage.foreign import in_step
 from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage, address_of
 from latred.sums import totals_of
 
-_STAGE_BYTES = 48 << 10
+_STAGE_BYTES, _COPY_BYTES = 48 << 10, 30 << 10  # each leaves room for two blocks on a multiprocessor
 _CPU_SUM_BYTES = 256  # a running sum on the widest vectors
 _CPU_UNITS = 64
 
@@ -51,6 +52,9 @@ h_dot_product_anorm = h_dot_product
 def _product(
     name: str, x: Fields, y: Fields, out: Any, dtype: np.dtype[Any], hermitian: bool
 ) -> Any:
+    key = name, key_of(x), key_of(y), out is not None and key_of(out)
+    if run := context.calls.get(key):
+        return run(out)
     xs, ys, outs = sets.wrap(name, "x", x), sets.wrap(name, "y", y), results.wrap(name, out)
     shape = len(xs), len(ys)
     if hermitian and len(xs) != len(ys):
@@ -72,7 +76,7 @@ def _product(
 
     with in_step(outs or ()):
         prepare = partial(_prepare, name, outs, dtype, hermitian)
-        return sets.run_prepared((name, key_of(outs)), (xs, ys), check, prepare, out)
+        return sets.run_prepared((name, key_of(outs)), (xs, ys), check, prepare, out, key)
 
 
 def _prepare(
@@ -93,9 +97,10 @@ def _prepare(
 
     alignment = plan.alignment(xs + ys)
     formats = ", ".join(plan.storage_format(f[0], model.site_reals, alignment) for f in (xs, ys))
-    kernel = device.load(
-        "block_dot", f"using Kernel = BlockDotKernel<{formats}, {model.parts}, {sums}>;"
-    )
+    matrix_unit = _suits_matrix_unit(model, xs + ys)
+    method = "MatrixUnitProducts" if matrix_unit else "StagedProducts"
+    products = f"{method}<{formats}, {model.parts}, {sums}>"
+    kernel = device.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
     launches: list[Launch] = []
     for rows, columns in _tiles(len(xs), len(ys), model.site_reals, hermitian):
         arg = abi.BlockDotArg(
@@ -111,7 +116,7 @@ def _prepare(
             complete=((delivery.targets[0][0], 8),),
         )
         arg.completion.totals = None if delivery.totals is None else address_of(delivery.totals)
-        launches += _launches(kernel, arg, model, sums)
+        launches += _launches(kernel, arg, model, sums, (xs[0], ys[0]) if matrix_unit else None)
     launch, collect = device.runner(launches, delivery.waits), delivery.collect
 
     def run(out: Any) -> Any:
@@ -119,6 +124,12 @@ def _prepare(
         return collect(out)
 
     return observed(run, name, model.device, sum(f.nbytes for f in plan.distinct(xs + ys)))
+
+
+def _suits_matrix_unit(model: Storage, fields: list[Storage]) -> bool:
+    plain = plan.alignment(fields) == 16 and not any(field.is_fixed for field in fields)
+    in_groups = model.is_complex and model.site_reals % 8 == 0
+    return backend(model.device).has_matrix_unit and plain and in_groups
 
 
 def _pitch(reals: int) -> int:
@@ -138,7 +149,28 @@ def _tiles(n: int, m: int, reals: int, hermitian: bool) -> Iterator[tuple[range,
     return ((rows, cols) for rows, cols in tiles if not hermitian or rows.start <= cols.start)
 
 
-def _launches(kernel: Any, arg: Any, model: Storage, sums: int) -> list[Launch]:
+def _staged_in_float64(arg: Any, reals: int) -> tuple[int, int]:
+    """Set the sites of a stage of StagedProducts. Return its lanes and its shared memory."""
+    site_bytes = (arg.n + arg.m | 1) * _pitch(reals)
+    room = max(1, _STAGE_BYTES // site_bytes)
+    lanes = min(room, abi.BLOCK_KERNEL_THREADS // (-(-arg.n // 2) * -(-arg.m // 2)))
+    arg.stage_sites = room // lanes * lanes
+    return lanes, arg.stage_sites * site_bytes
+
+
+def _staged_as_stored(arg: Any, reals: int, x: Storage, y: Storage) -> tuple[int, int]:
+    """The same for MatrixUnitProducts."""
+    sizes = [(count, field.dtype.itemsize // 2) for count, field in ((arg.n, x), (arg.m, y))]
+    room = max(1, _COPY_BYTES // sum(count * size * reals for count, size in sizes))
+    lanes = min(room, abi.BLOCK_KERNEL_THREADS // (32 * -(-arg.n // 16) * -(-arg.m // 8)))
+    arg.stage_sites = sites = room // lanes * lanes
+    padded = sum(count * (-(-sites * size * reals // 128) * 128 + 8 * size) for count, size in sizes)
+    return lanes, abi.BLOCK_PIPELINE_DEPTH * padded
+
+
+def _launches(
+    kernel: Any, arg: Any, model: Storage, sums: int, copied: tuple[Storage, Storage] | None
+) -> list[Launch]:
     """The launch that leaves a tile's partials, and the one that completes them."""
     device, entries, fields = backend(model.device), arg.n * arg.m * sums, arg.n + arg.m
     if model.device == "cpu":
@@ -147,14 +179,13 @@ def _launches(kernel: Any, arg: Any, model: Storage, sums: int) -> list[Launch]:
         buffer_bytes = entries * _CPU_SUM_BYTES + fields * model.site_reals * tile * 8
         completing_blocks = 1
     else:
-        threads, site_bytes = abi.BLOCK_KERNEL_THREADS, (fields | 1) * _pitch(model.site_reals)
-        room = max(1, _STAGE_BYTES // site_bytes)
-        lanes = min(room, threads // (-(-arg.n // 2) * -(-arg.m // 2)))
-        arg.stage_sites = tile = room // lanes * lanes
+        reals, threads = model.site_reals, abi.BLOCK_KERNEL_THREADS
+        lanes, staged = _staged_as_stored(arg, reals, *copied) if copied else _staged_in_float64(arg, reals)
+        tile = arg.stage_sites
         longest = tile * (abi.MAX_DEPOSITS * lanes // tile)
-        buffer_bytes = max(tile * site_bytes, threads * abi.PARTIAL_SUM_BYTES)
+        buffer_bytes = max(staged, threads * abi.PARTIAL_SUM_BYTES)
         completing_blocks = -(-entries * 32 // threads)
-    arg.units, _, arg.unit_length, _ = device.divide(kernel, arg.sites, 1, tile, longest, True)
+    arg.units, _, arg.unit_length, _ = device.divide(kernel, arg.sites, 1, tile, longest, 0)
     second = type(arg).from_buffer_copy(arg)
     second.completing = True
     partial_bytes = entries * arg.units * abi.PARTIAL_SUM_BYTES

@@ -33,14 +33,21 @@ def run_prepared(
     check: Callable[[], list[Use]],
     prepare: Callable[..., Run],
     argument: Any,
+    quick_key: tuple[Hashable, ...],
 ) -> Any:
-    """Run `prepare(*sets)(argument)`, checking and preparing only if these sets are new."""
+    """Run `prepare(*sets)(argument)`, checking and preparing only if these sets are new.
+
+    The caller looks under `quick_key` before it wraps anything, so the call is kept there too.
+    """
     key = variant, *map(key_of, sets)
     with in_step(field for fields in sets for field in fields):
-        if run := context.calls.get(key):
-            return run(argument)
-        uses = check()
-        if all(use.storage.is_dense for use in uses):
-            return remember(key, prepare(*sets))(argument)
-        with staged(uses) as dense:
-            return prepare(*([dense(field) for field in fields] for fields in sets))(argument)
+        run = context.calls.get(key)
+        if run is None:
+            uses = check()
+            if not all(use.storage.is_dense for use in uses):
+                with staged(uses) as dense:
+                    return prepare(*([dense(field) for field in fields] for fields in sets))(argument)
+            run = remember(key, prepare(*sets))
+        if None not in quick_key:
+            remember(quick_key, run)
+        return run(argument)

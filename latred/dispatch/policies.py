@@ -20,6 +20,7 @@ from latred.tuning.defaults import Workload, default_policy
 from latred.tuning.policy import AnyPolicy, Policy
 
 _SECONDS_A_TRIAL = 0.002
+_MANY_SHORT_UNITS = 16384
 
 
 def choose(request: Request, arg: ReduceArg) -> AnyPolicy:
@@ -37,8 +38,10 @@ def choose(request: Request, arg: ReduceArg) -> AnyPolicy:
             request.model.size * arg.members,
             min(field.dtype.itemsize for field in fields),
             sum(fields[slot].dtype.itemsize for slot in program.reads),
-            len(program.reductions),
+            bool(program.reductions),
+            bool(program.stores),
             program.by_site,
+            request.segmentation.layout.get("short_units", 0) > _MANY_SHORT_UNITS,
         )
     )
     wanted = settings.context.tune or settings.tuning_wanted()

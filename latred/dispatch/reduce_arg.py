@@ -20,6 +20,8 @@ from latred.tuning.policy import AnyPolicy, Policy
 # On the CPU, a unit of double complex fields stays in the second-level cache.
 _CPU_UNIT_ELEMENTS = 16384
 
+_WRITING_UNIT_BYTES, _MAX_BLOCKS = 512 << 10, 1 << 30
+
 # Columns up to this long go to a few threads each, not to a block.
 _SHORT_COLUMN = 256
 
@@ -144,7 +146,8 @@ def launch_of(stages: Sequence[ReduceArg], policy: AnyPolicy) -> Launch:
         tile, longest = _item_counts(first.reducer, policy)
         division = (1, 0, first.length, 0)
         if not short:
-            division = device.divide(kernel, first.length, layout.segments, tile, longest, reduces)
+            wanted = _wanted_units(first)
+            division = device.divide(kernel, first.length, layout.segments, tile, longest, wanted)
         layout.units, layout.unit_stride, layout.unit_length, layout.tile_stride = division
         layout.short_units = layout.segments * short
         layout.long_units = layout.units * layout.segments - layout.short_units
@@ -169,6 +172,14 @@ def _item_counts(reducer: Functor, policy: AnyPolicy) -> tuple[int, int]:
         return threads * (1 if by_site else policy.items_per_thread), threads * abi.MAX_DEPOSITS
     sites = 64 * max(1, _CPU_UNIT_ELEMENTS // reducer.site_elements // 64)
     return policy.tile, sites if by_site else _CPU_UNIT_ELEMENTS
+
+
+def _wanted_units(arg: ReduceArg) -> int:
+    """Blocks that live long drift apart in memory, which slows writes; but each costs a merge."""
+    program = arg.reducer.program
+    if not program.reductions:
+        return _MAX_BLOCKS
+    return arg.traffic() // _WRITING_UNIT_BYTES if program.stores else 0
 
 
 def _joined(stages: Sequence[ReduceArg]) -> Any:

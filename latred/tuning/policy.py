@@ -71,11 +71,11 @@ class CpuPolicy(_Knobs):
     """A CPU launch policy: the elements in a tile, and how far ahead of it to prefetch."""
 
     tile: int = 64
-    prefetch_bytes: int = 2048
+    prefetch_bytes: int = 8192
 
     VALUES: ClassVar = {
         "tile": (32, 64, 128, 256, 512),
-        "prefetch_bytes": (0, 1024, 2048, 4096, 8192),
+        "prefetch_bytes": (0, 1024, 2048, 4096, 8192, 16384),
     }
 
 

@@ -38,6 +38,7 @@ def _pool() -> int | None:
 class CpuBackend:
     kind = "cpu"
     buffer_limit = 1 << 24
+    has_matrix_unit = False
 
     def __init__(self) -> None:
         self.processor = compiler.processor()[0]
@@ -47,7 +48,7 @@ class CpuBackend:
         return _kernel(family, definitions)
 
     def divide(
-        self, kernel: Any, length: int, segments: int, tile: int, longest: int, reduces: bool
+        self, kernel: Any, length: int, segments: int, tile: int, longest: int, wanted: int
     ) -> Division:
         # The cut ignores the thread count, so that even an inexact Reducer's result does.
         return Division(max(1, -(-length // longest)), longest, longest)

@@ -22,7 +22,7 @@ from latred.storage.storage import address_of
 _MAX_THREADS, _STATIC_SHARED, _MAX_DYNAMIC_SHARED = 0, 1, 8  # CUfunction_attribute
 _POLLS = range(2000)  # about 50 µs
 _ROUNDS_BEFORE_SLEEP = 100
-_WAVES = 1
+_INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without waiting
 
 
 class Kernel(NamedTuple):
@@ -43,6 +43,7 @@ class CudaBackend:
         self.buffer_limit = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
         self._architecture = f"{properties['major']}{properties['minor']}"
+        self.has_matrix_unit = self._architecture == "90"
 
     def _load(self, family: str, definitions: str) -> Kernel:
         with cupy.cuda.Device(self._index):
@@ -57,15 +58,13 @@ class CudaBackend:
         return Kernel(function, threads, blocks * self._multiprocessors)
 
     def divide(
-        self, kernel: Kernel, length: int, segments: int, tile: int, longest: int, reduces: bool
+        self, kernel: Kernel, length: int, segments: int, tile: int, longest: int, wanted: int
     ) -> Division:
         tiles = max(1, -(-length // tile))
-        units = tiles
-        if reduces:
-            # Whole waves of blocks: a part-filled last one would leave the memory idle.
-            needed = -(-tiles // (longest // tile))
-            waves = max(_WAVES, -(-needed * segments // kernel.resident_blocks))
-            units = min(tiles, max(needed, waves * kernel.resident_blocks // max(segments, 1)))
+        # Whole waves of blocks: a part-filled last one would leave the memory idle.
+        needed, resident = -(-tiles // (longest // tile)), kernel.resident_blocks
+        waves = max(1, wanted // resident, -(-needed * segments // resident))
+        units = min(tiles, max(needed, waves * resident // max(segments, 1)))
         return Division(units, tile, length, units * tile)
 
     def runner(self, launches: Sequence[Launch], wait: bool) -> Callable[[], object]:
@@ -134,15 +133,20 @@ class CudaBackend:
         return self._scratch.mailbox(size)
 
     def upload(self, array: NDArray[Any]) -> Any:
-        with cupy.cuda.Device(self._index):
-            if not self.is_capturing():
-                return cupy.asarray(array, blocking=False)
-            # The graph copies from the host at each replay.
-            source, target = pinned(array.nbytes), cupy.empty(array.shape, array.dtype)
-            source.view(array.dtype)[:] = array.ravel()
-            target.data.copy_from_host_async(address_of(source), array.nbytes)
-            kept_for_graphs.append((source, target))
-            return target
+        if runtime.getDevice() != self._index:
+            with cupy.cuda.Device(self._index):
+                return self.upload(array)
+        if self.is_capturing():  # the graph copies from the host at each replay
+            source = pinned(array.nbytes).view(array.dtype)
+            source[:] = array.ravel()
+        elif array.nbytes <= _INLINE_COPY_BYTES:
+            source = np.ascontiguousarray(array)
+        else:
+            return cupy.asarray(array, blocking=False)
+        target = cupy.ndarray(array.shape, array.dtype)
+        target.data.copy_from_host_async(address_of(source), array.nbytes, get_current_stream())
+        self.keep_for_graph((source, target))
+        return target
 
     def keep_for_graph(self, memory: object) -> None:
         if self.is_capturing():

@@ -200,15 +200,15 @@ template <class Terms, int N>
 struct TermTile {
   Mapped<AsArray<N>, Terms> column;
 
-  LATRED_INLINE void set(int i, const Terms& terms) {
+  LATRED_INLINE void set(i64 i, const Terms& terms) {
     each<Terms::size>([&](auto r) { column[r][i] = terms[r]; });
   }
-  LATRED_INLINE Terms get(int i) const {
+  LATRED_INLINE Terms get(i64 i) const {
     Terms terms;
     each<Terms::size>([&](auto r) { terms[r] = column[r][i]; });
     return terms;
   }
-  LATRED_INLINE void blank(int i) {
+  LATRED_INLINE void blank(i64 i) {
     each<Terms::size>([&](auto r) { clear(column[r][i]); });
   }
 };
@@ -224,8 +224,8 @@ struct Accumulators {
     each<Terms::size>([&](auto r) { running[r].clear(); });
   }
   template <int N>
-  LATRED_INLINE void add(TermTile<Terms, N>& tile, int count = N) {
-    each<Terms::size>([&](auto r) { running[r].add(tile.column[r], count); });
+  LATRED_INLINE void add(TermTile<Terms, N>& tile) {
+    each<Terms::size>([&](auto r) { running[r].add(tile.column[r], N); });
   }
   LATRED_INLINE Partial partial() const {
     Partial all;

@@ -7,12 +7,23 @@
 
 namespace latred {
 
-// Adds one element to a site's sums: the real part of conj(x)·y, and with two Sums the imaginary.
-template <int Parts, int Sums>
-LATRED_INLINE void add_product(const double* x, const double* y, double* sums) {
-  sums[0] = fma(x[0], y[0], sums[0]);
-  if constexpr (Parts == 2) sums[0] = fma(x[1], y[1], sums[0]);
-  if constexpr (Parts == 2 && Sums == 2) sums[1] = fma(-x[1], y[0], fma(x[0], y[1], sums[1]));
+// A site's sum takes its elements in groups: first the real parts of x in a group, then the
+// imaginary ones. With groups of four, that is the order in which a GPU's matrix unit adds them.
+template <int Reals, int Parts>
+constexpr int product_group = Parts == 2 && Reals % 8 == 0 ? 4 : 1;
+
+// Adds the group from real `first` on to the sums: Re conj(x)·y, and with two Sums the imaginary.
+template <int Reals, int Parts, int Sums, class X, class Y>
+LATRED_INLINE void add_products(int first, const X& x, const Y& y, double* sums) {
+  each<Parts>([&](auto part) {
+    each<product_group<Reals, Parts>>([&](auto element) {
+      const int k = first + element.value * Parts;
+      sums[0] = fma(x(k + part.value), y(k + part.value), sums[0]);
+      if constexpr (Parts == 2 && Sums == 2) {
+        sums[1] = fma(x(k + part.value), part.value ? -y(k) : y(k + 1), sums[1]);
+      }
+    });
+  });
 }
 
 LATRED_INLINE Bins<i64>& block_partial(const BlockDotArg& arg, i64 result, i64 unit) {

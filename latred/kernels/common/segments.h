@@ -49,7 +49,7 @@ LATRED_INLINE Unit listed_unit(const Layout& layout, u32 index) {
 struct Run { i64 index, count; };
 
 struct Contiguous {
-  static constexpr bool gaps = false;
+  static constexpr bool contiguous = true, gaps = false;
   LATRED_INLINE static i64 step(const Layout&) { return 1; }
   LATRED_INLINE static Run locate(const Layout&, const Unit& unit, i64 i) {
     return {unit.origin + i, unit.end - i};
@@ -57,7 +57,7 @@ struct Contiguous {
 };
 
 struct Columns {
-  static constexpr bool gaps = false;
+  static constexpr bool contiguous = false, gaps = false;
   LATRED_INLINE static i64 step(const Layout& layout) { return layout.width; }
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     return {unit.origin + i * layout.width, unit.end - i};
@@ -66,6 +66,7 @@ struct Columns {
 
 // A slice at fixed y, z or t: runs of `width` items, one in every `segments`.
 struct Slices : Contiguous {
+  static constexpr bool contiguous = false;
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     const i64 run = u64(i) / u64(layout.width), within = i - run * layout.width;
     return {unit.origin + run * layout.width * layout.segments + within, layout.width - within};
@@ -74,7 +75,7 @@ struct Slices : Contiguous {
 
 // A slice at fixed x: one site of `width` items from each row, in the half that has its parity.
 struct Checkered : Contiguous {
-  static constexpr bool gaps = true;
+  static constexpr bool contiguous = false, gaps = true;
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     const i64 row = u64(i) / u64(layout.width), within = i - row * layout.width;
     u32 rest = u32(row), parity = u32(unit.segment + layout.parity);

@@ -88,7 +88,7 @@ struct Accessor {
   // The whole site, or Count elements from `first`, a multiple of Count.
   template <int Count = size>
   LATRED_INLINE Vector<Real, Count> load(const Site& site, int first = 0) const {
-    static_assert(Slot::read, "a field declared \"write\" cannot be loaded");
+    static_assert(Slot::read, "a field declared \"write\", or a stencil of one parity, cannot be loaded at the site");
     return read<Count>(field, offset(site), first);
   }
 

@@ -7,7 +7,13 @@
 namespace latred {
 
 template <class X, class Y, int Parts, int Sums>
-struct BlockDotKernel {
+struct StagedProducts;
+
+template <class Products>
+struct BlockDotKernel;
+
+template <class X, class Y, int Parts, int Sums>
+struct BlockDotKernel<StagedProducts<X, Y, Parts, Sums>> {
   using Arg = BlockDotArg;
   static constexpr int reals = X::reals, lanes = block_stage_sites;
   using Staged = double[reals][lanes];
@@ -51,16 +57,15 @@ struct BlockDotKernel {
     }
   }
 
-  static void add_pair(const Staged& x, const Staged& y, Sum* sums) {
+  __attribute__((flatten)) static void add_pair(const Staged& x, const Staged& y, Sum* sums) {
     alignas(64) double terms[Sums][lanes] = {};
 #pragma GCC unroll 1
-    for (int k = 0; k < reals; k += Parts) {
+    for (int k = 0; k < reals; k += Parts * product_group<reals, Parts>) {
 #pragma GCC unroll 1
       for (int lane = 0; lane < lanes; ++lane) {
-        const double a[2] = {x[k][lane], x[k + Parts - 1][lane]};
-        const double b[2] = {y[k][lane], y[k + Parts - 1][lane]};
         double site[2] = {terms[0][lane], terms[Sums - 1][lane]};
-        add_product<Parts, Sums>(a, b, site);
+        add_products<reals, Parts, Sums>(
+            k, [&](int k) { return x[k][lane]; }, [&](int k) { return y[k][lane]; }, site);
         for (int p = 0; p < Sums; ++p) terms[p][lane] = site[p];
       }
     }

@@ -10,7 +10,7 @@
 #ifdef __clang__
 #define LATRED_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define LATRED_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#define LATRED_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
 namespace latred {
@@ -60,6 +60,13 @@ struct Worker {
 
   LATRED_INLINE auto run_span(const Unit& unit, i64 i, i64 end) {
     Accumulators<Terms> accumulators;
+    if constexpr (Map::contiguous && !Op::by_site) {
+      // With a count that it knows, the compiler keeps a tile in registers.
+      for (; i + tile <= end; i += tile) {
+        fill_elements(unit.origin + i, i, tile, 0);
+        accumulators.add(terms);
+      }
+    }
     while (i < end) {
       int filled = 0;
       while (filled < tile && i < end) {
@@ -73,15 +80,15 @@ struct Worker {
         i += count;
       }
       if constexpr (Terms::size > 0) {
-        for (; filled % term_lanes; ++filled) terms.blank(filled);
-        accumulators.add(terms, filled);
+        for (; filled < tile; ++filled) terms.blank(filled);
+        accumulators.add(terms);
       }
     }
     return accumulators.partial();
   }
 
   // Loads one element of every field, runs the functor and stores.
-  LATRED_INLINE auto apply(i64 site, int first, i64 i, int lane) {
+  LATRED_INLINE auto apply(i64 site, int first, i64 i, i64 lane) {
     Work value[Slots::size][Op::parts];
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
@@ -112,8 +119,8 @@ struct Worker {
       constexpr int bytes = Op::parts * sizeof(typename Slot::Stored);
       if constexpr (Slot::fixed) {
         const u64 plane = u64(Slot::address(fields[s.value], site, first));
-        prefetch(plane + Policy::prefetch_bytes / 8, count * bytes);
-        if (first == 0) prefetch(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 8, count * 4);
+        prefetch(plane + Policy::prefetch_bytes / 16, count * bytes);
+        if (first == 0) prefetch(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
       } else {
         const u64 part = u64(Slot::address(fields[s.value], site, first * count));
         prefetch(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);

@@ -20,8 +20,9 @@ LATRED_INLINE void store_run(T* to, const T* from) {
 // The address is an integer because it may lie past the end of the field.
 LATRED_INLINE void prefetch(u64 address, int bytes) {
   for (int line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(address + line));
   }
+  asm volatile("");  // GCC drops a function that only prefetches
 }
 
 }  // namespace latred

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/segments.h"
+#include "common/storage.h"
 
 namespace latred {
 

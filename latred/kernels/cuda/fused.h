@@ -5,6 +5,9 @@
 #include "common/storage.h"
 #include "cuda/merge.h"
 
+#ifndef LATRED_PF
+#define LATRED_PF 0
+#endif
 namespace latred {
 
 template <int Threads, int Items, int VectorLength, BlockAlgorithm Algorithm, LoadModifier Modifier>
@@ -26,13 +29,40 @@ struct Elements {
   struct AsPack { template <class Slot> using Of = Pack<Slot, N * Op::parts>; };
   Mapped<AsPack, Slots> packs;
 
+  // InPairs needs all 32 lanes here, with consecutive sites.
+  template <bool InPairs = false>
   LATRED_INLINE void load(const FieldRef* fields, i64 site, int first) {
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
-      if constexpr (Slot::read) {
-        packs[s].template load<Policy::template modifier<Slot>>(fields[s.value], site, first);
+      constexpr LoadModifier modifier = Policy::template modifier<Slot>;
+      if constexpr (InPairs && suits_pairs<Slot>) {
+        load_in_pairs<Slot, modifier>(fields[s.value], site, first, packs[s].raw);
+      } else if constexpr (Slot::read) {
+        packs[s].template load<modifier>(fields[s.value], site, first);
       }
     });
+  }
+
+  template <class Slot>
+  static constexpr bool suits_pairs =
+      Slot::read && sizeof(typename Slot::Stored) == 8 && Slot::run == 2 && N * Op::parts % 4 == 0;
+
+  // Alone, a thread would ask twice for each 32-byte sector of its site of a double field. So two
+  // neighbours load the sectors of both their sites together, and swap halves.
+  template <class Slot, LoadModifier Modifier, class T>
+  LATRED_INLINE static void load_in_pairs(const FieldRef& field, i64 site, int first, T* raw) {
+    const int odd = threadIdx.x % 2;
+    LATRED_UNROLL
+    for (int k = 0; k < N * Op::parts; k += 2) {
+      load_run<Modifier, 2>(raw + k, Slot::address(field, site - odd + k / 2 % 2, first + k / 4 * 4 + 2 * odd));
+    }
+    LATRED_UNROLL
+    for (int k = 0; k < N * Op::parts; ++k) {
+      if (k % 4 >= 2) continue;
+      const T received = exchange(odd ? raw[k] : raw[k + 2], 1);
+      raw[k] = odd ? received : raw[k];
+      raw[k + 2] = odd ? raw[k + 2] : received;
+    }
   }
 
   // Runs the functor on element e. Fixed-point outputs go to hold(slot, k, value), as they cannot
@@ -87,8 +117,15 @@ struct Worker {
     const i64 stride = layout.tile_stride ? layout.tile_stride : tile;
     i64 i = unit.begin;
     if constexpr (Op::by_site) {
-      for (i += lane; i < unit.end; i += stride) consume_site(i);
+      i += lane;
+      if constexpr (Map::contiguous && Width >= 32 && sizeof(typename Op::Work) == 8) {
+        for (; (i | 31) < unit.end; i += stride) consume_site<true>(i);
+      }
+      for (; i < unit.end; i += stride) consume_site<false>(i);
     } else {
+      if constexpr (LATRED_PF && Map::contiguous && Width < 32 && Op::site_elements == 1) {
+        if (lane == 0) prefetch_from(i + tile);
+      }
       if constexpr (!Map::gaps && Width > 32) {
         for (; i + tile <= unit.end; i += stride) consume_tile<Policy::vector_length, false>(i);
       }
@@ -120,7 +157,7 @@ struct Worker {
         LATRED_UNROLL
         for (int e = 0; e < N; ++e) {
           const i64 index = global_index<Op::skips>(layout, first + p * Width * N + e);
-          terms.set(p * N + e, elements[p].apply(bound.op, e, index, 0));
+          terms.set(p * N + e, elements[p].apply(bound.op, e, index, [](auto...) {}));
         }
         elements[p].store(bound.fields, site_of(where[p]), offset_of(where[p]));
       } else {
@@ -135,6 +172,16 @@ struct Worker {
     return u64(element) % Op::site_elements * Op::parts;
   }
 
+  // A few threads would otherwise wait for the memory once for each of their small tiles.
+  LATRED_INLINE void prefetch_from(i64 i) const {
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      const int bytes = int(unit.end - i) * Slot::reals * int(sizeof(typename Slot::Stored));
+      if (Slot::read && bytes > 0) prefetch(Slot::address(bound.fields[s.value], unit.origin + i, 0), bytes);
+    });
+  }
+
+  template <bool InPairs>
   LATRED_INLINE void consume_site(i64 i) {
     const i64 site = Map::locate(layout, unit, i).index;
     if (Map::gaps && site < 0) return;
@@ -147,7 +194,7 @@ struct Worker {
     clear(folded);
 #pragma unroll 1
     for (int first = 0; first < Op::site_elements; first += piece) {
-      elements.load(bound.fields, site, first * Op::parts);
+      elements.template load<InPairs>(bound.fields, site, first * Op::parts);
       const auto hold = [&](auto s, int k, auto value) {
         held[s.value][first * Op::parts + k] = float(value);
       };
@@ -180,26 +227,28 @@ struct Worker {
 template <class Policy, class Map, bool Listed, bool ShortUnits, class... Ops>
 struct FusedKernel {
   using Arg = Tuple<typename Ops::Arg...>;
-  static constexpr int threads = Policy::threads, min_blocks = 1;
+  static constexpr int threads = Policy::threads, min_blocks = 0;
 
   LATRED_INLINE static void run(const Arg& args) {
     const Layout& layout = args.head.layout;
     if (!ShortUnits || blockIdx.x < layout.long_units) {
-      run_stages<threads>(args, blockIdx.x);
+      run_stages<threads>(args, blockIdx.x, true);
     } else if constexpr (ShortUnits) {
       const u32 group = (blockIdx.x - u32(layout.long_units)) * (threads / short_unit_threads) +
                         threadIdx.x / short_unit_threads;
-      if (group < layout.short_units) run_stages<short_unit_threads>(args, layout.long_units + group);
+      const bool exists = group < layout.short_units;  // the others still shuffle with their warp
+      run_stages<short_unit_threads>(args, layout.long_units + (exists ? group : 0), exists);
     }
   }
 
   template <int Width>
-  LATRED_INLINE static void run_stages(const Arg& args, u32 index) {
+  LATRED_INLINE static void run_stages(const Arg& args, u32 index, bool exists) {
     const Layout& layout = args.head.layout;
-    const Unit unit = Listed ? listed_unit(layout, index) : regular_unit(layout, index);
+    Unit unit = Listed ? listed_unit(layout, index) : regular_unit(layout, index);
+    if (!exists) unit.end = unit.begin, unit.partials = 0;
     each<Arg::size>([&](auto stage) {
       if constexpr (stage.value > 0) {
-        if constexpr (Width == threads) __syncthreads(); else __syncwarp(group_mask<Width>());
+        if constexpr (Width == threads) __syncthreads(); else __syncwarp();
       }
       run_unit<At<decltype(stage), Tuple<Ops...>>, Width>(args[stage], unit, index);
     });
@@ -232,7 +281,7 @@ struct FusedKernel {
         merge_block<threads, BlockAlgorithm::WARP_REDUCTIONS>(total);
       }
 
-      if (lane == 0) {
+      if (lane == 0 && unit.partials > 0) {
         complete<Op>(arg, unit.segment, total);
         signal(arg.completion, arg.layout.segments);
       }

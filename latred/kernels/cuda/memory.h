@@ -14,7 +14,7 @@ template <class Word>
 LATRED_INLINE Word load_volatile(const Word* from) { return *(const volatile Word*)from; }
 
 LATRED_INLINE uint2 load_volatile(const uint2* from) {
-  return bit_cast<uint2>(*(const volatile u64*)from);
+  return bit_cast<uint2>(load_volatile(reinterpret_cast<const u64*>(from)));
 }
 
 LATRED_INLINE uint4 load_volatile(const uint4* from) {
@@ -55,8 +55,16 @@ LATRED_INLINE T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_buffer);
 }
 
-LATRED_INLINE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+// Starts bringing the whole 16-byte words of a range into the second-level cache.
+LATRED_INLINE void prefetch(const void* address, u32 bytes) {
+  const u64 begin = (u64(address) + 15) & ~15ull, end = (u64(address) + bytes) & ~15ull;
+#if __CUDA_ARCH__ >= 900
+  if (begin < end) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(begin), "r"(u32(end - begin)));
+  }
+#else
+  for (u64 line = begin; line < end; line += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+#endif
 }
 
 }  // namespace latred

@@ -7,21 +7,23 @@ namespace latred {
 
 enum class BlockAlgorithm { RAKING, RAKING_COMMUTATIVE_ONLY, WARP_REDUCTIONS };
 
-// The aligned group of Width lanes that holds this thread.
-template <int Width>
-LATRED_INLINE u32 group_mask() {
-  return Width == 32 ? ~0u : (~0u >> (32 - Width)) << (threadIdx.x & (32 - Width));
-}
-
-template <int Width, class T>
+// All 32 lanes must take part: a shuffle under several masks runs once for each.
+template <class T>
 LATRED_INLINE T exchange(const T& value, int distance) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof value);
   LATRED_UNROLL
-  for (u32& word : words) word = __shfl_xor_sync(group_mask<Width>(), word, distance);
+  for (u32& word : words) word = __shfl_xor_sync(~0u, word, distance);
   T other;
   memcpy(&other, words, sizeof other);
   return other;
+}
+
+LATRED_INLINE double exchange(double value, int distance) { return __shfl_xor_sync(~0u, value, distance); }
+
+// Copying these as words would take them through local memory.
+LATRED_INLINE i128 exchange(i128 value, int distance) {
+  return u128(exchange(u64(value >> 64), distance)) << 64 | exchange(u64(value), distance);
 }
 
 // Leaves the merge of each group of Width lanes in its first lane.
@@ -29,7 +31,7 @@ template <int Width, class T>
 LATRED_INLINE void merge_lanes(T& value) {
   LATRED_UNROLL
   for (int distance = 1; distance < Width; distance *= 2) {
-    merge(value, exchange<Width>(value, distance));
+    merge(value, exchange(value, distance));
   }
 }
 
@@ -46,15 +48,15 @@ LATRED_INLINE void merge_lanes(Bins<Count>& bins) {
   {
     LATRED_UNROLL
     for (int distance = 1; distance < Width; distance *= 2) {
-      top = greater(top, exchange<Width>(top, distance));
-      bins.special |= exchange<Width>(bins.special, distance);
+      top = greater(top, exchange(top, distance));
+      bins.special |= exchange(bins.special, distance);
     }
   }
   bins.raise(top);
   LATRED_UNROLL
   for (int distance = 1; distance < Width; distance *= 2) {
     LATRED_UNROLL
-    for (Count& count : bins.count) count += exchange<Width>(count, distance);
+    for (Count& count : bins.count) count += exchange(count, distance);
   }
 }
 

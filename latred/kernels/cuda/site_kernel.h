@@ -8,7 +8,7 @@ namespace latred {
 template <class Body>
 struct SiteKernel {
   using Arg = typename Body::Arg;
-  static constexpr int threads = site_kernel_threads, min_blocks = 1;
+  static constexpr int threads = site_kernel_threads, min_blocks = 0;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const i64 i = i64(blockIdx.x) * threads + threadIdx.x;
