@@ -51,8 +51,8 @@ def bicgstab(
 
             A(t, r)
             tr, tt = blas.c_dot_product_norm_a(t, r)
-            if not tt < math.inf:
-                problem.fail(tt)
+            if not tt + rr < math.inf:
+                problem.fail(tt + rr)
                 break
             omega, previous = over(tr, tt) if tt else 0j, rho
             rho, rr = blas.caxpbypz_ymbw_c_dot_product_uy_norm_y(alpha, p, omega, r, x, t, shadow)
@@ -60,5 +60,7 @@ def bicgstab(
             if omega == 0 or not abs2(rho) > noise * rr:
                 break
             beta = times(over(rho, previous), over(alpha, omega))
+            if not abs2(beta) < math.inf:
+                break
             blas.cxpaypbz(r, -times(beta, omega), v, beta, p)
     return problem.result()

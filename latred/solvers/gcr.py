@@ -50,7 +50,7 @@ def gcr(
             qr, qq = blas.c_dot_product_norm_a(q[k], r)
             if not qq < math.inf:
                 problem.fail(qq)
-            removed = math.fsum(abs2(c) * norm for c, norm in zip(beta, norms, strict=True))
+            removed = max((abs2(c) * norm for c, norm in zip(beta, norms, strict=True)), default=0)
             if not problem.epsilon * removed < qq < math.inf:
                 break  # too little of the direction is new
             norms.append(qq)

@@ -12,7 +12,7 @@ from latred import Field
 from latred.solvers import arguments
 from latred.solvers.operators import operator_of, through
 from latred.solvers.ordering import Ordering
-from latred.solvers.space import Space, converted, holds_complex
+from latred.solvers.space import Space, converted, decoded, holds_complex
 
 _MODULES = {"scipy": "scipy.sparse.linalg", "cupy": "cupyx.scipy.sparse.linalg"}
 
@@ -32,7 +32,7 @@ def as_linear_operator(A: Any, like: Any, adjoint: Any = None, library: str = "s
         raise ValueError(f"{name}: like is spread over ranks. Use latred's own solvers.")
     model = model if model.dtype.kind in "fc" else converted(model, np.dtype(float))
     space, ordering = Space(like, model), Ordering(model)
-    precision = "single" if model.precision in ("half", "quarter") else model.precision
+    precision = decoded(model.precision)
     out, x = space.zeros(precision), space.zeros(precision)
 
     def product_with(label: str, operator: Any) -> Callable[[Any], Any]:

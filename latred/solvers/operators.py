@@ -13,7 +13,7 @@ import numpy as np
 from latred import Field, as_field, blas
 from latred.solvers import arguments
 from latred.solvers.ordering import Ordering
-from latred.solvers.space import Space, converted, holds_complex, is_tensor
+from latred.solvers.space import Space, converted, decoded, holds_complex, is_tensor
 
 Operator: TypeAlias = Callable[[Field, Field], object]
 
@@ -24,8 +24,9 @@ def operator_of(what: str, A: Any, space: Space, precision: str | None = None) -
     has_product = hasattr(A, "__matmul__")  # comes first, since a LinearOperator is callable too
     if has_product and hasattr(A, "shape"):
         apply = _matrix_operator(what, A, space.model)
-        is_fixed = precision in ("half", "quarter")
-        return through(apply, space, "single") if is_fixed else apply
+        return (
+            through(apply, space, decoded(precision)) if precision != decoded(precision) else apply
+        )
     if not space.can_show(precision):
         return through(operator_of(what, A, space), space, space.model.precision)
     if has_product:
@@ -71,9 +72,10 @@ def _matrix_operator(what: str, matrix: Any, model: Field) -> Operator:
     multiply = _multiplier(what, matrix, model.device)
 
     def apply(out: Field, x: Field) -> None:
-        product = multiply(ordering.flatten(x))
-        _check_product(what, out, product)
-        ordering.fill(out, product)
+        with np.errstate(over="ignore", invalid="ignore"):  # the result's status tells of these
+            product = multiply(ordering.flatten(x))
+            _check_product(what, out, product)
+            ordering.fill(out, product)
 
     return apply
 

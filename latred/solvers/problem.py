@@ -13,7 +13,7 @@ from latred import Array, Field, Real, SpinorField, blas, fused
 from latred.solvers import arguments
 from latred.solvers.operators import Operator, operator_of
 from latred.solvers.result import Result, Status
-from latred.solvers.space import Space, converted, holds_complex
+from latred.solvers.space import Space, converted, holds_complex, type_name
 
 Callback: TypeAlias = Callable[[int, float], object]
 
@@ -83,10 +83,9 @@ class Problem:
 
     def _start_from(self, guess: Field) -> None:
         guess = converted(guess, self.x.dtype)
-        # So far from b's size, a guess is of no use, and its residual could overflow.
-        if 1 / (self.epsilon * self.epsilon) / self._scale < blas.max_abs(guess) < math.inf:
-            if self._scale > 1:
-                return
+        useless = 1 / (self.epsilon * self.epsilon) / self._scale
+        if self._scale > 1 and useless < blas.max_abs(guess) < math.inf:
+            return  # it dwarfs a tiny b, and scaled up with it, could overflow
         blas.copy(self.x, guess)
         if self._scale != 1:
             rescale(self._scale, self.x)
@@ -183,7 +182,7 @@ def _checked_maxiter(name: str, maxiter: int | None, b: Field) -> int:
 def _element_type(original: Any, b: Field, A: Any, M: Any, guess: Field | None) -> np.dtype[Any]:
     """A field keeps its precision, but an array takes that of a double matrix, as in SciPy."""
     is_array = not isinstance(original, Field) and not isinstance(b, SpinorField)
-    widens = is_array and str(getattr(A, "dtype", "")).endswith(("float64", "complex128"))
+    widens = is_array and type_name(A) in ("float64", "complex128")
     dtype = np.dtype(float) if b.dtype.kind not in "fc" else b.dtype
     dtype = np.promote_types(dtype, float) if widens else dtype
     return np.promote_types(dtype, "F") if any(map(holds_complex, (A, M, guess))) else dtype

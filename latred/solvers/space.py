@@ -14,16 +14,26 @@ def is_tensor(obj: object) -> bool:
     return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
 
 
+def type_name(obj: object) -> str:
+    """The element type that a field, an array, a tensor or a matrix declares, as in "float64"."""
+    dtype = getattr(obj, "dtype", "")
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
 def holds_complex(obj: object) -> bool:
-    """Whether a field, an array, a tensor or a matrix says that it is complex."""
-    return "complex" in str(getattr(obj, "dtype", ""))
+    return "complex" in type_name(obj)
+
+
+def decoded(precision: str) -> str:
+    """The precision of an ordinary array that holds the same values."""
+    return "single" if precision in ("half", "quarter") else precision
 
 
 def converted(field: Field, dtype: np.dtype[Any]) -> Field:
     """The field with elements of another type, which may be the field itself."""
     if field.dtype == dtype:
         return field
-    values = field.to(None if field.precision not in ("half", "quarter") else "single").data
+    values = field.to(decoded(field.precision)).data
     return as_field(values.astype(dtype), field.comm, field.site_shape)
 
 
