@@ -35,16 +35,16 @@ class Totals:
         comm.Allreduce(self._in_place, [records, self._record], op=self.operation)
 
     def merge(self, others: Any, records: Any) -> None:
-        self._run(records, others=address_of(np.frombuffer(others, np.uint8)))
+        """Fold one of mpi4py's buffers into another."""
+        self._run(records.address, records.nbytes, others=others.address)
 
     def complete(self, records: NDArray[np.uint8], outputs: Sequence[tuple[int, int]]) -> None:
         """Round, and write each output to its (address, stride)."""
         targets = (abi.Strided * len(outputs))(*outputs)
-        self._run(records, complete=ctypes.addressof(targets))
+        self._run(address_of(records), records.nbytes, complete=ctypes.addressof(targets))
 
-    def _run(self, records: Any, **members: int) -> None:
-        data = np.frombuffer(records, np.uint8)
-        arg = abi.TotalsArg(address_of(data), count=data.size // self._record_bytes, **members)
+    def _run(self, address: int, size: int, **members: int) -> None:
+        arg = abi.TotalsArg(address, count=size // self._record_bytes, **members)
         self._kernel(ctypes.byref(abi.Job(ctypes.addressof(arg), blocks=1, threads=1)))
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import shutil
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -64,11 +66,24 @@ def run(args: argparse.Namespace) -> None:
     with ranks.job() as comm:
         speaks = comm is None or comm.rank == 0
         gauge = _gauge(args, comm)
-        # With disable=None, tqdm draws only on a terminal.
-        with tqdm(total=_SOURCES, unit="source", leave=False, disable=not speaks or None) as bar:
+        with _progress_bar(speaks) as bar:
             report = _measure(gauge, args, bar)
     if speaks:
         print(json.dumps(report) if args.json else _as_text(report))
+
+
+def _progress_bar(speaks: bool) -> tqdm[Any]:
+    columns, rows = shutil.get_terminal_size()  # tqdm hides on a terminal that states no size
+    return tqdm(
+        total=_SOURCES,
+        unit="source",
+        disable=not (speaks and sys.stderr.isatty()),
+        leave=False,
+        miniters=0,  # so that update(0) redraws
+        smoothing=0,
+        ncols=columns - 1,
+        nrows=rows,
+    )
 
 
 def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:
@@ -84,7 +99,7 @@ def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> di
     wilson, iterations, residuals = qcd.Wilson(gauge, args.mass), [], []
 
     def show(iteration: int, residual: float) -> None:
-        bar.set_postfix_str(f"iteration {iteration}, residual {residual:.1e}", refresh=False)
+        bar.set_postfix_str(f"{iteration}: {residual:.0e}", refresh=False)
         bar.update(0)
 
     def propagator() -> Iterator[SpinorField]:
@@ -102,7 +117,7 @@ def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> di
             bar.update()
             yield result.x
 
-    bar.miniters, start = 0, time.perf_counter()  # lets update(0) redraw
+    start = time.perf_counter()
     pion = qcd.pion_correlator(propagator())
     return {
         "lattice": gauge.lattice.dims,

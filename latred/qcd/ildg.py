@@ -162,8 +162,8 @@ def _links(file: BinaryIO, header: IldgHeader, lattice: Lattice) -> NDArray[Any]
 
 def _checksum(links: NDArray[Any], numbers: NDArray[Any]) -> NDArray[np.uint64]:
     """SciDAC's two sums: the XOR of the sites' CRCs, each rotated by its number mod 29 or 31."""
-    sites = links.view(np.uint8).reshape(numbers.size, -1)
-    crcs = np.fromiter(map(zlib.crc32, sites), np.uint64, numbers.size)
+    sites = links.reshape(numbers.size, -1).view(np.uint8)
+    crcs = np.fromiter((zlib.crc32(site.data) for site in sites), np.uint64, numbers.size)
     shifted = crcs << (numbers % [[29], [31]]).astype(np.uint64)
     sums: NDArray[np.uint64] = np.bitwise_xor.reduce((shifted | shifted >> 32) & 0xFFFFFFFF, axis=1)
     return sums

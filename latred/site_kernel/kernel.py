@@ -197,9 +197,8 @@ class SiteKernel:
             slot = f"Slot<{stored}, {int(bool(is_read))}, {int(role in ('write', 'update'))}>"
             traits = role == "stencil", is_full, domain and domain.ls
             flags = ", ".join(str(int(bool(trait))) for trait in traits)
-            passed.append(
-                f"Accessor<{slot}, user::Real, {flags}>{{arg.fields[{k}], arg.halos[{k}], arg.geometry}}"
-            )
+            members = f"arg.fields[{k}], arg.halos[{k}], arg.geometry"
+            passed.append(f"Accessor<{slot}, user::Real, {flags}>{{{members}}}")
         return "\n".join(
             [
                 f"namespace user {{\nusing Real = {work_type(fields)};",

@@ -35,6 +35,7 @@ class Lattice:
     def __init__(
         self, dims: Iterable[int], comm: Any = None, grid: Iterable[int] | None = None
     ) -> None:
+        check_communicator("Lattice", comm)
         ranks, rank = (1, 0) if comm is None else (comm.Get_size(), comm.Get_rank())
         extents = _four("dims", dims)
         split = (1, 1, 1, ranks) if grid is None else _four("grid", grid)
@@ -55,7 +56,7 @@ class Lattice:
         if self.local_dims[0] % 2:
             raise ValueError(
                 f"Lattice: the local x extent is {self.local_dims[0]}, but even-odd order needs "
-                "an even one."
+                "an even one. Change the x extent, or the grid."
             )
         if self.local_volume > MAX_LOCAL_VOLUME:
             raise ValueError(
@@ -86,6 +87,14 @@ class Lattice:
 
     def __repr__(self) -> str:
         return f"Lattice({self.dims}{'' if self.comm is None else f', grid={self.grid}'})"
+
+
+def check_communicator(name: str, comm: Any) -> None:
+    """A null communicator, which Split gives to the ranks it leaves out, is false."""
+    if comm is not None and not (hasattr(comm, "Is_inter") and comm and not comm.Is_inter()):
+        raise TypeError(
+            f"{name}: comm is {comm!r}. Pass an mpi4py intracommunicator that holds this rank."
+        )
 
 
 def _four(name: str, values: Iterable[int]) -> tuple[int, ...]:
