@@ -26,7 +26,8 @@ from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage, address_of
 from latred.sums import totals_of
 
-_STAGE_BYTES, _COPY_BYTES = 48 << 10, 30 << 10  # each leaves room for two blocks on a multiprocessor
+# Each leaves room for two blocks on a multiprocessor.
+_STAGE_BYTES, _COPY_BYTES = 48 << 10, 30 << 10
 _CPU_SUM_BYTES = 256  # a running sum on the widest vectors
 _CPU_UNITS = 64
 
@@ -76,7 +77,7 @@ def _product(
 
     with in_step(outs or ()):
         prepare = partial(_prepare, name, outs, dtype, hermitian)
-        return sets.run_prepared((name, key_of(outs)), (xs, ys), check, prepare, out, key)
+        return sets.run_prepared((name, outs and outs[0].key), (xs, ys), check, prepare, out, key)
 
 
 def _prepare(
@@ -164,7 +165,8 @@ def _staged_as_stored(arg: Any, reals: int, x: Storage, y: Storage) -> tuple[int
     room = max(1, _COPY_BYTES // sum(count * size * reals for count, size in sizes))
     lanes = min(room, abi.BLOCK_KERNEL_THREADS // (32 * -(-arg.n // 16) * -(-arg.m // 8)))
     arg.stage_sites = sites = room // lanes * lanes
-    padded = sum(count * (-(-sites * size * reals // 128) * 128 + 8 * size) for count, size in sizes)
+    pitches = [(count, -(-sites * size * reals // 128) * 128 + 8 * size) for count, size in sizes]
+    padded = sum(count * pitch for count, pitch in pitches)
     return lanes, abi.BLOCK_PIPELINE_DEPTH * padded
 
 
@@ -180,7 +182,10 @@ def _launches(
         completing_blocks = 1
     else:
         reals, threads = model.site_reals, abi.BLOCK_KERNEL_THREADS
-        lanes, staged = _staged_as_stored(arg, reals, *copied) if copied else _staged_in_float64(arg, reals)
+        if copied:
+            lanes, staged = _staged_as_stored(arg, reals, *copied)
+        else:
+            lanes, staged = _staged_in_float64(arg, reals)
         tile = arg.stage_sites
         longest = tile * (abi.MAX_DEPOSITS * lanes // tile)
         buffer_bytes = max(staged, threads * abi.PARTIAL_SUM_BYTES)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from latred.dispatch.checks import Use
-from latred.dispatch.memo import key_of, remember
+from latred.dispatch.memo import remember
 from latred.dispatch.staging import staged
 from latred.fusion.parameters import Array
 from latred.settings import context
@@ -39,14 +39,15 @@ def run_prepared(
 
     The caller looks under `quick_key` before it wraps anything, so the call is kept there too.
     """
-    key = variant, *map(key_of, sets)
+    key = variant, *(tuple(field.key for field in fields) for fields in sets)
     with in_step(field for fields in sets for field in fields):
         run = context.calls.get(key)
         if run is None:
             uses = check()
             if not all(use.storage.is_dense for use in uses):
                 with staged(uses) as dense:
-                    return prepare(*([dense(field) for field in fields] for fields in sets))(argument)
+                    copies = [[dense(field) for field in fields] for fields in sets]
+                    return prepare(*copies)(argument)
             run = remember(key, prepare(*sets))
         if None not in quick_key:
             remember(quick_key, run)

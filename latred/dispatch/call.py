@@ -14,6 +14,7 @@ from latred.dispatch.memo import key_of, remember
 from latred.dispatch.operation import Operation
 from latred.dispatch.profile import observed
 from latred.dispatch.reduce_arg import ReduceArg, launch_of, reduce_args
+from latred.dispatch.relocation import Relocatable, outline_of
 from latred.dispatch.request import Request
 from latred.dispatch.results import Delivery
 from latred.dispatch.segmentation import WHOLE, Cut
@@ -40,24 +41,38 @@ def first_call(
     operation: Operation, args: Sequence[Any], out: Any, cut: Cut, key: tuple[Hashable, ...]
 ) -> Any:
     """Make a call that `key` did not find, and remember it there if that key says enough."""
+    keyed = None not in key[2:]
+    given = outline_of((out, *args)) if keyed else None
+    given_key = "given", operation, cut.key, given and given.key
+    if given and (like := context.calls.get(given_key)):
+        return remember(key, like(given))(args, out)
+
     request = Request.of(operation, args, out, cut)
     if not request.members:
         return _no_results(request, out)
     if cut is not WHOLE:
         request = _with_uploads(request)
-
     with in_step(use.storage for use in request.uses):
-        run = context.calls.get(request.key)
-        if run is None:
+        wrapped = outline_of((request.outs, *request.values))
+        wrapped_key = operation, cut.key, request.first_index, wrapped and wrapped.key
+        like = context.calls.get(wrapped_key)
+        if like is None:
             request.check()
             if out is None and request.segmentation.count > _MAX_MAILED and request.program.outputs:
                 return _gathered(request)
             if request.needs_staging:
                 with staged(request.field_uses) as dense:
                     return prepare(request.with_fields(dense))[0](request.values, out)
-            run = remember(request.key, prepare(request)[0])
-        if None not in key[2:] and _is_direct(request, args):
+            run, launched = prepare(request)
+            if wrapped:
+                packed = [arg.packed for arg in launched]
+                like = remember(wrapped_key, Relocatable(run, packed, wrapped))
+        if like and wrapped:
+            run = like(wrapped)
+        if keyed and _is_direct(request, args):
             remember(key, run)
+            if like and given and wrapped and given.spans == wrapped.spans:
+                remember(given_key, like)
         return run(request.values, out)
 
 

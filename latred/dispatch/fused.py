@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from latred.dispatch import policies
 from latred.dispatch.call import first_call, prepare
@@ -26,7 +26,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Fusion(Protocol[P, R_co]):
-    """A function that runs as one kernel. Its methods take the arguments of a call, and run nothing."""
+    """A function that runs as one kernel. Its methods take a call's arguments, and run nothing."""
 
     __name__: str
 
@@ -55,7 +55,7 @@ def fused(function: Callable[P, R_co]) -> Fusion[P, R_co]:
     mix of precisions. `y += ...` and `y[...] = ...` store, `blas` calls are inlined, and the
     function may return reductions. It is traced once, on its first call.
     """
-    return _entry(Operation(function.__name__, function))
+    return cast("Fusion[P, R_co]", _entry(Operation(function.__name__, function)))
 
 
 def built_in(quda: str, higher: str | None = "") -> Callable[[Callable[P, R_co]], Fusion[P, R_co]]:
@@ -68,7 +68,7 @@ def built_in(quda: str, higher: str | None = "") -> Callable[[Callable[P, R_co]]
         names = None if higher is None else tuple(higher.split())
         entry = _entry(Operation(function.__name__, function, names))
         vars(entry)["quda"] = quda
-        return entry
+        return cast("Fusion[P, R_co]", entry)
 
     return decorate
 

@@ -24,7 +24,7 @@ NUMBER_TYPES = frozenset(
 )
 
 
-def key_of(value: Any) -> Hashable:
+def key_of(value: Any) -> Any:
     """An argument's part of a key, or None if it must be wrapped before it can be told."""
     kind = type(value)
     if kind in NUMBER_TYPES:
@@ -37,7 +37,7 @@ def key_of(value: Any) -> Hashable:
     if isinstance(value, Operand):
         return value._key
     if kind is Storage:
-        return value.key
+        return value.key if value.producer is None else None
     if is_cupy(value):
         return value.data.ptr, value.shape, value.strides, value.dtype
     return None

@@ -29,7 +29,7 @@ def storage_format(field: Storage, reals: int, alignment: int) -> str:
     """The field's format in kernels/common/storage.h, for sites of so many reals."""
     if field.is_fixed:
         return f"Fixed<{c_type(field.array.dtype)}, {reals}, {field.array.shape[2]}>"
-    return f"Plain<{c_type(field.dtype)}, {reals}, {max(alignment, field.dtype.itemsize // field.parts)}>"
+    return f"Plain<{c_type(field.dtype)}, {reals}, {max(alignment, field.dtype.alignment)}>"
 
 
 def field_ref(field: Storage) -> tuple[int, int | None, int]:

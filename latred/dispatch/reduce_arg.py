@@ -112,7 +112,7 @@ def _global_indices(request: Request, reducer: Functor) -> dict[str, Any]:
 
 
 def reduce_args(request: Request, delivery: Delivery) -> list[ReduceArg]:
-    """One for each launch. A batch needs several if it is long, or its members alias differently."""
+    """One for each launch. A batch needs several if it is long, or its members alias unalike."""
     alignment = plan.alignment([use.storage for use in request.field_uses])
     args: list[ReduceArg] = []
     for _, group in itertools.groupby(request.members, key=request.kind):

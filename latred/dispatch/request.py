@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from latred.dispatch import checks, coefficients, results, staging
 from latred.dispatch.checks import Use
 from latred.dispatch.coefficients import Coefficient
-from latred.dispatch.memo import key_of
 from latred.dispatch.operation import Operation
 from latred.dispatch.segmentation import WHOLE, Cut, Segmentation
 from latred.fusion.ir import Program, c_type
@@ -51,11 +48,6 @@ class Request:
     @property
     def name(self) -> str:
         return self.operation.name
-
-    @cached_property
-    def key(self) -> Hashable:
-        keys = [(v.shape, v.dtype) if isinstance(v, np.ndarray) else key_of(v) for v in self.values]
-        return self.operation, self.cut.key, self.first_index, key_of(self.outs), tuple(keys)
 
     @cached_property
     def _fields(self) -> list[Any]:

@@ -49,7 +49,7 @@ def check(
             raise TypeError(
                 f"{name}: out has type {out.array.dtype}. Pass an aligned {dtype} array."
             )
-        if out.shape != shape and not out.size == math.prod(shape) == 1:
+        if out.shape != shape and (out.size != 1 or max(shape, default=1) != 1 or 0 in shape):
             raise ValueError(f"{name}: out has shape {out.shape}. Pass an array of shape {shape}.")
         if len(out.shape) > 1 and not out.is_dense:
             raise ValueError(f"{name}: out is strided. Pass a C-contiguous array.")

@@ -33,7 +33,7 @@ def default_policy(workload: Workload) -> AnyPolicy:
     pack_bytes, field_bytes = workload.loaded_bytes * vector, workload.elements * 16 // vector
     most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
     if workload.short_segments:
-        threads, packs = 128, 4
+        threads, packs = 64, 4
     elif not workload.reduces or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if workload.writes else 4  # many blocks, to fill the GPU
     elif workload.writes:

@@ -19,6 +19,9 @@ struct BlockDotKernel {
     const int stage = arg.stage_sites, patches = Products::patches(arg);
     const int lanes = lesser(threads / patches, stage), lane = threadIdx.x / patches;
     Products products(arg, threadIdx.x % patches);
+    const auto exists = [&](int q) {
+      return (q / 2 == 0 || products.second_row) && (q % 2 == 0 || products.second_column);
+    };
 
     Sum running[4 * sums];
     for (Sum& sum : running) sum.clear();
@@ -29,7 +32,14 @@ struct BlockDotKernel {
       for (int s = lane < lanes ? lane : count; s < count; s += lanes) {
         double terms[4 * sums] = {};
         products.site(s, terms);
-        add_each(running, terms);
+        if (exists(3)) {
+          add_each<4 * sums>(running, terms);
+          continue;
+        }
+        LATRED_UNROLL
+        for (int q = 0; q < 3; ++q) {
+          if (exists(q)) add_each<sums>(running + q * sums, terms + q * sums);
+        }
       }
       __syncthreads();
     }
@@ -54,7 +64,7 @@ struct BlockDotKernel {
 
   // One term for each sum, with a single branch in the usual case that all are in range.
   template <int N>
-  LATRED_INLINE static void add_each(Sum (&running)[N], double (&terms)[N]) {
+  LATRED_INLINE static void add_each(Sum* running, double* terms) {
     bool in_range = true;
     LATRED_UNROLL
     for (int r = 0; r < N; ++r) in_range &= running[r].admits(peak_exponent(terms + r, 1));

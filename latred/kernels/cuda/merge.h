@@ -19,8 +19,6 @@ LATRED_INLINE T exchange(const T& value, int distance) {
   return other;
 }
 
-LATRED_INLINE double exchange(double value, int distance) { return __shfl_xor_sync(~0u, value, distance); }
-
 // Copying these as words would take them through local memory.
 LATRED_INLINE i128 exchange(i128 value, int distance) {
   return u128(exchange(u64(value >> 64), distance)) << 64 | exchange(u64(value), distance);
@@ -65,8 +63,8 @@ LATRED_INLINE void merge_lanes(Tuple<T...>& all) {
   each<sizeof...(T)>([&](auto r) { merge_lanes<Width>(all[r]); });
 }
 
-// One buffer of each size, whatever is kept in it.
-template <int Bytes>
+// One buffer for each size and owner, whatever is kept in it.
+template <int Bytes, class Owner = void>
 LATRED_INLINE void* shared_buffer() {
   __shared__ __align__(16) char buffer[Bytes];
   return buffer;

@@ -18,6 +18,7 @@ struct StagedProducts {
   const BlockDotArg& arg;
   const int site_pitch;
   int rows[2], columns[2];
+  bool second_row, second_column;  // false if no patch of the warp has one
 
   LATRED_INLINE static int patches(const BlockDotArg& arg) {
     return int(arg.n + 1) / 2 * (int(arg.m + 1) / 2);
@@ -28,6 +29,7 @@ struct StagedProducts {
     const int down = (arg.n + 1) / 2, across = (arg.m + 1) / 2;
     rows[0] = patch / across, rows[1] = rows[0] + down;
     columns[0] = patch % across, columns[1] = columns[0] + across;
+    second_row = arg.n > 1, second_column = arg.m > 1;
   }
 
   LATRED_INLINE void begin_stage(i64 start, int sites) const {
@@ -96,6 +98,7 @@ struct MatrixUnitProducts {
   const BlockDotArg& arg;
   u64* arrived;
   int rows[2], columns[2];
+  bool second_row, second_column;  // false if no patch of the warp has one
   int x_offsets[2], y_offset, stage_bytes;
   u32 stage = 0;
   const char* staged;
@@ -109,11 +112,12 @@ struct MatrixUnitProducts {
     const int n = arg.n, m = arg.m, across = (m + 7) / 8, quad = patch % 32 / 4, element = patch % 4;
     const int top = patch / 32 / across * 16, left = patch / 32 % across * 8;
     rows[0] = top + quad, rows[1] = rows[0] + 8;
-    columns[0] = left + 2 * element, columns[1] = columns[0] + 1;
+    columns[0] = left + element, columns[1] = columns[0] + 4;
+    second_row = top + 8 < n, second_column = left + 4 < m;
     for (int r = 0; r < 2; ++r) {
       x_offsets[r] = offset(lesser(rows[r], n - 1)) + element * 2 * sizeof(typename X::Stored);
     }
-    y_offset = offset(n + lesser(left + quad, m - 1)) + element * 2 * sizeof(typename Y::Stored);
+    y_offset = offset(n + lesser(left + quad / 2 + quad % 2 * 4, m - 1)) + element * 2 * sizeof(typename Y::Stored);
     stage_bytes = offset(n + m);
 
     if (threadIdx.x < depth) expect_copies(arrived + threadIdx.x, n + m);
