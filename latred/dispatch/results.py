@@ -53,7 +53,7 @@ def check(
             raise ValueError(f"{name}: out has shape {out.shape}. Pass an array of shape {shape}.")
         if len(out.shape) > 1 and not out.is_dense:
             raise ValueError(f"{name}: out is strided. Pass a C-contiguous array.")
-    if len({out.address for out in outs}) < len(outs) and math.prod(shape):
+    if len({out.address for out in outs}) < len(outs) and 0 not in shape:
         raise ValueError(f"{name}: out names one array twice. Pass one for each result.")
 
 
