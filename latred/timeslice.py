@@ -1,12 +1,12 @@
 """Operations on each time slice of spinor fields, after QUDA's blas3d.
 
 A reduction returns one value for each slice of the whole lattice, and can slice along another
-`axis`: "x", "y", "z" or "t", or 0 to 3 in that order. A coefficient is one value, or one for each t.
+`axis`: "x", "y", "z" or "t", or 0 to 3 in that order. A coefficient is one value, or T values.
 """
 
 from __future__ import annotations
 
-import operator
+import numbers
 from typing import Any
 
 from latred import blas
@@ -14,6 +14,7 @@ from latred.dispatch import checks
 from latred.dispatch.call import call
 from latred.dispatch.checks import Use
 from latred.dispatch.fused import fused, renamed
+from latred.dispatch.operation import Operation
 from latred.dispatch.segmentation import Sliced
 from latred.fusion.parameters import Array, Complex, Real
 from latred.storage.foreign import storage_of
@@ -48,25 +49,25 @@ _CUTS = {key: Sliced(axis) for axis, letter in enumerate(AXES) for key in (axis,
 _TIME = _CUTS["t"]
 
 
-def _along(axis: int | str) -> Sliced:
-    if axis not in _CUTS:
-        raise ValueError(f'timeslice: axis is {axis!r}. Use "x", "y", "z" or "t", or 0 to 3.')
-    return _CUTS[axis]
+def _reduce(operation: Operation, fields: tuple[Array, ...], axis: int | str, out: Any) -> Any:
+    if not isinstance(axis, str | numbers.Integral) or axis not in _CUTS:
+        raise ValueError(f'{operation.name}: axis is {axis!r}. Use "x", "y", "z", "t" or 0 to 3.')
+    return call(operation, fields, out, _CUTS[axis])
 
 
 def norm2(x: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return ‖x(t)‖² for each slice."""
-    return call(_NORM2, (x,), out, _along(axis))
+    return _reduce(_NORM2, (x,), axis, out)
 
 
 def re_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return Re⟨x(t),y(t)⟩ for each slice."""
-    return call(_RE_DOT, (x, y), out, _along(axis))
+    return _reduce(_RE_DOT, (x, y), axis, out)
 
 
 def c_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return ⟨x(t),y(t)⟩ for each slice."""
-    return call(_C_DOT, (x, y), out, _along(axis))
+    return _reduce(_C_DOT, (x, y), axis, out)
 
 
 def ax(a: Real, x: Array) -> None:
@@ -92,20 +93,23 @@ def copy(t: int, direction: str, x: Array, y: Array) -> None:
     name = _COPY.name
     if direction not in ("to_3d", "from_3d"):
         raise ValueError(f'{name}: direction is {direction!r}. Use "to_3d" or "from_3d".')
-    flat, full = _spinor(name, "x", x), _spinor(name, "y", y)
+    flat, full, to_flat = _spinor(name, "x", x), _spinor(name, "y", y), direction == "to_3d"
+    checks.same_device(name, [Use("x", flat), Use("y", full)])
     thin, wide = (field.domain for field in (flat, full))
     if (
         not (thin and wide)
         or thin.lattice.dims[3] != 1
+        or flat.site_shape != full.site_shape
         or ((thin.lattice.local_dims[:3], thin.ls) != (wide.lattice.local_dims[:3], wide.ls))
     ):
         raise ValueError(
-            f"{name}: x must have y's extents in space and a time extent of 1. "
+            f"{name}: x must have y's site shape and extents in space, and a time extent of 1. "
             f"It has shape {flat.shape}, and y has {full.shape}."
         )
+    checks.outputs(name, [Use("x", flat, to_flat), Use("y", full, not to_flat)])
+    pieces = _pieces(name, full, t)
     # The site (x, y, z) of an odd slice has the other parity than it has at t = 0.
     shift = t + sum(wide.lattice.origin[:3]) - sum(thin.lattice.origin)
-    pieces = _pieces(name, full, t)
     parities = [(parity + shift) % 2 for parity in wide.parities]
     if sorted(parities) != list(thin.parities):
         raise ValueError(
@@ -114,15 +118,16 @@ def copy(t: int, direction: str, x: Array, y: Array) -> None:
         )
     if pieces:
         flats = _pieces(name, flat, 0, parities)
-        call(_COPY, (flats, pieces) if direction == "to_3d" else (pieces, flats))
+        call(_COPY, (flats, pieces) if to_flat else (pieces, flats))
 
 
 def swap(t: int, x: Array, y: Array) -> None:
     """Exchange slice t of x and of y."""
     name = _SWAP.name
-    uses = [Use(label, _spinor(name, label, field)) for label, field in (("x", x), ("y", y))]
+    uses = [Use(label, _spinor(name, label, v), True, 0) for label, v in (("x", x), ("y", y))]
     checks.same_sites(name, uses)
     checks.precisions(name, uses, ())
+    checks.outputs(name, uses)
     pieces = [_pieces(name, use.storage, t) for use in uses]
     if pieces[0]:
         call(_SWAP, pieces)
@@ -138,7 +143,9 @@ def _spinor(name: str, label: str, field: Array) -> Storage:
 def _pieces(name: str, field: Storage, t: int, parities: list[int] | None = None) -> list[Storage]:
     """The contiguous runs of slice t, parity by parity; none if another rank holds it."""
     domain = field.domain
-    if domain is None or not 0 <= operator.index(t) < domain.lattice.dims[3]:
+    if not isinstance(t, numbers.Integral):
+        raise TypeError(f"{name}: t is {t!r}. Pass an integer.")
+    if domain is None or not 0 <= t < domain.lattice.dims[3]:
         raise ValueError(f"{name}: t is {t}, outside the lattice. Count slices from 0.")
     local = t - domain.lattice.origin[3]
     if not 0 <= local < domain.lattice.local_dims[3]:

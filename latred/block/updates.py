@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from latred import blas
+from latred.backends import backend
 from latred.block import sets
 from latred.block.combination import Form, combine
 from latred.block.sets import Fields
-from latred.dispatch import checks
+from latred.dispatch import checks, coefficients
 from latred.dispatch.call import call
 from latred.dispatch.checks import Use
 from latred.dispatch.fused import renamed
 from latred.fusion.parameters import Array, Complex, Real
 from latred.storage import devices
-from latred.storage.foreign import is_on_gpu, storage_of
+from latred.storage.foreign import in_step, storage_of
+from latred.storage.storage import Storage
 
 _UPPER, _LOWER = 1, -1
 _AXPY_BZPCX = renamed(blas.axpy_bzpcx, "block.axpy_bzpcx")
@@ -111,15 +113,7 @@ def caxpy_bxpz(alpha: Complex, x: Fields, y: Array, beta: Complex, z: Array) -> 
     checks.precisions(form.name, uses, ("y",))
     checks.outputs(form.name, uses)
 
-    on_gpu = is_on_gpu(alpha) or is_on_gpu(beta)
-    xp: Any = devices.library("cuda") if on_gpu else np
-    columns = [xp.asarray(values).reshape(-1) for values in (alpha, beta)]
-    for label, column in zip(("alpha", "beta"), columns, strict=True):
-        if column.size not in (1, len(xs)):
-            raise ValueError(
-                f"{form.name}: {label} has {column.size} values. Pass 1, or {len(xs)}."
-            )
-    matrix = xp.stack([xp.broadcast_to(column, len(xs)) for column in columns], axis=1)
+    matrix = _side_by_side(form.name, len(xs), high, alpha=alpha, beta=beta)
     if high.precision == low.precision:
         combine(form, matrix, xs, [high, low])
     else:
@@ -127,3 +121,24 @@ def caxpy_bxpz(alpha: Complex, x: Fields, y: Array, beta: Complex, z: Array) -> 
             raise TypeError(f"{form.name}: a coefficient is complex but the fields are real.")
         combine(form, matrix[:, :1], xs, [high])
         combine(form, matrix[:, 1:], xs, [low])
+
+
+def _side_by_side(name: str, rows: int, field: Storage, **named: Any) -> Any:
+    """A matrix with a column for each coefficient, on the field's device if any of them is."""
+    wrapped = {label: coefficients.wrap(f"{name}: {label}", v) for label, v in named.items()}
+    resident = [Use(label, v) for label, v in wrapped.items() if isinstance(v, Storage)]
+    checks.same_device(name, [Use("y", field), *resident])
+    place = field.device if resident else "cpu"
+    xp, columns = devices.library(place), []
+    with devices.current(place), in_step(use.storage for use in resident):
+        for label, value in wrapped.items():
+            if not isinstance(value, Storage):
+                value = coefficients.upload(np.asarray(value), place)
+            if value.size != 1 and value.shape != (rows,):
+                raise ValueError(
+                    f"{name}: {label} has shape {value.shape}. Pass 1 value, or {rows}."
+                )
+            columns.append(xp.broadcast_to(value.array.reshape(-1), rows))
+        matrix = xp.stack(columns, axis=1)
+    backend(place).keep_for_graph(matrix)
+    return matrix

@@ -35,6 +35,7 @@ _REDUCTIONS: dict[str, Transform] = {
     "argmin": lambda x: p.tagged_largest(p.reverse(p.real_only(x)) + 0, p.index(x))[1],
 }
 _WITH_INIT = {"sum": "add", "min": "minimum", "max": "maximum"}
+_EXTREMES = ("min", "max")
 _COLUMNS = Columnwise()
 
 
@@ -72,6 +73,8 @@ def transform_reduce(
     A single array, not in a list, gives a single result.
     """
     name = "transform_reduce"
+    if transform is not None and not callable(transform):
+        raise TypeError(f"{name}: transform is {transform!r}. Pass a function, or None.")
     if not isinstance(arrays, list | tuple):
         field = storage_of(arrays, f"{name}: arrays")
         return reduced(name, field, op, WHOLE, _size(field, op), transform, init, out)
@@ -100,35 +103,54 @@ def reduced(
     how = fragments_of(op) if isinstance(op, Reducer) else op
     if not isinstance(how, Fragments) and not (isinstance(how, str) and how in _REDUCTIONS):
         raise ValueError(f"{name}: op is {op!r}. Use {', '.join(_REDUCTIONS)} or a Reducer object.")
-    if init is not None and not (how in _WITH_INIT and isinstance(init, numbers.Complex)):
-        raise TypeError(f"{name}: init must be a number, and goes only with sum, min and max.")
-    if not has_elements and init is None and isinstance(how, str) and how != "sum":
+    if init is not None:
+        _check_init(name, how, init)
+    elif not has_elements and isinstance(how, str) and how != "sum":
         way_out = "Pass init." if how in _WITH_INIT else "Leave the empty input out."
         raise ValueError(f"{name}: the {how} of no elements does not exist. {way_out}")
 
     outs = results.wrap(name, out) or ()
+    first = fields if isinstance(fields, Storage) else next(iter(fields), None)
     dtype = None
-    if outs and isinstance(how, str) and outs[0].dtype.kind in "iufb":
-        dtype = outs[0].dtype if outs[0].dtype.itemsize == 8 or how in ("min", "max") else None
-    elif how in ("min", "max") and isinstance(fields, Storage) and not transform and init is None:
-        dtype = fields.dtype if fields.dtype.kind in "iub" else None
-    if (
-        init is not None
-        and outs
-        and not np.can_cast(np.result_type(init), outs[0].dtype, "same_kind")
-    ):
-        raise TypeError(f"{name}: init is {init!r}, which does not fit an out of {outs[0].dtype}.")
+    if first is not None and isinstance(how, str):
+        if outs:
+            dtype = _type_for_out(name, how, first.dtype, outs[0].dtype, init)
+        elif how in _EXTREMES and first.dtype.kind in "iub" and not transform and init is None:
+            dtype = first.dtype
     result = call(_operation(name, how, transform, dtype), (fields,), out, cut)
     if init is None or not isinstance(how, str):
         return result
     if not outs:
-        combined = getattr(np, _WITH_INIT[how])(result, init)
-        return combined if isinstance(result, np.ndarray) else combined.item()
+        return _with_init(how, result, init)
     with devices.current(outs[0].device), in_step(outs):
-        getattr(devices.library(outs[0].device), _WITH_INIT[how])(
-            outs[0].array, init, outs[0].array
-        )
+        combine = getattr(devices.library(outs[0].device), _WITH_INIT[how])
+        combine(outs[0].array, outs[0].dtype.type(init), outs[0].array)
     return out
+
+
+def _check_init(name: str, how: str | Fragments, init: Any) -> None:
+    if how not in _WITH_INIT:
+        raise TypeError(f"{name}: init goes only with sum, min and max. Leave it out.")
+    if not isinstance(init, numbers.Complex if how == "sum" else numbers.Real):
+        raise TypeError(f"{name}: init is {init!r}. Pass a number, and a real one for min and max.")
+
+
+def _type_for_out(
+    name: str, how: str, source: np.dtype[Any], target: np.dtype[Any], init: Any
+) -> np.dtype[Any] | None:
+    """The type to deliver, or None if only the result's own will do."""
+    if target.kind in "iub" and source.kind in "fc" and how in _WITH_INIT:
+        raise TypeError(f"{name}: out has type {target}, which would cut the {how}. Pass float64.")
+    if init is not None and not np.can_cast(np.result_type(target, init), target, "same_kind"):
+        raise TypeError(f"{name}: init is {init!r}, which does not fit an out of {target}.")
+    return target if target.kind in "iufb" and (target.itemsize == 8 or how in _EXTREMES) else None
+
+
+def _with_init(how: str, result: Any, init: Any) -> Any:
+    values = np.asarray(result)
+    with np.errstate(all="ignore"):
+        combined = getattr(np, _WITH_INIT[how])(values, init)
+    return combined if isinstance(result, np.ndarray) else combined.item()
 
 
 def _operation(

@@ -40,7 +40,7 @@ class Reducer(ABC):
 
 def fragments_of(reducer: Reducer) -> Fragments:
     name = type(reducer).__name__
-    if not hasattr(reducer, "output"):
+    if getattr(reducer, "output", None) is None:
         raise TypeError(f"{name} has no output. Set it to a NumPy dtype.")
     bodies = (
         reducer.initialize_body("dst"),
@@ -49,7 +49,11 @@ def fragments_of(reducer: Reducer) -> Fragments:
     )
     if not all(isinstance(body, str) for body in bodies):
         raise TypeError(f"{name}: each of the three body methods must return a string of C.")
-    output = _as_in_c(name, np.dtype(reducer.output))
+    try:
+        declared = np.dtype(reducer.output)
+    except TypeError:
+        raise TypeError(f"{name}: output is {reducer.output!r}. Use a NumPy dtype.") from None
+    output = _as_in_c(name, declared)
     if not 0 < output.itemsize <= MAX_OUTPUT_BYTES or output.shape:
         raise ValueError(
             f"{name}: output is {output}. Use a number or a structure of up to "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -13,8 +14,10 @@ from typing import Any
 from latred import settings
 from latred.tuning.policy import AnyPolicy, CpuPolicy, Policy
 
-# Each version has a file of its own, so that releases which share a folder leave each other's whole.
+# Each version has a file of its own, so that several releases can share a folder.
 VERSION = 1
+
+_DAMAGE = ValueError, TypeError, KeyError, RecursionError
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,14 @@ def _remembered(path: Path) -> dict[TuneKey, AnyPolicy]:
 
 
 def _read(path: Path) -> dict[TuneKey, AnyPolicy]:
-    """A missing or damaged cache costs only speed, so it counts as empty."""
-    try:
+    """A missing or damaged file or entry costs only speed, so it is passed over."""
+    found = {}
+    with suppress(OSError, *_DAMAGE):
         content = json.loads(path.read_bytes())
-        rows = content["entries"] if content["version"] == VERSION else []
-        return {TuneKey(**row["key"]): _policy(row["policy"]) for row in rows}
-    except (OSError, ValueError, TypeError, KeyError):
-        return {}
+        for row in content["entries"] if content["version"] == VERSION else []:
+            with suppress(*_DAMAGE):
+                found[TuneKey(**row["key"])] = _policy(row["policy"])
+    return found
 
 
 def _policy(knobs: dict[str, Any]) -> AnyPolicy:

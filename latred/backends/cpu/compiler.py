@@ -31,10 +31,10 @@ def command() -> list[str]:
     """The compiler: CXX, or else one on the PATH, or else that of the cc extra."""
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if path := shutil.which(chosen[0]):
-            return [path, *chosen[1:]]
+            return [os.path.abspath(path), *chosen[1:]]
         problem = f"CXX is {chosen[0]!r}, which was not found. Correct or unset it"
     elif path := next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None):
-        return [path]
+        return [os.path.abspath(path)]
     elif importlib.util.find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
     else:
@@ -60,7 +60,7 @@ def load(source: str) -> ctypes.CDLL:
     compiler, *options = command()
     native = _X86_FLAGS if platform.machine() in ("x86_64", "AMD64") else ("-mcpu=native",)
     # A wrapper's own arguments come first, and the user's options last, where they win.
-    split = next((k for k, word in enumerate(options) if word[0] == "-" and word != "-m"), None)
+    split = next((k for k, word in enumerate(options) if word[:1] == "-" and word != "-m"), None)
     words = options[:split]
     arguments = [compiler, *words, *_FLAGS, *native, *options[len(words) :]]
     status = os.stat(compiler)

@@ -1,0 +1,86 @@
+"""Kernels under the sanitizers, under long use, and when the GPU fails."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from children import finish, run, start
+from families import FAMILIES
+
+import latred
+from latred import blas
+
+
+def test_cpu_kernels_are_clean_under_the_sanitizers():
+    query = ["g++", "-print-file-name=libasan.so"]
+    runtime = shutil.which("g++") and subprocess.check_output(query, text=True).strip()
+    if not (runtime and Path(runtime).is_file()):
+        pytest.skip("needs g++ with its sanitizer runtime")
+    script = """
+        import numpy as np, latred, families
+        for family in families.FAMILIES:
+            families.outcome(np, family)
+            print(family)
+        families.outcome(np, "blas", precision="half")
+        for terms in ([], [np.nan, np.inf], [1.7e308, -5e-324] * 33, np.ones(300_007)):
+            latred.reduce(np.array(terms, float))
+        latred.reduce(np.full(5, 2**63 - 1))
+    """
+    child = start(
+        script,
+        CXX="g++ -fsanitize=address,undefined -fno-sanitize-recover=all -O1",
+        LD_PRELOAD=runtime,
+        ASAN_OPTIONS="detect_leaks=0",  # Python does not free everything at exit
+        LATRED_THREADS=2,
+        LATRED_DEVICE="cpu",
+    )
+    output, errors = finish(child)
+    assert output.split() == FAMILIES
+    assert "runtime error" not in errors
+
+
+def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):
+    pool = cupy.cuda.MemoryPool()
+
+    def task(k):
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        with cupy.cuda.using_allocator(pool.malloc):
+            x, outs = cupy.full(20_000, float(k)), [cupy.zeros(1) for _ in streams]
+            cupy.cuda.Device().synchronize()
+            for _ in range(125):
+                for stream, out in zip(streams, outs, strict=True):
+                    with stream:
+                        for _ in range(999):
+                            blas.norm2(x, out=out)
+                        assert blas.norm2(x) == out.item() == 20_000 * k**2
+                        out.fill(0)
+                yield pool.used_bytes()
+
+    with ThreadPoolExecutor(4) as threads:
+        used = np.array(list(threads.map(lambda k: list(task(k)), range(1, 5))))
+    # The first thread to warm up does so before the others have taken their share.
+    assert used.max() <= 4 * used[:, 0].min()
+
+
+def test_running_out_of_memory_raises(cupy):
+    with pytest.raises(MemoryError):
+        latred.SpinorField.zeros(latred.Lattice((512,) * 4), device="cuda")
+    assert blas.norm2(cupy.ones(7)) == 7
+
+
+def test_a_failed_kernel_raises_instead_of_spinning(cupy):
+    script = """
+        import cupy, latred, os
+        from reducers import Fragments
+        trap = Fragments(float, "*{dst} = 0;", "*{dst} = 1; if (*{src}) __trap();", "*{a} += *{v};")
+        print(latred.reduce(cupy.zeros(99), trap), flush=True)
+        try:
+            latred.reduce(cupy.ones(99), trap)
+        except RuntimeError:
+            print("raised", flush=True)
+        os._exit(0)  # the context is lost, so nothing can be freed
+    """
+    assert run(script) == ["99.0", "raised"]
