@@ -15,8 +15,15 @@ from latred import blas
 from latred.fields import arithmetic, pickling
 from latred.storage import devices
 from latred.storage.foreign import in_step, storage_of
+from latred.storage.lattice import check_communicator
 from latred.storage.precision import PRECISIONS
 from latred.storage.storage import Operand, Storage
+
+_REFLECTED: dict[object, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+}
 
 
 class Field(Operand):
@@ -26,11 +33,10 @@ class Field(Operand):
     site; without one it has no sites. With `comm`, it is this rank's part of a longer array.
     """
 
-    __array_priority__ = 1000  # so that NumPy's and CuPy's operators defer to ours
-
     def __init__(
         self, array: Any, site_shape: Iterable[int] | int | None = None, comm: Any = None
     ) -> None:
+        check_communicator("Field", comm)
         storage = storage_of(array, "Field: array")
         if storage.domain and (site_shape is not None or comm not in (None, storage.comm)):
             raise ValueError("Field: a spinor field's sites and ranks come from its lattice.")
@@ -45,6 +51,11 @@ class Field(Operand):
                 )
             storage = replace(storage, site_shape=site)
         self._hold(storage if comm is None else replace(storage, comm=comm))
+
+    def _hold(self, storage: Storage) -> None:
+        super()._hold(storage)
+        # CuPy looks on the instance, and on None leaves `a * field` to us. NumPy asks the class.
+        vars(self)["__array_ufunc__"] = None
 
     @classmethod
     def _of(cls, storage: Storage) -> Self:
@@ -106,9 +117,7 @@ class Field(Operand):
     @data.setter
     def data(self, values: Any) -> None:
         if values is not self.data:  # which it is after `field.data += 1`
-            devices.assign(
-                self.data, values if np.ndim(values) else np.asarray(values), self._storage.device
-            )
+            devices.assign(self.data, values, self._storage.device)
 
     def codes(self) -> NDArray[Any]:
         """A NumPy copy of a half or quarter field's integers, as (sites, reals)."""
@@ -165,6 +174,16 @@ class Field(Operand):
             raise ValueError("a GPU field cannot become a NumPy array without a copy.")
         return np.array(devices.to_host(self.data), dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`a * field` is a field. The rest is NumPy's, so `array += field` updates the array."""
+        reflected = _REFLECTED.get(ufunc) if method == "__call__" and not options else None
+        if reflected and not isinstance(inputs[0], Field):
+            return getattr(self, reflected)(inputs[0])
+        if "out" in options:
+            options["out"] = tuple(x.data if isinstance(x, Field) else x for x in options["out"])
+        arrays = (np.asarray(x) if isinstance(x, Field) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
 
@@ -178,10 +197,14 @@ class Field(Operand):
         interface: dict[str, Any] = self.data.__cuda_array_interface__
         return interface | {"data": (self._storage.address, not self._storage.writable)}
 
-    def __setitem__(self, index: Any, source: Any) -> None:
+    def __getitem__(self, index: Any) -> Self:
         if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
-            raise TypeError("a field is assigned whole, as in y[...] = x. For a part, use .data.")
-        (arithmetic.fill if np.isscalar(source) else blas.copy)(self, source)
+            raise TypeError("a field is indexed whole, as in y[...] = x. For a part, use .data.")
+        return self
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        if source is not self[index]:  # which it is after `y[...] += x`
+            (arithmetic.fill if np.isscalar(source) else blas.copy)(self, source)
 
     def _combined(self, operation: Any, *operands: Any) -> Self:
         """A new field, in the higher of two fields' precisions."""
@@ -229,9 +252,11 @@ class Field(Operand):
 
 
 def site_shape_of(site_shape: Iterable[int] | int) -> tuple[int, ...]:
-    site = tuple(
-        map(operator.index, site_shape if isinstance(site_shape, Iterable) else [site_shape])
-    )
+    extents = site_shape if isinstance(site_shape, Iterable) else [site_shape]
+    try:
+        site = tuple(map(operator.index, extents))
+    except TypeError:
+        raise TypeError(f"a site cannot have shape {site_shape!r}. Use integers.") from None
     if min(site, default=1) < 1:
         raise ValueError(f"a site cannot have shape {site}. Use positive extents.")
     return site

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 import secrets
 from typing import Any
 
@@ -22,7 +22,9 @@ def fill(field: Any, seed: int | None, kind: str) -> None:
     if seed is None:
         seed = secrets.randbits(64)
         seed = seed if field.comm is None else field.comm.bcast(seed)
-    if not 0 <= operator.index(seed) < 2**64:
+    if not isinstance(seed, int | numbers.Integral):
+        raise TypeError(f"random: seed is {seed!r}. Use an integer, or None for a fresh one.")
+    if not 0 <= int(seed) < 2**64:
         raise ValueError(f"random: seed is {seed}. Use an integer from 0 to 2**64 - 1.")
     high, low = divmod(int(seed), 2**32)
     _noise(field, KINDS.index(kind), low, high)

@@ -130,19 +130,24 @@ class SpinorField(Field):
         A seventh axis, in front, is a fifth dimension. With five there is no spin, and with eight
         a site is a propagator's (spin, spin, colour, colour).
         """
-        values = np.asarray(a)
+        if isinstance(a, np.ma.MaskedArray):
+            raise TypeError(
+                "from_numpy: a has a mask, which would be ignored. Pass its .filled(0)."
+            )
+        values = devices.to_host(a)
+        given = values.shape
         values = values[..., None, :] if values.ndim == 5 else values
         domain = _domain(lattice, subset, values.shape[0] if values.ndim in (7, 9) else None)
         sites = domain.fifth + lattice.local_dims[::-1]
         if values.ndim not in range(6, 10) or values.shape[: len(sites)] != sites:
             raise ValueError(
-                f"from_numpy: a has shape {np.shape(a)}. Pass (t, z, y, x, spin, colour), "
+                f"from_numpy: a has shape {given}. Pass (t, z, y, x, spin, colour), "
                 f"which here starts with {lattice.local_dims[::-1]}."
             )
         if values.dtype.kind not in "biufc":
             raise TypeError(f"from_numpy: a has type {values.dtype}. Pass numbers.")
         site_shape, target = values.shape[len(sites) :], devices.resolve(device)
-        exact = "double" if decoded_type(precision, True) == complex else "single"
+        exact = "double" if decoded_type(precision, True) == np.complex128 else "single"
         field = cls._zeros(domain, site_shape, exact, "cpu")
         with np.errstate(over="ignore"):
             for parity, half in zip(domain.parities, field._halves(field.data), strict=True):
@@ -180,7 +185,7 @@ class SpinorField(Field):
 
     @property
     def spin(self) -> int:
-        return (self.site_shape or (1,))[0]
+        return (*(self.site_shape or ())[:-1], 1)[0]
 
     @property
     def color(self) -> int:

@@ -135,12 +135,19 @@ class Symbol:
     __itruediv__ = _in_place("divide")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
     __and__, __or__ = _binary("logical_and"), _binary("logical_or")
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
     __pos__ = copy
     conj = conjugate = _unary("conjugate")
-    real, imag = property(_unary("real")), property(_unary("imag"))
+
+    @property
+    def real(self) -> Any:
+        return Part(self.trace, self.trace.record("real", self), self.uniform)
+
+    @property
+    def imag(self) -> Any:
+        return Part(self.trace, self.trace.record("imag", self), self.uniform)
 
     def __pow__(self, exponent: object) -> Any:
         if isinstance(exponent, numbers.Real) and exponent == 0.5:
@@ -197,6 +204,16 @@ class Variable(Symbol):
         self.trace.record("store", value, detail=self._position)
 
 
+class Part(Symbol):
+    """A real or imaginary part. In NumPy it is a view, so a store must not pass in silence."""
+
+    def _store(self, value: object) -> None:
+        raise TypeError(
+            f"{self.trace.name}: .real and .imag cannot be stored to. Store the whole value, as in "
+            "y[...] = re + 1j * im, or work on a .copy()."
+        )
+
+
 class Result:
     """A reduction's result, which exists only once the kernel has ended."""
 
@@ -212,6 +229,7 @@ class Result:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = refuse
     __truediv__ = __rtruediv__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
     __bool__ = __float__ = __complex__ = __array_ufunc__ = conjugate = conj = refuse
+    __eq__ = __ne__ = __pos__ = __rpow__ = __int__ = __array_function__ = refuse
     real = imag = property(refuse)
 
 

@@ -26,11 +26,14 @@ def gpu_count() -> int:
 
 def resolve(device: str | None) -> str:
     """Return "cpu" or "cuda:N". "cuda" is the current GPU."""
-    name = device or os.environ.get("LATRED_DEVICE") or ("cuda" if gpu_count() else "cpu")
+    if device is None:
+        name = os.environ.get("LATRED_DEVICE") or ("cuda" if gpu_count() else "cpu")
+    else:
+        name = str(device)  # which also takes a torch.device
     if name == "cpu":
         return name
-    origin = "device" if device else "LATRED_DEVICE"
-    match = re.fullmatch(r"cuda(?::(\d+))?", str(name))
+    origin = "LATRED_DEVICE" if device is None else "device"
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
     if not match:
         raise ValueError(f'{origin} is {name!r}. Use "cpu", "cuda" or "cuda:N".')
     if int(match[1] or 0) >= gpu_count():
@@ -78,7 +81,8 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
 
 def to_host(array: Any) -> NDArray[Any]:
     """Return a NumPy array as it is, and a copy of a CuPy array."""
-    return array if isinstance(array, np.ndarray) else array.get()
+    values: NDArray[Any] = array.get() if hasattr(array, "get") else np.asarray(array)
+    return values
 
 
 def assign(target: Any, source: Any, device: str) -> None:

@@ -123,7 +123,7 @@ def _from_pyquda(field: Any, what: str) -> Storage:
         )
 
     full = hasattr(type(field), "even")
-    domain = Domain(lattice, "full" if full else "even", getattr(field, "L5", None))
+    domain = Domain(lattice, "full" if full else "even", field.L5 or None)
     array = storage.array.swapaxes(0, 1) if full and domain.ls else storage.array
     if array.shape[: len(domain.shape)] != domain.shape:
         raise ValueError(f"{what} is not in even-odd order. Pass its .data as a plain array.")

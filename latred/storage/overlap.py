@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from latred.storage.storage import Storage, address_of
 
-# The exact question is NP-complete. Views made by slicing settle far sooner; others count as shared.
+# The exact question is NP-complete. Slices settle far sooner; other views count as shared.
 _MAX_WORK = 100_000
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 PRECISIONS = ("quarter", "half", "single", "double")  # from low to high
-CODE_TYPES = {"quarter": np.dtype(np.int8), "half": np.dtype(np.int16)}
+CODE_TYPES: dict[str, np.dtype[Any]] = {"quarter": np.dtype(np.int8), "half": np.dtype(np.int16)}
 
 # A thread holds a whole site of a fixed-point field. A propagator has 288 reals.
 MAX_SITE_REALS = 2048

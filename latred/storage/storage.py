@@ -171,11 +171,12 @@ class Storage:
     @cached_property
     def is_native(self) -> bool:
         """Whether a kernel can read each number where it lies."""
-        return self.array.dtype.isnative and self.address % self.array.dtype.alignment == 0
+        dtype: np.dtype[Any] = self.array.dtype
+        return dtype.isnative and self.address % dtype.alignment == 0
 
     @cached_property
     def is_dense(self) -> bool:
-        return self.is_fixed or (self.is_native and self.array.flags.c_contiguous)
+        return self.is_fixed or (self.is_native and bool(self.array.flags.c_contiguous))
 
     @cached_property
     def identity(self) -> tuple[object, ...]:
@@ -184,12 +185,16 @@ class Storage:
         return self.address, self.shape, strides, self.array.dtype
 
     @cached_property
-    def key(self) -> str:
-        """Equal for two fields that a prepared call cannot tell apart. Text remembers its hash."""
+    def kind(self) -> str:
+        """All that a prepared call depends on but the addresses. Text remembers its hash."""
         domain = self.domain and (self.domain, self.domain.lattice.origin)
-        scales = self.is_fixed and (self.scales_address, self.parts)
-        array = self.address, self.shape, self.array.strides, self.array.dtype.str, self.writable
-        return repr((array, self.device, scales, self.site_shape, domain, id(self.comm)))
+        array = self.shape, self.array.strides, self.array.dtype.descr, self.parts, self.writable
+        return repr((array, self.device, self.is_fixed, self.site_shape, domain, id(self.comm)))
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two fields that a prepared call cannot tell apart."""
+        return f"{self.address} {self.is_fixed and self.scales_address} {self.kind}"
 
     @cached_property
     def _rank_sizes(self) -> list[int]:
