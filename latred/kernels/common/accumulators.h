@@ -67,27 +67,32 @@ LATRED_INLINE void merge(Largest<T>& best, Largest<T> other) {
   best.key = greater(best.key, other.key);
 }
 
-// The largest value, with the smallest tag among its ties.
+// The largest value, with the smallest tag among its ties. A CPU vectorises only members of one
+// width, so both keys are held in 64 bits; a GPU compares them in their own.
 template <class T, class Tag>
 struct Tagged {
-  typename Order<T>::Type key;
-  typename Order<Tag>::Type tag_key;
+  using Key = typename Order<T>::Type;
+  using TagKey = typename Order<Tag>::Type;
+  u64 key, tag_key;
   LATRED_INLINE static Tagged of(T x, Tag tag) {
     return {Order<T>::key(x), Order<Tag>::key(reversed(tag))};
   }
-  LATRED_INLINE T value() const { return Order<T>::value(key); }
-  LATRED_INLINE Tag tag() const { return reversed(Order<Tag>::value(tag_key)); }
+  LATRED_INLINE T value() const { return Order<T>::value(Key(key)); }
+  LATRED_INLINE Tag tag() const { return reversed(Order<Tag>::value(TagKey(tag_key))); }
 };
 
 template <class T, class Tag>
 LATRED_INLINE void clear(Tagged<T, Tag>& best) { best.key = 0, best.tag_key = 0; }
 
 template <class T, class Tag>
-LATRED_INLINE void merge(Tagged<T, Tag>& best, Tagged<T, Tag> other) {
-  const bool wins =
-      (other.key > best.key) | ((other.key == best.key) & (other.tag_key > best.tag_key));
-  best.key = wins ? other.key : best.key;
-  best.tag_key = wins ? other.tag_key : best.tag_key;
+LATRED_INLINE void merge(Tagged<T, Tag>& best, const Tagged<T, Tag>& other) {
+  using Key = If<on_gpu, typename Order<T>::Type, u64>;
+  using TagKey = If<on_gpu, typename Order<Tag>::Type, u64>;
+  const Key key = Key(best.key), other_key = Key(other.key);
+  const TagKey tag = TagKey(best.tag_key), other_tag = TagKey(other.tag_key);
+  const bool wins = (other_key > key) | ((other_key == key) & (other_tag > tag));
+  best.key = wins ? other_key : key;
+  best.tag_key = wins ? other_tag : tag;
 }
 
 // A user's Reducer. Bodies holds its output type and its three fragments.
@@ -146,6 +151,7 @@ struct RunningMerge {
   LATRED_INLINE void add(Term* terms, int count) {
     LATRED_UNROLL
     for (int i = 0; i < count; i += Lanes) {
+      LATRED_KEEP_LOOP
       for (int l = 0; l < Lanes; ++l) merge(lane[l], terms[i + l]);
     }
   }

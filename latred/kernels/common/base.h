@@ -6,12 +6,23 @@
 #define LATRED_INLINE __device__ __forceinline__
 #define LATRED_UNROLL _Pragma("unroll")
 #define LATRED_UNROLL_BY_4 _Pragma("unroll 4")
+#define LATRED_KEEP_LOOP
 #define LATRED_MEMCPY memcpy
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
 #define LATRED_UNROLL
 #define LATRED_UNROLL_BY_4
+#define LATRED_KEEP_LOOP _Pragma("GCC unroll 1")  // unrolled early, it would not be vectorised
 #define LATRED_MEMCPY __builtin_memcpy
+#endif
+
+// Clang's flatten stops at the first level, and a lambda left as a call keeps its loop scalar.
+// cpu/entry.h and cpu/pool.h end this.
+#if defined(__clang__) && !defined(__CUDACC__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#define LATRED_END_INLINING _Pragma("clang attribute pop")
+#else
+#define LATRED_END_INLINING
 #endif
 
 // GCC 12.1 and 12.2 fuse a multiply into a vectorised add-subtract despite -ffp-contract=off.
@@ -20,6 +31,12 @@
 #endif
 
 namespace latred {
+
+#ifdef __CUDACC__
+constexpr bool on_gpu = true;
+#else
+constexpr bool on_gpu = false;
+#endif
 
 using i8 = signed char;
 using u8 = unsigned char;

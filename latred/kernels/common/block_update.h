@@ -9,6 +9,8 @@ namespace latred {
 
 template <class X, class Y, class Work, bool ComplexMatrix, bool InPlace, int Group>
 struct BlockUpdate {
+  using Input = X;
+  using Output = Y;
   static constexpr int reals = X::reals, group = Group;
   static constexpr bool in_place = InPlace;
   struct alignas(gcd(reals * sizeof(Work), 16)) Item { Work v[reals]; };
@@ -37,10 +39,13 @@ struct BlockUpdate {
     LATRED_UNROLL_BY_4
     for (int i = begin; i < end; ++i) {
       const Item x = fetch_x(i);
+      Item ix;
+      LATRED_UNROLL
+      for (int k = 0; ComplexMatrix && k < reals; k += 2) ix.v[k] = -x.v[k + 1], ix.v[k + 1] = x.v[k];
       LATRED_UNROLL
       for (int g = 0; g < Group; ++g) {
         const int j = first + g;
-        if (j < m && triangle * (j - i) >= 0) add_multiple(arg, i64(i) * m + j, x, sums[g]);
+        if (j < m && triangle * (j - i) >= 0) add_multiple(arg, i64(i) * m + j, x, ix, sums[g]);
       }
     }
 
@@ -50,18 +55,14 @@ struct BlockUpdate {
     }
   }
 
-  LATRED_INLINE static void add_multiple(const BlockUpdateArg& arg, i64 entry, const Item& x, Item& sum) {
+  LATRED_INLINE static void add_multiple(const BlockUpdateArg& arg, i64 entry, const Item& x, const Item& ix, Item& sum) {
     constexpr int parts = ComplexMatrix ? 2 : 1;
     Work a[parts];
     load_run<LoadModifier::DEFAULT, parts>(a, static_cast<const Work*>(arg.matrix) + entry * parts);
-    LATRED_UNROLL
-    for (int k = 0; k < reals; ++k) sum.v[k] = fma(a[0], x.v[k], sum.v[k]);
-    if constexpr (ComplexMatrix) {
-      LATRED_UNROLL
-      for (int k = 0; k < reals; k += 2) {
-        sum.v[k] = fma(-a[1], x.v[k + 1], sum.v[k]);
-        sum.v[k + 1] = fma(a[1], x.v[k], sum.v[k + 1]);
-      }
+    LATRED_UNROLL LATRED_KEEP_LOOP
+    for (int k = 0; k < reals; ++k) {
+      sum.v[k] = fma(a[0], x.v[k], sum.v[k]);
+      if constexpr (ComplexMatrix) sum.v[k] = fma(a[1], ix.v[k], sum.v[k]);
     }
   }
 };

@@ -47,11 +47,10 @@ struct BlockDotKernel<StagedProducts<X, Y, Parts, Sums>> {
 
   template <class Format>
   static void load_stage(const FieldRef field, i64 start, int count, Staged& staged) {
-    if constexpr (!Format::fixed) {
-      constexpr int bytes = lanes * reals * sizeof(typename Format::Stored);
-      prefetch(u64(Format::address(field, start, 0)) + bytes, lesser(bytes, 1024));
-    }
+    constexpr int row_bytes = lanes * sizeof(typename Format::Stored);
+    const u64 next_stage = u64(Format::address(field, start, 0)) + reals * row_bytes;
     for (int k = 0; k < reals; ++k) {
+      if constexpr (!Format::fixed) prefetch(next_stage + k * row_bytes, row_bytes);
       for (int lane = 0; lane < count; ++lane) load_values<Format, 1>(field, start + lane, k, &staged[k][lane]);
       for (int lane = count; lane < lanes; ++lane) staged[k][lane] = 0;
     }

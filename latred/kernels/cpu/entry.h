@@ -1,4 +1,6 @@
 // Included last, once the generated text has named its Kernel.
+LATRED_END_INLINING
+
 namespace latred {
 
 // Another library may have switched this thread to flushing subnormals or to directed rounding.

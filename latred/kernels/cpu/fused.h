@@ -8,7 +8,7 @@
 
 // Written fields overlap nothing else, so iterations are independent.
 #ifdef __clang__
-#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
 #else
 #define LATRED_INDEPENDENT _Pragma("GCC ivdep")
 #endif

@@ -2,6 +2,8 @@
 //
 // Blocks are handed out on demand and the caller takes them too, so a worker that is slow to wake,
 // or a machine with more processes than cores, costs little more than running alone.
+LATRED_END_INLINING
+
 #include <pthread.h>
 #include <signal.h>
 
