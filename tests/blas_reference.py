@@ -42,7 +42,7 @@ def deviation(x, y):
     errors = abs(reals(x - y))
     d = float(errors.max(initial=0))
     with np.errstate(divide="ignore"):
-        return d, float(d / abs(reals(y))[errors == d].min()) if d else 0.0
+        return d, float(d / np.float64(abs(reals(y))[errors == d].min())) if d else 0.0
 
 
 def heavy_quark(x, r):

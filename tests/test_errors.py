@@ -120,6 +120,8 @@ BAD_CALLS = [
     (TypeError, "out has type", lambda x, y: blas.axpy_norm(1.0, x, y, out=x[0, :1] + 0j)),
     (ValueError, "site_shape is", lambda x, y: as_field(x, site_shape=3)),
     (TypeError, "Field: comm is", lambda x, y: as_field(x, (4,))),
+    (TypeError, "element by element", lambda x, y: as_field(x) * as_field(y)),
+    (ValueError, 'Use device="cuda"', lambda x, y: as_field(x).to("cuda")),
     (TypeError, "no codes", lambda x, y: as_field(x).codes()),
     (TypeError, "indexed whole", lambda x, y: as_field(x)[0]),
     (ValueError, "shape starts with", lambda x, y: SpinorField(LATTICE, x + 0j)),

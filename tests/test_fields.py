@@ -81,6 +81,7 @@ def test_operators(device, xp):
         (x + y, u + v),
         (x - y, u - v),
         (-x, -u),
+        (+x, u),
         (2 * x, 2 * u),
         (x * 1j, u * 1j),
         (np.float64(3) * x, 3 * u),

@@ -202,7 +202,7 @@ BAD_BODIES = {
     ],
     "numpy.where": [lambda x: blas.norm2(x if x.real > 0 else -x)],
     "outside": [lambda x: blas.norm2(x + OUTSIDE), lambda x: blas.axpy(1.0, OUTSIDE, x)],
-    "cannot be fused": [lambda x: blas.norm2(np.exp(x)), lambda x: np.sum(x), lambda *x: None],
+    "cannot be fused": [lambda x: blas.norm2(np.exp(x)), lambda x: x.sum(), lambda *x: None],
     "power": [lambda x: blas.norm2(x**1.5)],
     "whole fields": [lambda x: blas.norm2(x[0])],
     "only reductions": [lambda x: x + 1],

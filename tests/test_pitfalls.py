@@ -55,7 +55,7 @@ SUMS = {
     **{name: lambda v, dot=dot: dot(v, (v == v).astype(v.dtype)) for name, dot in DOTS.items()},
     "reduce": lambda v: reduce(v, "sum"),
     "columns": lambda v: reduce(v[:, None].repeat(2, 1), "sum", axis=0)[1],
-    "transform_reduce": lambda v: latred.transform_reduce([-v], lambda x: -x)[0],
+    "transform_reduce": lambda v: latred.transform_reduce([v], lambda x: x)[0],
     "Segments": lambda v: whole(v).reduce(v)[0],
 }
 # Each family's way to y += x.
@@ -81,7 +81,8 @@ def test_a_long_dot_is_the_same_on_any_threads():
     script = """
         import numpy as np, latred
         x, y = np.random.default_rng(0).normal(size=(2, 10**6))
-        print(latred.blas.re_dot_product(x, y).hex(), latred.block.re_dot_product(x, y).item().hex())
+        print(latred.blas.re_dot_product(x, y).hex())
+        print(latred.block.re_dot_product(x, y).item().hex())
         print(latred.reduce(x * y).hex(), latred.Segments([0], [10**6]).reduce(x * y).item().hex())
     """
     x, y = np.random.default_rng(0).normal(size=(2, 10**6))

@@ -57,8 +57,9 @@ def assert_quda_tolerance(contract, low, high, site, device):
     rng = np.random.default_rng(0)
     arrays = {name: rng.random((2048, *site, 2)) @ np.array([1, 1j]) for name in contract.fields}
     fields = fields_of(arrays, contract.mix(low, high), device)
-    if contract.name == "max_deviation":
-        arrays = {name: decoded(field) for name, field in fields.items()}
+    if contract.name == "max_deviation":  # ρ jumps with the rounding of the inputs and of x − y
+        working = np.complex128 if high == "double" else np.complex64
+        arrays = {name: decoded(field).astype(working) for name, field in fields.items()}
     coefficients = COEFFICIENTS | {"a": np.pi, "b": np.e, "alpha": np.pi + np.e * 1j}
 
     expected = as_tuple(contract.expect(arrays, coefficients))

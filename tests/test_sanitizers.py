@@ -43,9 +43,8 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
 
 
 def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):
-    pool = cupy.cuda.MemoryPool()
-
     def task(k):
+        pool, used = cupy.cuda.MemoryPool(), set()
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
         with cupy.cuda.using_allocator(pool.malloc):
             x, outs = cupy.full(20_000, float(k)), [cupy.zeros(1) for _ in streams]
@@ -57,12 +56,11 @@ def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):
                             blas.norm2(x, out=out)
                         assert blas.norm2(x) == out.item() == 20_000 * k**2
                         out.fill(0)
-                yield pool.used_bytes()
+                used.add(pool.used_bytes())
+        return len(used)
 
     with ThreadPoolExecutor(4) as threads:
-        used = np.array(list(threads.map(lambda k: list(task(k)), range(1, 5))))
-    # The first thread to warm up does so before the others have taken their share.
-    assert used.max() <= 4 * used[:, 0].min()
+        assert list(threads.map(task, range(1, 5))) == [1] * 4
 
 
 def test_running_out_of_memory_raises(cupy):

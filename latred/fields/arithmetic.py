@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeVar
 
 from latred.dispatch.fused import fused
@@ -46,13 +47,23 @@ def complex_divide(divisor: Complex, x: Array, result: Array) -> None:
 
 
 def scaled(factor: Any, x: Array, result: Target) -> Target:
+    _check_scalar("*", factor)
     (complex_multiply if _is_complex(factor) else multiply)(factor, x, result)
     return result
 
 
 def divided(divisor: Any, x: Array, result: Target) -> Target:
+    _check_scalar("/", divisor)
     (complex_divide if _is_complex(divisor) else divide)(divisor, x, result)
     return result
+
+
+def _check_scalar(symbol: str, value: Any) -> None:
+    if math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(
+            f"{symbol} takes a field and one number, but got shape {value.shape}. To work element "
+            "by element, use latred.fused; for an inner product, blas.c_dot_product."
+        )
 
 
 def _is_complex(value: Any) -> bool:

@@ -134,6 +134,8 @@ class Field(Operand):
 
     def to(self, precision: str | None = None, device: str | None = None) -> Self:
         """Return a copy, in another precision or on another device."""
+        if str(precision).startswith(("cpu", "cuda")):
+            raise ValueError(f'to: the first argument is a precision. Use device="{precision}".')
         source = self._storage
         target = source.device if device is None else devices.resolve(device)
         if precision not in (None, source.precision):
@@ -232,6 +234,9 @@ class Field(Operand):
 
     def __truediv__(self, divisor: Any) -> Self:
         return arithmetic.divided(divisor, self, self.zeros_like())
+
+    def __pos__(self) -> Self:
+        return self.copy()
 
     def __neg__(self) -> Self:
         return self * -1.0

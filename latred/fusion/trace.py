@@ -175,6 +175,9 @@ class Symbol:
             self._refuse_numpy(function.__name__)
         return apply(function.__name__, *args)
 
+    def sum(self) -> NoReturn:
+        self._refuse_numpy("sum")
+
     def _refuse_numpy(self, name: str) -> NoReturn:
         raise TypeError(
             f"{self.trace.name}: this use of numpy.{name} cannot be fused. Use arithmetic, "

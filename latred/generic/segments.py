@@ -155,7 +155,7 @@ class Segments:
         return values
 
     def _run(self, cut: Systems, *stages: tuple[Operation, list[Storage], Storage | None]) -> None:
-        requests = [Request(op, values, out and (out,), cut) for op, values, out in stages]
+        requests = [Request(op, values, (out,) if out else None, cut) for op, values, out in stages]
         call_in_stages(requests, in_one_launch=requests[0].segmentation.layout["units"] == 1)
 
 
