@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from reducers import Fragments
 
 import latred
 from latred import blas, block, qcd, timeslice
 from latred.backends.cpu import launcher
 from latred.backends.sources import translation_unit
-from reducers import Fragments
 
 pytest.importorskip("cupy")
 from latred.backends.cuda import compiler

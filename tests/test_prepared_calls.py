@@ -6,10 +6,10 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import host
 
 import latred
 from latred import blas, block
-from support import host
 
 
 def integers(xp, shape, seed=0):

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import latred
-from latred.cli import errors, info, solve
+from latred.cli import bench, errors, info, solve, tune
 
 __all__ = ["main"]
 
-_COMMANDS = (solve, info)
+_COMMANDS = (solve, info, bench, tune)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
-import shutil
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +14,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from latred import Lattice, SpinorField, blas, qcd, solvers
-from latred.cli import ranks
+from latred.cli import progress, ranks
 
 _DEFAULT_DIMS = (4, 4, 4, 8)
 _SOURCES = 12
@@ -66,24 +64,10 @@ def run(args: argparse.Namespace) -> None:
     with ranks.job() as comm:
         speaks = comm is None or comm.rank == 0
         gauge = _gauge(args, comm)
-        with _progress_bar(speaks) as bar:
+        with progress.bar(_SOURCES, "source", speaks) as bar:
             report = _measure(gauge, args, bar)
     if speaks:
         print(json.dumps(report) if args.json else _as_text(report))
-
-
-def _progress_bar(speaks: bool) -> tqdm[Any]:
-    columns, rows = shutil.get_terminal_size()  # tqdm hides on a terminal that states no size
-    return tqdm(
-        total=_SOURCES,
-        unit="source",
-        disable=not (speaks and sys.stderr.isatty()),
-        leave=False,
-        miniters=0,  # so that update(0) redraws
-        smoothing=0,
-        ncols=columns - 1,
-        nrows=rows,
-    )
 
 
 def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:

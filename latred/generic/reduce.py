@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from latred.dispatch import results
-from latred.dispatch.call import call
+from latred.dispatch.call import call, first_call
+from latred.dispatch.memo import key_of
 from latred.dispatch.operation import Operation
 from latred.dispatch.segmentation import WHOLE, Columnwise, Cut
 from latred.fusion import primitives as p
@@ -19,6 +20,7 @@ from latred.fusion.ir import Fragments
 from latred.fusion.parameters import Array
 from latred.fusion.trace import Symbol
 from latred.generic.reducer import Reducer, fragments_of
+from latred.settings import context
 from latred.storage import devices
 from latred.storage.foreign import in_step, storage_of
 from latred.storage.storage import Storage
@@ -48,14 +50,20 @@ def reduce(
     Floating-point sums are float64, and integer sums wrap at 64 bits. NaN propagates, and the
     first index wins a tie. `init` is combined once with a sum, min or max.
     """
+    key = short_key("reduce" if axis is None else axis == 0 and "columns", array, op, init, out)
+    if run := context.calls.get(key):
+        return run((), out)
     field = storage_of(array, "reduce: array")
-    if axis is None or (axis in (0, -1) and len(field.shape) == 1 and field.site_shape is None):
-        return reduced("reduce", field, op, WHOLE, _size(field, op), init=init, out=out)
-    if axis != 0 or not field.shape:
+    cut: Cut = WHOLE
+    has_results = True
+    if axis == 0 and field.shape and (len(field.shape) > 1 or field.site_shape is not None):
+        cut, has_results = _COLUMNS, 0 not in (field.site_shape or field.shape[1:])
+    elif axis is not None and not (
+        axis in (0, -1) and len(field.shape) == 1 and not field.site_shape
+    ):
         raise ValueError(f"reduce: axis is {axis!r}. Use None, or 0 after moving your axis first.")
-    has_columns = 0 not in (field.site_shape or field.shape[1:])
     return reduced(
-        "reduce", field, op, _COLUMNS, _size(field, op) or not has_columns, init=init, out=out
+        "reduce", field, op, cut, _size(field, op) or not has_results, None, init, out, key
     )
 
 
@@ -84,6 +92,13 @@ def transform_reduce(
     )
 
 
+def short_key(variant: Hashable, array: Array, op: Op, init: Any, out: Any) -> Any:
+    """Finds a repeated call before its array is wrapped. It is None if the call needs more."""
+    if not variant or type(op) is not str or init is not None or getattr(array, "comm", None):
+        return None
+    return variant, op, out is not None and key_of(out), key_of(array)
+
+
 def _size(field: Storage, op: Op) -> int:
     """A sum has no need to ask the other ranks."""
     return 1 if op == "sum" else field.global_range()[1]
@@ -98,6 +113,7 @@ def reduced(
     transform: Transform | None = None,
     init: Any = None,
     out: Any = None,
+    key: Any = None,
 ) -> Any:
     """What the generic reductions share."""
     how = fragments_of(op) if isinstance(op, Reducer) else op
@@ -117,7 +133,8 @@ def reduced(
             dtype = _type_for_out(name, how, first.dtype, outs[0].dtype, init)
         elif how in _EXTREMES and first.dtype.kind in "iub" and not transform and init is None:
             dtype = first.dtype
-    result = call(_operation(name, how, transform, dtype), (fields,), out, cut)
+    request = _operation(name, how, transform, dtype), (fields,), out, cut
+    result = call(*request) if key is None or None in key else first_call(*request, key)
     if init is None or not isinstance(how, str):
         return result
     if not outs:

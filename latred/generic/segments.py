@@ -16,8 +16,9 @@ from latred.dispatch.operation import Operation
 from latred.dispatch.request import Request
 from latred.fusion import primitives as p
 from latred.fusion.parameters import Array, Complex, Real
-from latred.generic.reduce import Op, reduced
+from latred.generic.reduce import Op, reduced, short_key
 from latred.generic.work_units import UNIT_ELEMENTS, Integers, Systems, work_units
+from latred.settings import context
 from latred.storage import devices
 from latred.storage.foreign import is_on_gpu, storage_of
 from latred.storage.storage import Storage
@@ -111,9 +112,12 @@ class Segments:
 
         An index counts from the start of its system.
         """
+        key = short_key(self._columns.key, array, op, init, out)
+        if run := context.calls.get(key):
+            return run((), out)
         name = "Segments.reduce"
         field = _local(name, "array", array)
-        return reduced(name, field, op, self._columns, self._none_empty, init=init, out=out)
+        return reduced(name, field, op, self._columns, self._none_empty, None, init, out, key)
 
     def normalize(self, v: Array) -> None:
         """Scale each system to norm 1, over its atoms and components together. Zero stays zero."""

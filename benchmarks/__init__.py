@@ -1,0 +1,1 @@
+"""The asv suite, the speed targets, and a model of many ranks."""
