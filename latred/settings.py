@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 MAX_THREADS = 1024
 
 # Where Open MPI, MPICH and Intel MPI, MVAPICH, and Slurm say how many ranks share this node.
@@ -36,8 +38,6 @@ def threads() -> int:
 
 def cache_folder() -> Path:
     """LATRED_CACHE_DIR, or else the user's cache folder."""
-    import platformdirs
-
     return Path(os.environ.get("LATRED_CACHE_DIR") or platformdirs.user_cache_dir("latred"))
 
 

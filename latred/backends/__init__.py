@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from latred.backends.cpu.launcher import CpuBackend
 from latred.backends.protocol import Backend
 
 
@@ -9,8 +10,6 @@ from latred.backends.protocol import Backend
 def backend(device: str) -> Backend:
     """The back end of "cpu" or "cuda:N". Only the second imports CuPy."""
     if device == "cpu":
-        from latred.backends.cpu.launcher import CpuBackend
-
         return CpuBackend()
     from latred.backends.cuda.launcher import CudaBackend
 

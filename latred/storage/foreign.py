@@ -27,7 +27,7 @@ def storage_of(obj: Any, what: str) -> Storage:
         return obj
     if hasattr(obj, "latt_info"):
         return _from_pyquda(obj, what)
-    if isinstance(obj, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):  # it is slow to import
         raise TypeError(f"{what} has a mask, which would be ignored. Pass its .filled(0).")
     if isinstance(obj, np.ndarray):
         return _from_array(np.asarray(obj), what, obj.flags.writeable)
