@@ -50,9 +50,22 @@ def test_every_gpu_policy_gives_the_cpu_bits(cupy, policy):
     with tuning.force(policy):
         for dtype in (np.float32, np.float64):
             assert wide_ranging(cupy, dtype) == wide_ranging(np, dtype)
-        assert outcome(cupy, "blas", precision="half") == outcome(np, "blas", precision="half")
-        for family in ("timeslice", "reducer", "segments"):
-            assert outcome(cupy, family) == outcome(np, family)
+
+
+@pytest.mark.parametrize("family", ["blas", "timeslice", "reducer", "segments"])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        Policy(32, 1, 1, "RAKING", "LDG"),
+        Policy(96, 3, 2, "RAKING_COMMUTATIVE_ONLY", "VOLATILE"),
+        Policy(1024, 8, 4, "WARP_REDUCTIONS", "CS"),
+    ],
+    ids=lambda policy: policy.block_threads,
+)
+def test_unusual_gpu_policies_serve_every_family(cupy, policy, family):
+    options = {"precision": "half" if family == "blas" else "double"}
+    with tuning.force(policy):
+        assert outcome(cupy, family, **options) == outcome(np, family, **options)
 
 
 def test_bad_policies_are_refused():

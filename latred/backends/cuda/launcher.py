@@ -144,7 +144,9 @@ class CudaBackend:
         else:
             return cupy.asarray(array, blocking=False)
         target = cupy.ndarray(array.shape, array.dtype)
-        target.data.copy_from_host_async(address_of(source), array.nbytes, get_current_stream())
+        # CuPy's own copy refuses to be captured, since it cannot keep the source alive.
+        copy = target.data.ptr, address_of(source), array.nbytes, runtime.memcpyHostToDevice
+        runtime.memcpyAsync(*copy, get_current_stream().ptr)
         self.keep_for_graph((source, target))
         return target
 

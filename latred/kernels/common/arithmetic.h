@@ -66,6 +66,9 @@ LATRED_INLINE T modulus(T re, T im) {
   constexpr bool wide = sizeof(T) == 8;
   constexpr T large = wide ? 0x1p480 : 0x1p48, small = 1 / large;
   constexpr T up = wide ? 0x1p600 : 0x1p100, down = 1 / up;
+  const T squares = multiply(re, re) + multiply(im, im);
+  // These would get a scale of 1. A branch would keep a CPU from vectorising.
+  if (on_gpu && squares > 4 * small * small && squares < large * large / 4) return sqrt(squares);
   const T peak = greater(absolute(re), absolute(im));
   const T scale = peak > large ? down : peak < small ? up : 1;
   const T unscale = peak > large ? up : peak < small ? down : 1;

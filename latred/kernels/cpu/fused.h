@@ -30,7 +30,7 @@ struct Worker {
   static constexpr int tile = !Op::by_site ? Policy::tile : site_reals <= 96 ? 64 : term_lanes;
 
   // A fixed-point output, until its sites' peaks are known.
-  struct Held {
+  struct alignas(64) Held {
     float value[site_reals][tile];
     i32 peak[tile];
     float moved_scale[tile];
@@ -41,7 +41,7 @@ struct Worker {
   const Bound<Op> bound;
   FieldRef fields[Slots::size];  // copied, so that no store can be taken to change them
   alignas(64) TermTile<Terms, tile> terms;
-  alignas(64) Mapped<AsHeld, Slots> held;
+  Mapped<AsHeld, Slots> held;
 
   LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment)
       : layout(arg.layout), bound(arg, segment) {
