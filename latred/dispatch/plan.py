@@ -144,7 +144,7 @@ def kernel_text(
             f"LoadModifier::{'DEFAULT' if unsafe else policy.load_modifier}"
         )
     else:
-        knobs = f"{policy.tile}, {policy.prefetch_bytes}"
+        knobs = f"{policy.tile}, {policy.prefetch_bytes}, {policy.prefetch_level}"
     stages = [f"namespace stage{k} {{\n{functor.source}}}\n" for k, functor in enumerate(functors)]
     ops = ", ".join(f"stage{k}::Op" for k in range(len(functors)))
     kernel = f"FusedKernel<Policy<{knobs}>, {map}, {int(listed)}, {int(short_units)}, {ops}>"

@@ -35,6 +35,7 @@ def choose(request: Request, arg: ReduceArg) -> AnyPolicy:
     policy = default_policy(
         Workload(
             on_gpu,
+            key.device,
             request.model.size * arg.members,
             min(field.dtype.itemsize for field in fields),
             sum(fields[slot].dtype.itemsize for slot in program.reads),

@@ -1,4 +1,4 @@
-"""The policies that serve until a kernel is tuned. The figures behind them are from an H100."""
+"""The policies that serve until a kernel is tuned. They come from an H100, Xeons and an EPYC."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ class Workload(NamedTuple):
     """What the choice of a policy depends on. Sizes are those of one element."""
 
     on_gpu: bool
+    processor: str
     elements: int
     narrowest_bytes: int
     loaded_bytes: int
@@ -24,7 +25,7 @@ class Workload(NamedTuple):
 
 def default_policy(workload: Workload) -> AnyPolicy:
     if not workload.on_gpu:
-        return CpuPolicy()
+        return _on_amd(workload) if "AMD" in workload.processor else CpuPolicy()
     if workload.by_site:
         return Policy(256, 1, 1)
 
@@ -41,3 +42,10 @@ def default_policy(workload: Workload) -> AnyPolicy:
     else:
         threads, packs = 512, 4 if pack_bytes <= 32 else 2
     return Policy(threads, min(min(packs, most) * vector, 16 if vector <= 2 else 8), vector)
+
+
+def _on_amd(workload: Workload) -> CpuPolicy:
+    """Its own prefetcher does best left alone on several plain fields, and lags on the rest."""
+    if workload.loaded_bytes > workload.narrowest_bytes and not workload.by_site:
+        return CpuPolicy(prefetch_bytes=0)
+    return CpuPolicy(prefetch_bytes=4096, prefetch_level=2)

@@ -68,14 +68,16 @@ class Policy(_Knobs):
 
 @dataclass(frozen=True)
 class CpuPolicy(_Knobs):
-    """A CPU launch policy: the elements in a tile, and how far ahead of it to prefetch."""
+    """A CPU launch policy: the elements in a tile, and how far ahead to prefetch into which cache."""
 
     tile: int = 64
     prefetch_bytes: int = 8192
+    prefetch_level: int = 1
 
     VALUES: ClassVar = {
         "tile": (32, 64, 128, 256, 512),
         "prefetch_bytes": (0, 1024, 2048, 4096, 8192, 16384),
+        "prefetch_level": (1, 2, 3),
     }
 
 

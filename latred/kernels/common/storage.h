@@ -42,7 +42,7 @@ struct Fixed {
            k % Chunk;
   }
   template <class Work>
-  LATRED_INLINE static Work decode(Code code, float scale) {
+  LATRED_INLINE static Work decode(i32 code, float scale) {
     return Work(multiply(float(code), scale));
   }
 
@@ -60,9 +60,9 @@ struct Fixed {
   }
 
   // Adding 1.5 * 2^23 rounds to the nearest integer, ties to even, and leaves it in the low bits.
-  LATRED_INLINE static Code encode(float value, float factor) {
+  LATRED_INLINE static u32 encode(float value, float factor) {
     const i32 bits = bit_cast<i32>(multiply(value, factor) + 0x1.8p23f);
-    return Code(bits & (factor > 0 ? -1 : 0));
+    return bits & (factor > 0 ? -1 : 0);
   }
 };
 
@@ -114,7 +114,7 @@ struct Pack {
       scale = Format::scale(peak);
       const float factor = Format::factor(peak);
       LATRED_UNROLL
-      for (int k = 0; k < Count; ++k) raw[k] = Format::encode(float(values[k]), factor);
+      for (int k = 0; k < Count; ++k) raw[k] = Stored(Format::encode(float(values[k]), factor));
     } else {
       LATRED_UNROLL
       for (int k = 0; k < Count; ++k) raw[k] = Stored(values[k]);

@@ -15,9 +15,9 @@
 
 namespace latred {
 
-template <int Tile, int PrefetchBytes>
+template <int Tile, int PrefetchBytes, int PrefetchLevel>
 struct Policy {
-  static constexpr int tile = Tile, prefetch_bytes = PrefetchBytes;
+  static constexpr int tile = Tile, prefetch_bytes = PrefetchBytes, prefetch_level = PrefetchLevel;
 };
 
 // One work unit. The vector lanes run over items: elements, or sites.
@@ -87,12 +87,28 @@ struct Worker {
     return accumulators.partial();
   }
 
+  // A complex element's two codes move as one word, since shifts cost less than shuffles.
+  template <class Slot>
+  using CodePair = If<sizeof(typename Slot::Stored) == 1, i16, i32>;
+
+  template <class Slot>
+  LATRED_INLINE static void load_element(const FieldRef& field, i64 site, int first, Work* value) {
+    if constexpr (Slot::fixed && Op::parts == 2) {
+      constexpr int bits = 8 * sizeof(typename Slot::Stored);
+      const i32 pair = *reinterpret_cast<const CodePair<Slot>*>(Slot::address(field, site, first));
+      value[0] = Slot::template decode<Work>(i32(u32(pair) << (32 - bits)) >> (32 - bits), field.scales[site]);
+      value[1] = Slot::template decode<Work>(pair >> bits, field.scales[site]);
+    } else {
+      load_values<Slot, Op::parts>(field, site, first, value);
+    }
+  }
+
   // Loads one element of every field, runs the functor and stores.
   LATRED_INLINE auto apply(i64 site, int first, i64 i, i64 lane) {
     Work value[Slots::size][Op::parts];
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
-      if constexpr (Slot::read) load_values<Slot, Op::parts>(fields[s.value], site, first, value[s.value]);
+      if constexpr (Slot::read) load_element<Slot>(fields[s.value], site, first, value[s.value]);
     });
     const auto terms = bound.op.element(value, global_index<Op::skips>(layout, i));
     each<Slots::size>([&](auto s) {
@@ -119,11 +135,11 @@ struct Worker {
       constexpr int bytes = Op::parts * sizeof(typename Slot::Stored);
       if constexpr (Slot::fixed) {
         const u64 plane = u64(Slot::address(fields[s.value], site, first));
-        prefetch(plane + Policy::prefetch_bytes / 16, count * bytes);
-        if (first == 0) prefetch(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
+        prefetch<Policy::prefetch_level>(plane + Policy::prefetch_bytes / 16, count * bytes);
+        if (first == 0) prefetch<Policy::prefetch_level>(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
       } else {
         const u64 part = u64(Slot::address(fields[s.value], site, first * count));
-        prefetch(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);
+        prefetch<Policy::prefetch_level>(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);
       }
     });
   }
@@ -172,8 +188,13 @@ struct Worker {
         auto* codes = slot.address(field, start, k);
         LATRED_INDEPENDENT
         for (int lane = 0; lane < count; ++lane) {
-          for (int p = 0; p < Op::parts; ++p) {
-            codes[lane * Op::parts + p] = slot.encode(held.value[k + p][lane], factor[lane]);
+          const u32 code = slot.encode(held.value[k][lane], factor[lane]);
+          if constexpr (Op::parts == 2) {
+            constexpr int bits = 8 * sizeof *codes;
+            const u32 pair = code % (1 << bits) | slot.encode(held.value[k + 1][lane], factor[lane]) << bits;
+            reinterpret_cast<CodePair<decltype(slot)>*>(codes)[lane] = pair;
+          } else {
+            codes[lane] = code;
           }
         }
       }

@@ -18,9 +18,10 @@ LATRED_INLINE void store_run(T* to, const T* from) {
 }
 
 // The address is an integer because it may lie past the end of the field.
+template <int CacheLevel = 1>
 LATRED_INLINE void prefetch(u64 address, int bytes) {
   for (int line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + line));
+    __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 4 - CacheLevel);
   }
   asm volatile("");  // GCC drops a function that only prefetches
 }
