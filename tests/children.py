@@ -6,12 +6,12 @@ import sys
 import textwrap
 
 
-def start(script, *arguments, **environment):
+def start(script, *arguments, under=(), **environment):
     """Start the script, with these settings added; None removes one."""
     paths = [os.path.dirname(__file__), *filter(None, [os.environ.get("PYTHONPATH")])]
     merged = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
+        [*under, sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
         env={name: str(value) for name, value in merged.items() if value is not None},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,5 +1,6 @@
 """Kernels under the sanitizers, under long use, and when the GPU fails."""
 
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,39 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
     output, errors = finish(child)
     assert output.split() == FAMILIES
     assert "runtime error" not in errors
+
+
+ON_THE_GPU = """
+import cupy, families, latred
+from latred import blas, block, qcd
+
+cupy.cuda.set_allocator(None)  # so that each array has bounds of its own
+for family in families.FAMILIES:
+    families.outcome(cupy, family)
+lattice = latred.Lattice((6, 5, 3, 7))
+wilson = qcd.Wilson(qcd.weak_field(lattice, 1, "cuda"), 0.1)
+for precision in ("double", "half"):
+    fields = [latred.SpinorField.random(lattice, seed, precision, "cuda") for seed in range(19)]
+    wilson(*fields[:2])
+    blas.heavy_quark_residual_norm(*fields[:2])
+    block.c_dot_product(fields[:17], fields[10:])
+    block.rotate(fields[:3], cupy.eye(3))
+for algorithm in latred.tuning.BlockAlgorithm:
+    with latred.tuning.force(latred.Policy(96, block_algorithm=algorithm)):
+        blas.axpy_cg_norm(0.5, *fields[:2])
+print("finished")
+"""
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_gpu_kernels_are_clean_under_compute_sanitizer(cupy, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
+    command += ["--kernel-name=kns=latred_kernel", "--report-api-errors=no"]
+    output, _ = finish(start(ON_THE_GPU, under=command))
+    assert "finished" in output
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", output), output
 
 
 def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):

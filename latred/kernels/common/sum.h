@@ -48,7 +48,7 @@ LATRED_INLINE void merge(Bins<Count>& bins, Bins<OtherCount> other) {
 }
 
 // The only rounding of a sum: to nearest, ties to even.
-LATRED_INLINE double rounded(const Bins<i128>& bins) {
+LATRED_RARE double rounded(const Bins<i128>& bins) {
   if (bins.special == saw_nan) return bit_cast<double>(0xfffull << 51);
   if (bins.special) return bins.special == saw_positive_infinity ? infinity() : -infinity();
 
@@ -132,13 +132,19 @@ struct RunningSum {
   // `count` is a multiple of `lanes`. The terms may be overwritten.
   LATRED_INLINE void add(double* terms, int count) {
     const int exponent = peak_exponent(terms, count);
-    if (!admits(exponent)) make_room(exponent, terms, count);
+    if (!admits(exponent)) *this = with_room(*this, exponent, terms, count);
     deposit(terms, count);
   }
 
   // A term must be under half a unit of the bin above the top, so that its slice there is zero.
   LATRED_INLINE bool admits(int exponent) const {
     return (exponent <= bin_bits * top - 13) & (top != highest_top);
+  }
+
+  // By value, so that the caller's bins can stay in registers.
+  LATRED_RARE static RunningSum with_room(RunningSum sum, int exponent, double* terms, int count) {
+    sum.make_room(exponent, terms, count);
+    return sum;
   }
 
   LATRED_INLINE void make_room(int exponent, double* terms, int count) {
