@@ -60,7 +60,7 @@ def kernels_of(call, monkeypatch):
 
 def build(family, definitions, architecture, algorithm="WARP_REDUCTIONS", modifier="DEFAULT"):
     policy = f"Policy<256, 4, 2, BlockAlgorithm::{algorithm}, LoadModifier::{modifier}>"
-    text = re.sub(r"Policy<\d+, \d+>, (\w+), (\d), 0", rf"{policy}, \1, \2, \2", definitions)
+    text = re.sub(r"Policy<[^>]*>, (\w+), (\d), 0", rf"{policy}, \1, \2, \2", definitions)
     return compiler.build(translation_unit("cuda", family, text), architecture)
 
 
