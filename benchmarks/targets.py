@@ -25,12 +25,16 @@ L8, L16, L24 = ((n,) * 4 for n in (8, 16, 24))
 L24_48, L32_64, L48_96 = ((n, n, n, 2 * n) for n in (24, 32, 48))
 
 
-def on_gpu(operation, dims, precision="double", only=None, **options):
-    return measure(CASES[operation](Setting(dims, precision, "cuda"), **options), 0.03, only)
+def on_gpu(operation, dims, precision="double", only=None, plain=None, **options):
+    """The peer named `plain` is also timed in its plain form, as most users would write it."""
+    case = CASES[operation](Setting(dims, precision, "cuda"), **options)
+    for peer, forms in case.forms(plain).items() if plain else ():
+        case.own_rivals[f"plain {peer}"] = forms[:1]
+    return measure(case, 0.03, only)
 
 
 def on_cpu(operation, dims, precision="double", only=None):
-    return measure(CASES[operation](Setting(dims, precision, "cpu")), 0.4, only)
+    return measure(CASES[operation](Setting(dims, precision, "cpu")), 0.2, only)
 
 
 def row(label, seconds, *figures):
@@ -85,8 +89,9 @@ def gpu_bandwidth():
 def gpu_peers():
     libraries = "cuBLAS", "PyTorch"
     for precision in PLAIN:
-        t = on_gpu("axpy_norm", L32_64, precision)
-        figures = *over(t, 3.4, "CuPy"), *over(t, 1.3, *libraries), *over(t, 1, "CUB")
+        t = on_gpu("axpy_norm", L32_64, precision, plain="CuPy")
+        figures = *over(t, 3.4, "plain CuPy"), *over(t, 3.4, "CuPy")
+        figures += *over(t, 1.3, *libraries), *over(t, 1, "CUB")
         row(f"`axpy_norm`, 32³×64 {precision}", t.seconds, *figures)
         for name in ("norm2", "c_dot_product"):
             t = on_gpu(name, L32_64, precision)
@@ -98,8 +103,9 @@ def gpu_peers():
 
 
 def gpu_sets():
-    t = on_gpu("timeslice.norm2", L32_64)
-    row("Time-slice norms, 32³×64 double", t.seconds, *over(t, 5, "PyTorch"))
+    t = on_gpu("timeslice.norm2", L32_64, plain="PyTorch")
+    figures = *over(t, 5, "plain PyTorch"), *over(t, 5, "PyTorch")
+    row("Time-slice norms, 32³×64 double", t.seconds, *figures)
     t = on_gpu("batch", L8)
     row("16 batched `axpy_norm`, 8⁴ double", t.seconds, *over(t, 4, "single calls"))
     for precision in PLAIN:

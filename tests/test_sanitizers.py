@@ -98,7 +98,7 @@ def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):
 
 def test_running_out_of_memory_raises(cupy):
     with pytest.raises(MemoryError):
-        latred.SpinorField.zeros(latred.Lattice((512,) * 4), device="cuda")
+        latred.SpinorField.zeros(latred.Lattice((256, 256, 256, 64)), device="cuda")
     assert blas.norm2(cupy.ones(7)) == 7
 
 

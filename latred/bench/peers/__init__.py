@@ -1,7 +1,7 @@
 """Other libraries' ways to do each case's task.
 
 A peer is a module. Its function of a task's name yields forms: calls that each do the whole task,
-and return its result. The fastest form stands for the peer.
+and return its result. The first is the plain one, and the fastest stands for the peer.
 """
 
 from __future__ import annotations

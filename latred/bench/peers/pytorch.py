@@ -48,7 +48,9 @@ def axpy_norm(a: float, x: Any, y: Any) -> Forms:
 
 
 def slice_norms(x: Any) -> Forms:
-    reals = _reals(*_tensors(x))
+    (x,) = _tensors(x)
+    reals = _reals(x)
+    yield lambda: x.abs().square().sum(dim=(0, 2)).cpu().numpy()
     yield lambda: torch.linalg.vector_norm(reals, dim=(0, 2)).cpu().numpy() ** 2
     yield lambda: (torch.linalg.vector_norm(reals, dim=2).cpu().numpy() ** 2).sum(axis=0)
     yield lambda: reals.square().sum(dim=(0, 2)).cpu().numpy()
