@@ -21,6 +21,7 @@ from latred.storage import devices
 _ROUNDS = 5
 _SAMPLE_SECONDS = 1e-4
 _COPIES_A_WAIT = 8
+_REST_SECONDS, _MOST_RESTS = 0.02, 25
 
 
 @dataclass
@@ -63,6 +64,7 @@ def side_by_side(forms: dict[str, list[Call]], device: str, seconds: float) -> d
     """The forms take turns, so that a change in the machine's speed meets them all."""
     entrants = []
     for name, ways in forms.items():
+        _let_threads_rest(device)
         timers = [timeit.Timer(completed(way, device)) for way in ways]
         guesses = [min(timer.repeat(2, 1)) for timer in timers]
         entrants += [
@@ -72,6 +74,7 @@ def side_by_side(forms: dict[str, list[Call]], device: str, seconds: float) -> d
         ]
     for _ in range(_ROUNDS):
         for _, timer, calls, samples in entrants:
+            _let_threads_rest(device)
             deadline = time.perf_counter() + seconds / _ROUNDS
             samples.append(timer.timeit(calls) / calls)
             while time.perf_counter() < deadline:
@@ -80,6 +83,15 @@ def side_by_side(forms: dict[str, list[Call]], device: str, seconds: float) -> d
         name: min(statistics.median(samples) for who, _, _, samples in entrants if who == name)
         for name in forms
     }
+
+
+def _let_threads_rest(device: str) -> None:
+    """A library's threads spin for a while after a call, on cores that the next one needs."""
+    for _ in range(_MOST_RESTS if device == "cpu" and settings.threads() > 1 else 0):
+        before = time.process_time()
+        time.sleep(_REST_SECONDS)
+        if time.process_time() - before < _REST_SECONDS / 4:
+            return
 
 
 def _copy_rate(device: str, traffic: int, seconds: float) -> float:

@@ -189,7 +189,7 @@ def _launches(
         tile = arg.stage_sites
         longest = tile * (abi.MAX_DEPOSITS * lanes // tile)
         buffer_bytes = max(staged, threads * abi.PARTIAL_SUM_BYTES)
-        completing_blocks = -(-entries * 32 // threads)
+        completing_blocks = entries
     arg.units, _, arg.unit_length, _ = device.divide(kernel, arg.sites, 1, tile, longest, 0)
     second = type(arg).from_buffer_copy(arg)
     second.completing = True

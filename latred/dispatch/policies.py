@@ -37,6 +37,7 @@ def choose(request: Request, arg: ReduceArg) -> AnyPolicy:
             on_gpu,
             key.device,
             request.model.size * arg.members,
+            sum(field.nbytes for field in fields) * arg.members,
             min(field.dtype.itemsize for field in fields),
             sum(fields[slot].dtype.itemsize for slot in program.reads),
             bool(program.reductions),

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from latred.tuning.policy import AnyPolicy, CpuPolicy, Policy
+from latred.tuning.policy import AnyPolicy, CpuPolicy, LoadModifier, Policy
 
 _SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
+# Fields that just overflow the second-level cache evict each other in turn, unless loads stream.
+_JUST_OVERFLOWING = range(32 << 20, 88 << 20)
 
 
 class Workload(NamedTuple):
-    """What the choice of a policy depends on. Sizes are those of one element."""
+    """What the choice of a policy depends on. Sizes, but for the footprint, are one element's."""
 
     on_gpu: bool
     processor: str
     elements: int
+    footprint: int
     narrowest_bytes: int
     loaded_bytes: int
     reduces: bool
@@ -26,8 +29,10 @@ class Workload(NamedTuple):
 def default_policy(workload: Workload) -> AnyPolicy:
     if not workload.on_gpu:
         return _on_amd(workload) if "AMD" in workload.processor else CpuPolicy()
+    streams = workload.writes and workload.footprint in _JUST_OVERFLOWING
+    modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if workload.by_site:
-        return Policy(256, 1, 1)
+        return Policy(256, 1, 1, load_modifier=modifier)
 
     # A pack is one 16-byte load from the narrowest field; a thread's packs must fit its registers.
     vector = min(16 // workload.narrowest_bytes, 8)
@@ -38,10 +43,13 @@ def default_policy(workload: Workload) -> AnyPolicy:
     elif not workload.reduces or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if workload.writes else 4  # many blocks, to fill the GPU
     elif workload.writes:
-        threads, packs = 512, 2 if field_bytes < _CACHED_FIELD else 8
+        threads, packs = 512, 4 if streams else 2 if field_bytes < _CACHED_FIELD else 8
+    elif pack_bytes <= 32:
+        threads, packs = 512 if pack_bytes <= 16 else 256, 4
     else:
-        threads, packs = 512, 4 if pack_bytes <= 32 else 2
-    return Policy(threads, min(min(packs, most) * vector, 16 if vector <= 2 else 8), vector)
+        threads, packs = 512, 2
+    items = min(min(packs, most) * vector, 16 if vector <= 2 else 8)
+    return Policy(threads, items, vector, load_modifier=modifier)
 
 
 def _on_amd(workload: Workload) -> CpuPolicy:

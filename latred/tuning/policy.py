@@ -68,7 +68,7 @@ class Policy(_Knobs):
 
 @dataclass(frozen=True)
 class CpuPolicy(_Knobs):
-    """A CPU launch policy: the elements in a tile, and how far ahead to prefetch into which cache."""
+    """A CPU launch policy: the elements in a tile, how far to prefetch, and into which cache."""
 
     tile: int = 64
     prefetch_bytes: int = 8192

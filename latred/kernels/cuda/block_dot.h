@@ -76,18 +76,14 @@ struct BlockDotKernel {
     for (int r = 0; r < N; ++r) running[r].deposit(terms + r, 1);
   }
 
-  // A warp for each result.
+  // A block for each result.
   LATRED_INLINE static void merge_partials(const Arg& arg) {
-    const int results = arg.n * arg.m * sums, lane = threadIdx.x % 32;
-    const int result = (blockIdx.x * threads + threadIdx.x) / 32;
-    if (result >= results) return;
     Bins<i128> total{};
-#pragma unroll 4
-    for (int unit = lane; unit < arg.units; unit += 32) merge(total, block_partial(arg, result, unit));
-    merge_lanes<32>(total);
-    if (lane == 0) {
-      complete_entry<sums>(arg, result, total);
-      signal(arg.completion, results);
+    for (int unit = threadIdx.x; unit < arg.units; unit += threads) merge(total, block_partial(arg, blockIdx.x, unit));
+    merge_block<threads, BlockAlgorithm::WARP_REDUCTIONS>(total);
+    if (threadIdx.x == 0) {
+      complete_entry<sums>(arg, blockIdx.x, total);
+      signal(arg.completion, gridDim.x);
     }
   }
 };
