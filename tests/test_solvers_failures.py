@@ -191,3 +191,26 @@ def test_complex_division_matches_fractions(a, b, c, d, scale):
     a, b, c, d = map(Fraction, (a, b, c, d))
     exact = complex((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d))
     assert abs(quotient - exact) <= 1e-15 * abs(exact)
+
+
+@every_solver
+@pytest.mark.parametrize(
+    ("operator", "cause"),
+    [
+        (lambda out, x: 2 * x, "first argument unchanged"),
+        (lambda x, out: out.__setitem__(..., 2 * x), "first argument unchanged"),
+        (lambda x: 2 * x, "two arguments"),
+    ],
+    ids=["returns", "swapped", "one argument"],
+)
+def test_a_function_that_does_not_set_out_is_refused(solver, operator, cause, xp):
+    with pytest.raises(TypeError, match=f"A .*{cause}"):
+        solver(operator, xp.asarray(B))
+
+
+def test_a_function_may_find_its_result_in_out_already(xp):
+    def double(out, x):
+        out[...] = 2 * x
+
+    result = solvers.cg(double, xp.asarray(B), x0=xp.asarray(B / 2))
+    assert (result.status, result.iterations) == ("converged", 0)

@@ -11,6 +11,8 @@ from latred import Field, as_field
 
 
 def field(what: str, value: Any) -> Field:
+    if isinstance(value, list | tuple) and any(isinstance(item, Field) for item in value):
+        raise TypeError(f"{what} is a list of fields. Solve for one at a time.")
     try:
         return as_field(np.asarray(value) if isinstance(value, list | tuple) else value)
     except TypeError as error:

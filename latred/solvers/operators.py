@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -16,6 +18,8 @@ from latred.solvers.ordering import Ordering
 from latred.solvers.space import Space, converted, decoded, holds_complex, is_tensor
 
 Operator: TypeAlias = Callable[[Field, Field], object]
+
+_UNLIKELY_ELEMENT = 0.7371
 
 
 def operator_of(what: str, A: Any, space: Space, precision: str | None = None) -> Operator:
@@ -32,10 +36,39 @@ def operator_of(what: str, A: Any, space: Space, precision: str | None = None) -
     if has_product:
         return lambda out, x: _store(what, out, A @ show(x))
     if callable(A):
-        return lambda out, x: A(show(out), show(x))
+        return _function_operator(what, A, space)
     raise TypeError(
         f"{what} is a {type(A).__name__}. Pass a matrix, or a function of (out, x) that sets out."
     )
+
+
+def _function_operator(what: str, function: Callable[..., object], space: Space) -> Operator:
+    """The first call is watched: if it left `out` alone, any x would seem a solution."""
+    form = "Pass a function of (out, x) that sets out in place, as in out[...] = matrix @ x."
+    try:
+        with suppress(ValueError):  # a built-in function may have no signature
+            inspect.signature(function, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        raise TypeError(f"{what} does not take two arguments. {form}") from None
+    show, is_trusted = space.show, False
+
+    def changes(out: Field, x: Field) -> bool:
+        before = blas.norm2(out)
+        function(show(out), show(x))
+        return blas.norm2(out) != before
+
+    def apply(out: Field, x: Field) -> None:
+        nonlocal is_trusted
+        if is_trusted:
+            function(show(out), show(x))
+        elif not changes(out, x):
+            probe = space.zeros(out.precision)
+            probe[...] = _UNLIKELY_ELEMENT
+            if not changes(probe, x):
+                raise TypeError(f"{what} left its first argument unchanged. {form}")
+        is_trusted = True
+
+    return apply
 
 
 def through(apply: Operator, space: Space, precision: str) -> Operator:
