@@ -147,3 +147,10 @@ def test_a_field_is_used_only_as_declared(device):
     other_parity = SiteKernel(SOURCE, "add_last_spin", a="complex", y="update", x="stencil")
     with pytest.raises(CompileError, match="cannot be loaded"):
         other_parity(1, out.even, x.odd)
+
+
+@pytest.mark.parametrize(("axis", "step"), [(0, 2), (3, -3), (1, 0), (4, 1), (-1, 1)])
+def test_a_site_that_is_no_nearest_neighbour_loads_as_nan(device, axis, step):
+    x = random(1, device)
+    shift(out := x.zeros_like(), x, axis, step)
+    assert np.isnan(out.to_numpy()).all()

@@ -2,9 +2,10 @@
 
 // A site's eight hopping matrices, -½ w_μ U_μ(n) and -½ w_μ U_μ(n - μ)†, with the sign of the time
 // boundary. With all eight at the site, the operator needs a halo only for the spinor.
+// With `isolated`, the hops between ranks are zero.
 template <class Hops, class Gauge>
 LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge,
-                                double w_x, double w_y, double w_z, double w_t) {
+                                double w_x, double w_y, double w_z, double w_t, double isolated) {
   const double weights[] = {w_x, w_y, w_z, w_t};
   const int t = site.coordinate(3);
   typename Hops::Values matrices;
@@ -12,8 +13,9 @@ LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge,
   for (int mu = 0; mu < 4; ++mu) {
     const auto forward = gauge.template load<9>(site, 9 * mu);
     const auto backward = gauge.template load<9>(site.neighbour(mu, -1), 9 * mu);
-    const Real ahead = (mu == 3 && t == site.extent(3) - 1 ? 0.5 : -0.5) * weights[mu];
-    const Real behind = (mu == 3 && t == 0 ? 0.5 : -0.5) * weights[mu];
+    const auto weight = [&](int step) { return isolated && site.leaves_rank(mu, step) ? 0 : weights[mu]; };
+    const Real ahead = (mu == 3 && t == site.extent(3) - 1 ? 0.5 : -0.5) * weight(1);
+    const Real behind = (mu == 3 && t == 0 ? 0.5 : -0.5) * weight(-1);
     LATRED_UNROLL
     for (int e = 0; e < 9; ++e) {
       matrices[18 * mu + e] = ahead * forward[e];

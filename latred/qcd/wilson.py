@@ -19,6 +19,7 @@ _prepare_hops = SiteKernel(
     hops="write",
     gauge="stencil",
     **{f"w_{axis}": "real" for axis in "xyzt"},
+    isolated="real",
 )
 _wilson = SiteKernel(
     _SOURCE, "wilson", out="write", x="stencil", gauge="read", diagonal="real", sign="real"
@@ -35,7 +36,8 @@ class Wilson:
 
     The γ are in the DeGrand–Rossi basis, and `weights` are the w_μ for x, y, z and t. `D(out, x)`
     takes full 4 × 3 fields of any precision, and reads links as precise as x. The links are
-    copied, so a later change to `gauge` has no effect.
+    copied, so a later change to `gauge` has no effect. On a `gauge.local`, D is this rank's
+    diagonal block, for `.local` fields: it has no hops between ranks.
     """
 
     def __init__(
@@ -48,8 +50,9 @@ class Wilson:
             raise ValueError(f"Wilson: weights is {weights!r}. Give four finite real numbers.")
         self.lattice, self.device = gauge.lattice, gauge.device
         self._diagonal = math.fsum([mass, *weights])
-        hops = SpinorField.zeros(self.lattice, device=self.device, spin=8, color=9)
-        _prepare_hops(hops, gauge, *weights)
+        self._is_local = gauge.comm is None
+        hops = self._zeros("double", spin=8, color=9)
+        _prepare_hops(hops, gauge, *weights, self._is_local)
         self._hops = {"double": hops}
         self._scratch = threading.local()
 
@@ -66,9 +69,13 @@ class Wilson:
         out, x = _spinor("out", out), _spinor("x", x)
         scratch, kind = vars(self._scratch), f"{x.precision} {x.ls}"
         if kind not in scratch:
-            scratch[kind] = SpinorField.zeros(self.lattice, x.precision, self.device, ls=x.ls)
+            scratch[kind] = self._zeros(x.precision, ls=x.ls)
         self._apply(scratch[kind], x, sign=-1.0)
         self._apply(out, scratch[kind], sign=1.0)
+
+    def _zeros(self, precision: str, **sites: Any) -> SpinorField:
+        zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
+        return zeros.local if self._is_local else zeros
 
     def _apply(self, out: SpinorField, x: SpinorField, sign: float) -> None:
         precision = _LINK_PRECISION[x.precision]

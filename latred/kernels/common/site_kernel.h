@@ -13,7 +13,9 @@ struct Place {
   i64 index, halo;
 };
 
-struct Neighbour : Place {};
+struct Neighbour : Place {
+  bool exists;
+};
 
 // Axes 0 to 3 are x, y, z and t.
 struct Site : Place {
@@ -52,8 +54,14 @@ struct Site : Place {
     return number;
   }
 
-  // The next site forward (step 1) or backward (step -1). The lattice is periodic.
+  LATRED_INLINE bool leaves_rank(int axis, int step) const {
+    return geometry.extent[axis] != extent(axis) && u32(local[axis] + step) >= u32(geometry.extent[axis]);
+  }
+
+  // The next site forward (step 1) or backward (step -1). The lattice is periodic. Halos reach no
+  // further, so any other step loads as NaN, and cannot pass for a result.
   LATRED_INLINE Neighbour neighbour(int axis, int step) const {
+    if (u32(axis) > 3 || (step != 1 && step != -1)) return {};
     i64 volume = 0, face = slice;
     int sum = 0;
     bool outside = false;
@@ -72,7 +80,7 @@ struct Site : Place {
       sum += geometry.origin[d] + x;
     }
     const i64 start = geometry.face_start[2 * axis + (step > 0)];
-    return {{sum & 1, slice, volume / 2, outside && start >= 0 ? start + face : -1}};
+    return {{sum & 1, slice, volume / 2, outside && start >= 0 ? start + face : -1}, true};
   }
 };
 
@@ -95,6 +103,12 @@ struct Accessor {
   template <int Count = size>
   LATRED_INLINE Vector<Real, Count> load(const Neighbour& site, int first = 0) const {
     static_assert(Stencil, "only a field declared \"stencil\" can be loaded at a neighbour");
+    if (!site.exists) {
+      Vector<Real, Count> unknown;
+      LATRED_UNROLL
+      for (auto& element : unknown.element) element.re = element.im = Real(infinity() - infinity());
+      return unknown;
+    }
     const bool remote = site.halo >= 0;
     return read<Count>(remote ? halo : field, remote ? site.halo : offset(site), first);
   }
