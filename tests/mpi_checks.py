@@ -280,6 +280,16 @@ def local_sums_do_not_communicate(job):
 
 
 @check
+def a_pickled_part_loads_only_in_its_place(job):
+    x = job.random(job.lattices[0], 1)
+    job.equal(blas.norm2(pickle.loads(pickle.dumps(x))), blas.norm2(x))
+    whole, part = job.comm.allgather((pickle.dumps(x), pickle.dumps(x.local)))[job.rank - 1]
+    with pytest.raises(ValueError, match=f"but this is rank {job.rank} of"):
+        pickle.loads(whole)
+    job.equal(blas.norm2(pickle.loads(part)), job.comm.allgather(blas.norm2(x.local))[job.rank - 1])
+
+
+@check
 def out_receives_the_global_result(job):
     x, whole = job.random(job.lattices[0], 1), job.random(job.whole, 1)
     norm, slices, matrix = job.xp.zeros(1), job.xp.zeros(DIMS[3]), job.xp.zeros((2, 1), complex)
@@ -403,6 +413,18 @@ def the_wilson_operator_ignores_the_grid(job):
         job.equal(found, plaquette)
         for part, whole in zip(parts, fields, strict=True):
             job.is_part_of(part, whole)
+
+
+@check
+def a_local_wilson_operator_is_the_ranks_diagonal_block(job):
+    dims = (4, 2, 2, 12)
+    matrix = wilson_matrix(qcd.weak_field(Lattice(dims), 7, device=job.device).to_numpy(), 0.1)
+    lattice = Lattice(dims, job.comm, (2, 1, 1, 2) if job.size == 4 else None)
+    own = np.arange(matrix.shape[0]).reshape(*dims[::-1], 12)[lattice.local_slices].ravel()
+    diagonal, x = matrix[own][:, own], job.random(lattice, 1).local
+    wilson = qcd.Wilson(qcd.weak_field(lattice, 7, device=job.device).local, 0.1)
+    wilson.normal(out := x.zeros_like(), x)
+    job.close(out.to_numpy().ravel(), diagonal.conj().T @ (diagonal @ x.to_numpy().ravel()))
 
 
 @check

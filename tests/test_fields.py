@@ -181,3 +181,12 @@ def test_pickles_from_a_missing_gpu_and_from_a_later_version():
     assert (moved.device, stored(moved)) == ("cpu", stored(x))
     with pytest.raises(ValueError, match="later latred"):
         restore(kind, state | {"version": state["version"] + 1})
+
+
+@pytest.mark.parametrize("precision", ["double", "half"])
+def test_zeros_like_on_another_subset(device, precision):
+    full = SpinorField.random(Lattice((4, 2, 2, 2)), 1, precision, device, spin=1, ls=3)
+    for subset, model in (("odd", full.odd), ("full", full)):
+        zeros = full.even.zeros_like(subset=subset)
+        assert (repr(zeros), zeros.shape) == (repr(model), model.shape)
+        assert not zeros.to_numpy().any()

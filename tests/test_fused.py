@@ -203,13 +203,17 @@ BAD_BODIES = {
     "numpy.where": [lambda x: blas.norm2(x if x.real > 0 else -x)],
     "outside": [lambda x: blas.norm2(x + OUTSIDE), lambda x: blas.axpy(1.0, OUTSIDE, x)],
     "cannot be fused": [lambda x: blas.norm2(np.exp(x)), lambda x: x.sum(), lambda *x: None],
+    "call only": [lambda x: latred.block.c_dot_product([x], [x])],
     "power": [lambda x: blas.norm2(x**1.5)],
-    "whole fields": [lambda x: blas.norm2(x[0])],
+    "whole fields": [lambda x: blas.norm2(x[0]), lambda x: blas.norm2(x.odd)],
     "only reductions": [lambda x: x + 1],
     "stores nothing": [lambda x: None],
     "needs real": [lambda x: blas.norm2(np.maximum(x, 0))],
     "coefficient is real": [lambda x: blas.axpy(1j, x, x)],
-    "cannot be stored to": [lambda x: (blas.zero(x.imag), blas.norm2(x))[1]],
+    "cannot be stored to": [
+        lambda x: (blas.zero(x.imag), blas.norm2(x))[1],
+        lambda x: setattr(x, "imag", 0),
+    ],
 }
 
 
@@ -231,3 +235,8 @@ def test_a_runaway_loop_is_refused():
 
     with pytest.raises(ValueError, match=r"endless: .* steps"):
         endless(np.ones(3))
+
+
+def test_a_number_for_a_field_points_at_the_annotation():
+    with pytest.raises(TypeError, match=r"a is a float.*annotate it latred\.Real"):
+        fused(lambda a, x: blas.norm2(a * x))(2.0, np.ones(3))

@@ -13,6 +13,12 @@ from numpy.typing import NDArray
 class CompileError(ValueError):
     """A kernel did not compile. The message holds the compiler's."""
 
+    @classmethod
+    def from_log(cls, compiler: str, log: str) -> CompileError:
+        """The first error leads, since a log may open with a page of templates."""
+        first = next((line for line in log.splitlines() if "error" in line), "")
+        return cls(f"{compiler} could not compile the kernel: {first}\n\n{log}")
+
 
 @dataclass
 class Launch:

@@ -60,9 +60,12 @@ def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> 
             )
         if field.shape != model.shape:
             way_out = "Give a plain array the shape of .data." if model.domain else "Reshape one."
+            if field.domain and model.domain:
+                subsets = f"They are {field.domain.subset} and {model.domain.subset}."
+                way_out = f"{subsets} Use one lattice and site shape, and full fields or halves."
             raise ValueError(
                 f"{name}: {label} has shape {field.shape} but {other} has shape {model.shape}. "
-                + ("Use fields of one kind." if field.domain else way_out)
+                + way_out
             )
         if field.site_shape not in (None, model.site_shape):
             raise ValueError(
@@ -103,10 +106,12 @@ def precisions(name: str, uses: Sequence[Use], higher: Collection[str]) -> None:
 
 
 def _mismatch(name: str, use: Use, model: Use, rule: str) -> TypeError:
+    ranks = {precision: rank for rank, precision in enumerate(PRECISIONS)}  # integers have none
+    low, high = sorted((use, model), key=lambda side: ranks.get(side.storage.precision, -1))
     return TypeError(
         f"{name}: {use.label} is {use.storage.precision} but {model.label} is "
-        f"{model.storage.precision}. {rule}. Convert {use.label} with "
-        f'.to(precision="{model.storage.precision}").'
+        f"{model.storage.precision}. {rule}. Convert {low.label} with "
+        f'.to(precision="{high.storage.precision}").'
     )
 
 

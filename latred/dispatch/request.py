@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,11 @@ class Request:
                 values.append(coefficients.wrap(what, arg))
             elif isinstance(arg, list | tuple) and cut is WHOLE:
                 values.append([storage_of(x, f"{what}[{k}]") for k, x in enumerate(arg)])
+            elif isinstance(arg, numbers.Number):
+                raise TypeError(
+                    f"{what} is a {type(arg).__name__}. Pass a field or an array. For a "
+                    "coefficient of your own fusion, annotate it latred.Real or latred.Complex."
+                )
             else:
                 values.append(storage_of(arg, what))
         request = cls(operation, values, results.wrap(name, out), cut)

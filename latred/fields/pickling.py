@@ -29,13 +29,23 @@ def state_of(storage: Storage) -> dict[str, Any]:
         "device": storage.device,
         "domain": storage.domain and tuple(storage.domain),
         "comm": storage.comm,
+        "place": _place(storage.comm),
     }
+
+
+def _place(comm: Any) -> str | None:
+    return None if comm is None else f"rank {comm.Get_rank()} of {comm.Get_size()}"
 
 
 def restore(cls: Any, state: dict[str, Any]) -> Any:
     """A field from a GPU that this machine lacks comes back on the CPU."""
     if state["version"] > VERSION:
         raise ValueError("this field was pickled by a later latred. Upgrade to read it.")
+    if (here := _place(state["comm"])) != state["place"]:
+        raise ValueError(
+            f"this pickle holds the part of a field on {state['place']}, but this is {here}. "
+            "Load it there. To move a part elsewhere, pickle the field's .local."
+        )
     device, shape, dtype = state["device"], state["shape"], np.dtype(state["dtype"])
     if device != "cpu" and int(device.removeprefix("cuda:")) >= devices.gpu_count():
         device = "cpu"

@@ -155,6 +155,14 @@ class SpinorField(Field):
         field = field if target == "cpu" else field.to(device=target)
         return field if precision == exact else field.to(precision)
 
+    def zeros_like(
+        self, precision: str | None = None, device: str | None = None, subset: str | None = None
+    ) -> Self:
+        """Return zeros with the same lattice, site shape and ranks."""
+        domain = _domain(self.lattice, subset or self.subset, self.ls)
+        model = replace(self._storage, domain=domain, shape=domain.shape + (self.site_shape or ()))
+        return self._of(model.blank(precision, device and devices.resolve(device)))
+
     def to_numpy(self) -> NDArray[Any]:
         """Return this rank's part as (t, z, y, x, spin, colour), behind any fifth dimension.
 
@@ -235,6 +243,8 @@ def _domain(lattice: Lattice, subset: str, ls: int | None) -> Domain:
 
 
 def _check_index(label: str, index: Sequence[int], extents: Sequence[int]) -> None:
+    if np.ndim(index) != 1:
+        raise TypeError(f"point_source: {label} is {index!r}. Give {len(extents)} integers.")
     inside = (0 <= operator.index(n) < extent for n, extent in zip(index, extents, strict=False))
     if len(index) != len(extents) or not all(inside):
         raise ValueError(

@@ -122,10 +122,13 @@ class Symbol:
 
     def _check_whole(self, index: object) -> None:
         if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
-            raise TypeError(
-                f"{self.trace.name}: a fusion works on whole fields, as in y[...] = x. "
-                "To work on a part, pass a view."
-            )
+            self._refuse_part()
+
+    def _refuse_part(self) -> NoReturn:
+        raise TypeError(
+            f"{self.trace.name}: a fusion works on whole fields, as in y[...] = x. "
+            "To work on a part, pass a view, such as y.even."
+        )
 
     __add__, __radd__, __iadd__ = _binary("add"), _reflected("add"), _in_place("add")
     __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
@@ -148,6 +151,23 @@ class Symbol:
     @property
     def imag(self) -> Any:
         return Part(self.trace, self.trace.record("imag", self), self.uniform)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("real", "imag"):
+            getattr(self, name)[...] = value
+        super().__setattr__(name, value)
+
+    @property
+    def even(self) -> NoReturn:
+        self._refuse_part()
+
+    odd = even
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"{self.trace.name}: this call cannot be fused. A fusion can call only latred.blas, "
+            "other fusions and a few of NumPy's functions."
+        )
 
     def __pow__(self, exponent: object) -> Any:
         if isinstance(exponent, numbers.Real) and exponent == 0.5:

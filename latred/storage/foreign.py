@@ -36,7 +36,10 @@ def storage_of(obj: Any, what: str) -> Storage:
     try:
         return _from_protocol(obj, what)
     except (BufferError, RuntimeError) as error:
-        raise ValueError(f"{what} cannot be shared without a copy: {error}") from error
+        raise ValueError(
+            f"{what} cannot be shared without a copy: {error}. Pass a plain float32, float64 or "
+            "complex array; for a tensor, as from .detach(), .resolve_conj() or .float()."
+        ) from error
 
 
 def is_cupy(obj: object) -> bool:

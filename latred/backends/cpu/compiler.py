@@ -74,5 +74,5 @@ def _build(arguments: list[str], source: str) -> bytes:
         line = [*arguments, f"-I{KERNELS}", "kernel.cpp", "-o", "kernel.so", "-lm", "-lpthread"]
         run = subprocess.run(line, cwd=folder, capture_output=True, text=True, errors="replace")
         if run.returncode:
-            raise CompileError(f"{arguments[0]} could not compile the kernel:\n{run.stderr}")
+            raise CompileError.from_log(arguments[0], run.stderr)
         return Path(folder, "kernel.so").read_bytes()

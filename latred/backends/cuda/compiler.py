@@ -27,8 +27,7 @@ def build(source: str, architecture: str) -> bytes:
         nvrtc.compileProgram(program, [*_OPTIONS, f"-arch=sm_{architecture}", f"-I{KERNELS}"])
         return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as if of text
     except nvrtc.NVRTCError:
-        log = nvrtc.getProgramLog(program)
-        raise CompileError(f"NVRTC could not compile the kernel:\n{log}") from None
+        raise CompileError.from_log("NVRTC", nvrtc.getProgramLog(program)) from None
     finally:
         nvrtc.destroyProgram(program)
 
