@@ -65,7 +65,9 @@ def assert_quda_tolerance(contract, low, high, site, device):
     expected = as_tuple(contract.expect(arrays, coefficients))
     pairs = list(zip(as_tuple(contract.run(fields, coefficients)), expected, strict=True))
     pairs += [(n2(decoded(fields[name])), n2(arrays[name])) for name in contract.written]
-    score = sum(abs(found - wanted) / (abs(wanted) or 1) for found, wanted in pairs)
+    score = sum(
+        abs(found - wanted) / (abs(wanted) or 1) for found, wanted in pairs if found != wanted
+    )
     assert score <= max(QUDA_TOLERANCES[low], QUDA_TOLERANCES[high])
 
 

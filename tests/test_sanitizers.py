@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from children import finish, run, start
@@ -115,3 +116,12 @@ def test_a_failed_kernel_raises_instead_of_spinning(cupy):
         os._exit(0)  # the context is lost, so nothing can be freed
     """
     assert run(script) == ["99.0", "raised"]
+
+
+def test_a_wait_ends_with_the_streams_error(monkeypatch):
+    launcher = pytest.importorskip("latred.backends.cuda.launcher")
+    not_ready, launch_failure = 600, 719
+    statuses = iter([not_ready, not_ready, launch_failure])
+    monkeypatch.setattr(launcher.runtime, "streamQuery", lambda _: next(statuses))
+    with pytest.raises(RuntimeError, match="cudaErrorLaunchFailure"):
+        launcher._wait_long([0], SimpleNamespace(ptr=0))

@@ -20,6 +20,7 @@ from latred.backends.sources import translation_unit
 from latred.storage.storage import address_of
 
 _MAX_THREADS, _STATIC_SHARED, _MAX_DYNAMIC_SHARED = 0, 1, 8  # CUfunction_attribute
+_NOT_READY = 600  # cudaErrorNotReady
 _POLLS = range(2000)  # about 50 µs
 _ROUNDS_BEFORE_SLEEP = 100
 _INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without waiting
@@ -197,15 +198,16 @@ def _lend(areas: tuple[Any, Any], launches: list[Launch]) -> None:
 
 
 def _wait_long(flag: memoryview, stream: Any) -> None:
-    """Keep polling. Asking after the stream raises if the kernel failed, and lets threads run."""
+    """Keep polling, and ask after the stream. CuPy's `stream.done` would hide a failed kernel."""
     rounds = 0
-    while not stream.done:
+    while (status := runtime.streamQuery(stream.ptr)) == _NOT_READY:
         rounds += 1
         if rounds > _ROUNDS_BEFORE_SLEEP:
             time.sleep(1e-5)
         for _ in _POLLS if rounds <= _ROUNDS_BEFORE_SLEEP else range(1):
             if flag[0]:
                 return
+    runtime.check_status(status)
     if not flag[0]:
         raise RuntimeError("latred: a kernel ended without delivering its result.")
 
