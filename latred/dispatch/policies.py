@@ -40,7 +40,7 @@ def choose(request: Request, arg: ReduceArg) -> AnyPolicy:
             sum(field.nbytes for field in fields) * arg.members,
             min(field.dtype.itemsize for field in fields),
             sum(fields[slot].dtype.itemsize for slot in program.reads),
-            bool(program.reductions),
+            len(program.reductions),
             bool(program.stores),
             program.by_site,
             request.segmentation.layout.get("short_units", 0) > _MANY_SHORT_UNITS,

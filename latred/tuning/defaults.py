@@ -20,7 +20,7 @@ class Workload(NamedTuple):
     footprint: int
     narrowest_bytes: int
     loaded_bytes: int
-    reduces: bool
+    sums: int
     writes: bool
     by_site: bool
     short_segments: bool
@@ -40,12 +40,12 @@ def default_policy(workload: Workload) -> AnyPolicy:
     most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
     if workload.short_segments:
         threads, packs = 64, 4
-    elif not workload.reduces or field_bytes < _SMALL_FIELD:
+    elif not workload.sums or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if workload.writes else 4  # many blocks, to fill the GPU
     elif workload.writes:
         threads, packs = 512, 4 if streams else 2 if field_bytes < _CACHED_FIELD else 8
     elif pack_bytes <= 32:
-        threads, packs = 512 if pack_bytes <= 16 else 256, 4
+        threads, packs = 256 if pack_bytes > 16 and workload.sums <= 2 else 512, 4
     else:
         threads, packs = 512, 2
     items = min(min(packs, most) * vector, 16 if vector <= 2 else 8)
