@@ -1,4 +1,4 @@
-"""The policies that serve until a kernel is tuned. They come from an H100, Xeons and an EPYC."""
+"""The policies that serve until a kernel is tuned. They come from an H100, Xeons and EPYCs."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from latred.tuning.policy import AnyPolicy, CpuPolicy, LoadModifier, Policy
 _SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
 # Fields that just overflow the second-level cache evict each other in turn, unless loads stream.
 _JUST_OVERFLOWING = range(32 << 20, 88 << 20)
+_ZEN_5 = "family 26"
 
 
 class Workload(NamedTuple):
@@ -53,7 +54,9 @@ def default_policy(workload: Workload) -> AnyPolicy:
 
 
 def _on_amd(workload: Workload) -> CpuPolicy:
-    """Its own prefetcher does best left alone on several plain fields, and lags on the rest."""
+    if _ZEN_5 in workload.processor and not workload.by_site:
+        return CpuPolicy(tile=32, prefetch_bytes=4096)
+    # Zen 4's own prefetcher does best left alone on several plain fields, and lags on the rest.
     if workload.loaded_bytes > workload.narrowest_bytes and not workload.by_site:
         return CpuPolicy(prefetch_bytes=0)
     return CpuPolicy(prefetch_bytes=4096, prefetch_level=2)

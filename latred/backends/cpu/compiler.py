@@ -52,7 +52,10 @@ def processor() -> tuple[str, str]:
         first = file.read(8192).partition("\n\n")[0]
     facts = {k.strip(): v.strip() for k, _, v in (row.partition(":") for row in first.splitlines())}
     traits = ("vendor_id", "cpu family", "model", "flags", "CPU part", "Features", "cpu")
-    return facts.get("model name", platform.machine()), repr([facts.get(k) for k in traits])
+    name = facts.get("model name", platform.machine())
+    if "cpu family" in facts:  # a virtual machine gives several generations one name
+        name += f" (family {facts['cpu family']}, model {facts.get('model')})"
+    return name, repr([facts.get(k) for k in traits])
 
 
 def load(source: str) -> ctypes.CDLL:
