@@ -6,6 +6,7 @@
 #define LATRED_INLINE __device__ __forceinline__
 #define LATRED_RARE LATRED_INLINE
 #define LATRED_UNROLL _Pragma("unroll")
+#define LATRED_UNROLL_FULLY _Pragma("unroll")
 #define LATRED_UNROLL_BY_4 _Pragma("unroll 4")
 #define LATRED_KEEP_LOOP
 #define LATRED_MEMCPY memcpy
@@ -13,6 +14,7 @@
 #define LATRED_INLINE inline __attribute__((always_inline))
 #define LATRED_RARE inline __attribute__((noinline))  // a copy for each sum would double a build
 #define LATRED_UNROLL
+#define LATRED_UNROLL_FULLY _Pragma("GCC unroll 8")
 #define LATRED_UNROLL_BY_4
 #define LATRED_KEEP_LOOP _Pragma("GCC unroll 1")  // unrolled early, it would not be vectorised
 #define LATRED_MEMCPY __builtin_memcpy

@@ -5,6 +5,12 @@
 
 #include "common/storage.h"
 
+#ifdef __CUDACC__
+#include "cuda/lanes.h"
+#else
+#include "cpu/lanes.h"
+#endif
+
 namespace latred {
 
 template <class X, class Y, class Work, bool ComplexMatrix, bool InPlace, int Group>
@@ -13,7 +19,9 @@ struct BlockUpdate {
   using Output = Y;
   static constexpr int reals = X::reals, group = Group;
   static constexpr bool in_place = InPlace;
-  struct alignas(gcd(reals * sizeof(Work), 16)) Item { Work v[reals]; };
+  // A part is one number on a GPU, and a vector on a CPU.
+  static constexpr int item_parts = reals * sizeof(Work) / sizeof(Part<Work, reals>);
+  struct alignas(gcd(reals * sizeof(Work), on_gpu ? 16 : 64)) Item { Part<Work, reals> v[item_parts]; };
 
   LATRED_INLINE static Item load_x(const BlockUpdateArg& arg, int i, i64 item) {
     Item x;
@@ -28,7 +36,7 @@ struct BlockUpdate {
     const FieldRef* y = arg.fields + n;
     const FieldRef* z = y + m;
     Item sums[Group] = {};
-    LATRED_UNROLL
+    LATRED_UNROLL_FULLY
     for (int g = 0; g < Group; ++g) {
       if (!InPlace && first + g < m) load_values<Y, reals>(y[first + g], item, 0, sums[g].v);
     }
@@ -40,16 +48,19 @@ struct BlockUpdate {
     for (int i = begin; i < end; ++i) {
       const Item x = fetch_x(i);
       Item ix;
-      LATRED_UNROLL
-      for (int k = 0; ComplexMatrix && k < reals; k += 2) ix.v[k] = -x.v[k + 1], ix.v[k + 1] = x.v[k];
-      LATRED_UNROLL
+      LATRED_UNROLL_FULLY
+      for (int k = 0; ComplexMatrix && k < item_parts; k += on_gpu ? 2 : 1) {
+        if constexpr (on_gpu) ix.v[k] = -x.v[k + 1], ix.v[k + 1] = x.v[k];
+        else ix.v[k] = times_i(x.v[k]);
+      }
+      LATRED_UNROLL_FULLY
       for (int g = 0; g < Group; ++g) {
         const int j = first + g;
         if (j < m && triangle * (j - i) >= 0) add_multiple(arg, i64(i) * m + j, x, ix, sums[g]);
       }
     }
 
-    LATRED_UNROLL
+    LATRED_UNROLL_FULLY
     for (int g = 0; g < Group; ++g) {
       if (first + g < m) store_values<Y, reals>(z[first + g], item, sums[g].v);
     }
@@ -59,8 +70,8 @@ struct BlockUpdate {
     constexpr int parts = ComplexMatrix ? 2 : 1;
     Work a[parts];
     load_run<LoadModifier::DEFAULT, parts>(a, static_cast<const Work*>(arg.matrix) + entry * parts);
-    LATRED_UNROLL LATRED_KEEP_LOOP
-    for (int k = 0; k < reals; ++k) {
+    LATRED_UNROLL_FULLY
+    for (int k = 0; k < item_parts; ++k) {
       sum.v[k] = fma(a[0], x.v[k], sum.v[k]);
       if constexpr (ComplexMatrix) sum.v[k] = fma(a[1], ix.v[k], sum.v[k]);
     }
