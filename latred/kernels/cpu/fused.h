@@ -40,11 +40,12 @@ struct Worker {
   const Layout layout;
   const Bound<Op> bound;
   FieldRef fields[Slots::size];  // copied, so that no store can be taken to change them
-  alignas(64) TermTile<Terms, tile> terms;
+  // Not a member: a rare path takes its address, and Clang would then reload all members at each store.
+  TermTile<Terms, tile>& terms;
   Mapped<AsHeld, Slots> held;
 
-  LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment)
-      : layout(arg.layout), bound(arg, segment) {
+  LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment, TermTile<Terms, tile>& terms)
+      : layout(arg.layout), bound(arg, segment), terms(terms) {
     for (int s = 0; s < Slots::size; ++s) fields[s] = bound.fields[s];
   }
 
@@ -226,7 +227,8 @@ struct FusedKernel {
 
   template <class Op>
   LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index) {
-    Worker<Op, Policy, Map> worker(arg, unit.segment);
+    alignas(64) TermTile<typename Op::Terms, Worker<Op, Policy, Map>::tile> terms;
+    Worker<Op, Policy, Map> worker(arg, unit.segment, terms);
     auto partial = worker.run(unit);
 
     if constexpr (Op::Terms::size > 0) {
