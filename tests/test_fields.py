@@ -174,6 +174,13 @@ def test_a_pickle_of_a_view_holds_only_its_values():
     assert_array_equal(restored.data, parent[::5000])
 
 
+def test_a_pickle_that_does_not_state_its_rank_loads():
+    x, _ = staggered(12, "cpu")
+    restore, (kind, state) = x.__reduce__()
+    del state["place"]
+    assert stored(restore(kind, state)) == stored(x)
+
+
 def test_pickles_from_a_missing_gpu_and_from_a_later_version():
     x, _ = staggered(12, "cpu", "half")
     restore, (kind, state) = x.__reduce__()

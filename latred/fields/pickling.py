@@ -41,7 +41,8 @@ def restore(cls: Any, state: dict[str, Any]) -> Any:
     """A field from a GPU that this machine lacks comes back on the CPU."""
     if state["version"] > VERSION:
         raise ValueError("this field was pickled by a later latred. Upgrade to read it.")
-    if (here := _place(state["comm"])) != state["place"]:
+    here = _place(state["comm"])
+    if state.get("place", here) != here:  # version 1 may lack it
         raise ValueError(
             f"this pickle holds the part of a field on {state['place']}, but this is {here}. "
             "Load it there. To move a part elsewhere, pickle the field's .local."
