@@ -12,6 +12,8 @@ from tabulate import tabulate
 
 import latred
 from latred import qcd, settings
+from latred.backends import backend
+from latred.storage import devices
 
 _PACKAGES = ("numpy", "scipy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "mpi4py", "ziglang")
 
@@ -38,23 +40,17 @@ def run(args: argparse.Namespace) -> None:
 
 def _machine() -> dict[str, Any]:
     found = {name: d.version for name in _PACKAGES for d in metadata.distributions(name=name)}
-    devices = latred.available_devices()
+    names = devices.available_devices()
     return {
         "latred": latred.__version__,
         "python": platform.python_version(),
         **found,
-        "devices": devices,
-        **{gpu: _gpu_name(index) for index, gpu in enumerate(devices[1:])},
-        "default device": latred.SpinorField.zeros(latred.Lattice((2, 1, 1, 1))).device,
+        "devices": names,
+        **{gpu: backend(devices.resolve(gpu)).processor for gpu in names[1:]},
+        "default device": devices.public_name(devices.resolve(None)),
         "threads": settings.threads(),
         "cache": str(settings.cache_folder()),
     }
-
-
-def _gpu_name(index: int) -> str:
-    import cupy
-
-    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
 
 
 def _gauge_file(path: str) -> dict[str, Any]:

@@ -68,12 +68,12 @@ def built_in(quda: str, higher: str | None = "") -> Callable[[Callable[P, R_co]]
         names = None if higher is None else tuple(higher.split())
         entry = _entry(Operation(function.__name__, function, names))
         vars(entry)["quda"] = quda
-        notes = [
-            "Lists of fields are a batch.",
-            *["With `out`, results go there and nothing waits."] * hasattr(entry, "__signature__"),
-            *[f"{label} may have a higher precision." for label in names or ()],
-            *[f"QUDA calls it {quda}."] * bool(quda),
-        ]
+        notes = ["Lists of fields are a batch."]
+        if hasattr(entry, "__signature__"):
+            notes.append("With `out`, results go there and nothing waits.")
+        notes += [f"{label} may have a higher precision." for label in names or ()]
+        if quda:
+            notes.append(f"QUDA calls it {quda}.")
         entry.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *notes])
         return cast("Fusion[P, R_co]", entry)
 

@@ -15,7 +15,7 @@ from latred import blas
 from latred.fields import noise as _noise
 from latred.fields.field import Field, site_shape_of
 from latred.storage import devices
-from latred.storage.foreign import storage_of
+from latred.storage.foreign import refuse_mask, storage_of
 from latred.storage.lattice import SUBSETS, Domain, Lattice
 from latred.storage.precision import decoded_type
 from latred.storage.storage import Storage
@@ -130,10 +130,7 @@ class SpinorField(Field):
         A seventh axis, in front, is a fifth dimension. With five there is no spin, and with eight
         a site is a propagator's (spin, spin, colour, colour).
         """
-        if isinstance(a, np.ma.MaskedArray):
-            raise TypeError(
-                "from_numpy: a has a mask, which would be ignored. Pass its .filled(0)."
-            )
+        refuse_mask(a, "from_numpy: a")
         values = devices.to_host(a)
         given = values.shape
         values = values[..., None, :] if values.ndim == 5 else values

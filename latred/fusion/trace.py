@@ -87,6 +87,13 @@ def _in_place(operation: str) -> Callable[[Symbol, object], Any]:
     return update
 
 
+def _part(operation: str) -> property:
+    def get(self: Symbol) -> Part:
+        return Part(self.trace, self.trace.record(operation, self), self.uniform)
+
+    return property(get, lambda self, value: get(self).__setitem__(..., value))
+
+
 _UFUNCS = {
     "add", "subtract", "multiply", "divide", "negative", "absolute", "conjugate", "sqrt", "square",
     "maximum", "minimum", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
@@ -143,19 +150,7 @@ class Symbol:
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
     __pos__ = copy
     conj = conjugate = _unary("conjugate")
-
-    @property
-    def real(self) -> Any:
-        return Part(self.trace, self.trace.record("real", self), self.uniform)
-
-    @property
-    def imag(self) -> Any:
-        return Part(self.trace, self.trace.record("imag", self), self.uniform)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in ("real", "imag"):
-            getattr(self, name)[...] = value
-        super().__setattr__(name, value)
+    real, imag = _part("real"), _part("imag")
 
     @property
     def even(self) -> NoReturn:

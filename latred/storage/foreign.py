@@ -27,8 +27,7 @@ def storage_of(obj: Any, what: str) -> Storage:
         return obj
     if hasattr(obj, "latt_info"):
         return _from_pyquda(obj, what)
-    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):  # it is slow to import
-        raise TypeError(f"{what} has a mask, which would be ignored. Pass its .filled(0).")
+    refuse_mask(obj, what)
     if isinstance(obj, np.ndarray):
         return _from_array(np.asarray(obj), what, obj.flags.writeable)
     if is_cupy(obj):
@@ -40,6 +39,11 @@ def storage_of(obj: Any, what: str) -> Storage:
             f"{what} cannot be shared without a copy: {error}. Pass a plain float32, float64 or "
             "complex array; for a tensor, as from .detach(), .resolve_conj() or .float()."
         ) from error
+
+
+def refuse_mask(obj: object, what: str) -> None:
+    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):  # it is slow to import
+        raise TypeError(f"{what} has a mask, which would be ignored. Pass its .filled(0).")
 
 
 def is_cupy(obj: object) -> bool:
