@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import bits, host
+from support import bits, gaussian_integers, host
 
 import latred
 from latred import Lattice, SpinorField, block
@@ -12,11 +12,6 @@ SHAPES = [(1, 1), (16, 1), (1, 9), (3, 5), (8, 8), (17, 33), (70, 2)]
 # The largest error of storing a component, relative to its site's largest.
 ROUNDING = {"double": 2e-15, "single": 1e-6, "half": 2e-5, "quarter": 4e-3}
 PAIRS = [(p, p) for p in ROUNDING] + [("half", "single"), ("single", "double")]
-
-
-def gaussian_integers(seed, *shape):
-    """Small enough for every sum of products to be exact, even in single precision."""
-    return np.random.default_rng(seed).integers(-9, 10, (*shape, 2)) @ [1, 1j]
 
 
 def exact_set(seed, count, device):

@@ -11,7 +11,7 @@ import pytest
 from children import run
 from numpy.testing import assert_allclose, assert_array_equal
 from reducers import ARGMAX
-from support import bits, host
+from support import bits, host, unaligned
 
 import latred
 from latred import Lattice, Segments, SpinorField, blas, block, reduce, timeslice
@@ -240,12 +240,6 @@ def test_a_strided_spinor_updates_its_parent(xp):
     timeslice.swap(0, x, x.zeros_like())
     assert_array_equal(timeslice.norm2(x), [0, 54])
     assert_array_equal(host(parent)[1].reshape(2, 6), [[0, 1] * 3, [3, 1] * 3])
-
-
-def unaligned(a):
-    copy = np.empty(a.nbytes + 1, np.uint8)[1:].view(a.dtype)
-    copy[:] = a
-    return copy
 
 
 @pytest.mark.parametrize(

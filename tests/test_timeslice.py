@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import bits
+from support import bits, gaussian_integers
 
 from latred import Lattice, SpinorField, timeslice
 
@@ -9,10 +9,6 @@ LATTICE, SLICE = Lattice((6, 3, 2, 5)), Lattice((6, 3, 2, 1))
 SITES = {"wilson": (4, 3), "staggered": (1, 3), "coarse": (2, 5), "propagator": (4, 4, 3, 3)}
 # The largest error of storing a component, relative to its site's largest.
 ROUNDING = {"double": 1e-15, "single": 4e-7, "half": 2e-5, "quarter": 4e-3}
-
-
-def gaussian_integers(seed, *shape):
-    return np.random.default_rng(seed).integers(-9, 10, (*shape, 2)) @ [1, 1j]
 
 
 def field(seed, device, site=(1, 3), precision="double", subset="full", lattice=LATTICE, ls=()):

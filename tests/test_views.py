@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from blas_reference import decoded, dot, integers, n2
 from numpy.testing import assert_array_equal
-from support import bits, host
+from support import bits, host, unaligned
 
 import latred
 from latred import blas
@@ -21,12 +21,6 @@ CUTS = {
     "fortran": lambda a: a[:90].reshape(SHAPE[::-1]).T,
     "transposed": lambda a: a[:90].reshape(5, 6, 3).transpose(1, 0, 2),
 }
-
-
-def unaligned(values):
-    array = np.zeros(values.nbytes + 1, np.uint8)[1:].view(values.dtype).reshape(values.shape)
-    array[...] = values
-    return array
 
 
 def packed_column(values):
