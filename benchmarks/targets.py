@@ -19,6 +19,7 @@ import numpy as np
 from latred import Field, blas, settings, tuning
 from latred.bench.cases import CASES, Setting
 from latred.bench.timing import measure, side_by_side
+from latred.workspace import scope
 
 PLAIN = ("double", "single")
 L8, L16, L24 = ((n,) * 4 for n in (8, 16, 24))
@@ -68,7 +69,7 @@ def of_copy(timing, least):
 
 @contextmanager
 def environment(**variables):
-    with patch.dict(os.environ, {name: str(v) for name, v in variables.items()}), settings.scope():
+    with patch.dict(os.environ, {name: str(v) for name, v in variables.items()}), scope():
         yield
 
 

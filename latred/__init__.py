@@ -1,20 +1,22 @@
 """Fused, reproducible BLAS-1 reductions for lattice fields, on CPUs and GPUs."""
 
-from latred import blas, block, timeslice, tuning
+from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
-from latred.dispatch.fused import Fusion, fused
-from latred.dispatch.profile import Profile, profile
-from latred.dispatch.reduce_arg import ReduceArg
+from latred.engine.profile import Profile, profile
+from latred.engine.reduce_arg import ReduceArg
 from latred.fields.field import Field
 from latred.fields.spinor import SpinorField
 from latred.fields.wrapping import as_field, zeros_like
+from latred.float_mode import default_arithmetic
 from latred.fusion.parameters import Array, Complex, Real
 from latred.generic.reduce import reduce, transform_reduce
 from latred.generic.reducer import Reducer
 from latred.generic.segments import Segments
+from latred.geometry.lattice import Lattice
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
-from latred.storage.lattice import Lattice
+from latred.traced.decorators import fused
+from latred.traced.protocol import Fusion
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split
@@ -43,7 +45,9 @@ __all__ = [
     "available_devices",
     "blas",
     "block",
+    "default_arithmetic",
     "fused",
+    "hints",
     "profile",
     "reduce",
     "solvers",

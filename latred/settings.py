@@ -1,13 +1,9 @@
-"""Settings from the environment, and those that a `with` block makes for its own thread."""
+"""Settings from the environment."""
 
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -43,27 +39,3 @@ def cache_folder() -> Path:
 
 def tuning_wanted() -> bool:
     return os.environ.get("LATRED_TUNE") == "1"
-
-
-class Context(threading.local):
-    """One thread's state."""
-
-    def __init__(self) -> None:
-        self.calls: dict[Hashable, Callable[..., Any]] = {}  # checked, packed and ready to launch
-        self.policy: Any = None
-        self.tune = False
-        self.observers: tuple[Callable[[str, float, int], None], ...] = ()
-
-
-context = Context()
-
-
-@contextmanager
-def scope(**changes: object) -> Iterator[None]:
-    """Change the context for a while. Calls prepared on one side are not reused on the other."""
-    saved = dict(vars(context))
-    vars(context).update(changes, calls={})
-    try:
-        yield
-    finally:
-        vars(context).update(saved)

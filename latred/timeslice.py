@@ -7,19 +7,18 @@ A reduction returns one value for each slice of the whole lattice, and can slice
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 from latred import blas
-from latred.dispatch import checks
-from latred.dispatch.call import call
-from latred.dispatch.checks import Use
-from latred.dispatch.fused import fused, renamed
-from latred.dispatch.operation import Operation
-from latred.dispatch.segmentation import Sliced
+from latred.arguments import checks
+from latred.arguments.checks import Use
 from latred.fusion.parameters import Array, Complex, Real
+from latred.geometry.lattice import AXES
+from latred.regions import Slices
 from latred.storage.foreign import storage_of
-from latred.storage.lattice import AXES
 from latred.storage.storage import Storage
+from latred.traced.decorators import fused, variant
 
 __all__ = ["ax", "axpby", "c_dot_product", "caxpby", "copy", "norm2", "re_dot_product", "swap"]
 
@@ -36,61 +35,64 @@ def _exchange(x: Array, y: Array) -> None:
     y[...] = x0
 
 
-_NORM2 = renamed(blas.norm2, "timeslice.norm2")
-_RE_DOT = renamed(blas.re_dot_product, "timeslice.re_dot_product")
-_C_DOT = renamed(blas.c_dot_product, "timeslice.c_dot_product")
-_AX = renamed(_scale, "timeslice.ax")
-_AXPBY = renamed(blas.axpby, "timeslice.axpby")
-_CAXPBY = renamed(blas.caxpby, "timeslice.caxpby")
-_COPY = renamed(blas.copy, "timeslice.copy")
-_SWAP = renamed(_exchange, "timeslice.swap")
+class _AlongAxes(dict[object, Callable[..., Any]]):
+    """A reduction over the slices along each axis, by its number and by its letter."""
 
-_CUTS = {key: Sliced(axis) for axis, letter in enumerate(AXES) for key in (axis, letter)}
-_TIME = _CUTS["t"]
+    def __init__(self, fusion: Any) -> None:
+        self._name = f"timeslice.{fusion.__name__}"
+        for axis, letter in enumerate(AXES):
+            self[axis] = self[letter] = variant(fusion, self._name, Slices(axis))
+
+    def along(self, axis: object) -> Callable[..., Any]:
+        if not isinstance(axis, (str, numbers.Integral)) or axis not in self:
+            raise ValueError(f'{self._name}: axis is {axis!r}. Use "x", "y", "z", "t" or 0 to 3.')
+        return self[axis]
 
 
-def _reduce(operation: Operation, fields: tuple[Array, ...], axis: int | str, out: Any) -> Any:
-    if not isinstance(axis, str | numbers.Integral) or axis not in _CUTS:
-        raise ValueError(f'{operation.name}: axis is {axis!r}. Use "x", "y", "z", "t" or 0 to 3.')
-    return call(operation, fields, out, _CUTS[axis])
+_NORM2, _RE_DOT, _C_DOT = map(_AlongAxes, (blas.norm2, blas.re_dot_product, blas.c_dot_product))
+_AX = variant(_scale, "timeslice.ax", Slices(3))
+_AXPBY = variant(blas.axpby, "timeslice.axpby", Slices(3))
+_CAXPBY = variant(blas.caxpby, "timeslice.caxpby", Slices(3))
+_COPY = variant(blas.copy, "timeslice.copy")
+_SWAP = variant(_exchange, "timeslice.swap")
 
 
 def norm2(x: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return ‖x(t)‖² for each slice."""
-    return _reduce(_NORM2, (x,), axis, out)
+    return _NORM2.along(axis)(x, out=out)
 
 
 def re_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return Re⟨x(t),y(t)⟩ for each slice."""
-    return _reduce(_RE_DOT, (x, y), axis, out)
+    return _RE_DOT.along(axis)(x, y, out=out)
 
 
 def c_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
     """Return ⟨x(t),y(t)⟩ for each slice."""
-    return _reduce(_C_DOT, (x, y), axis, out)
+    return _C_DOT.along(axis)(x, y, out=out)
 
 
 def ax(a: Real, x: Array) -> None:
     """x(t) = aₜ x(t)"""
-    call(_AX, (a, x), None, _TIME)
+    _AX(a, x)
 
 
 def axpby(a: Real, x: Array, b: Real, y: Array) -> None:
     """y(t) = aₜ x(t) + bₜ y(t)"""
-    call(_AXPBY, (a, x, b, y), None, _TIME)
+    _AXPBY(a, x, b, y)
 
 
 def caxpby(alpha: Complex, x: Array, beta: Complex, y: Array) -> None:
     """y(t) = αₜ x(t) + βₜ y(t)"""
-    call(_CAXPBY, (alpha, x, beta, y), None, _TIME)
+    _CAXPBY(alpha, x, beta, y)
 
 
-def copy(t: int, direction: str, x: Array, y: Array) -> None:
+def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> None:
     """Copy slice t of y to x ("to_3d"), or x to that slice ("from_3d").
 
     x lies on a lattice of time extent 1. Over ranks, only those that hold slice t do anything.
     """
-    name = _COPY.name
+    name = "timeslice.copy"
     if direction not in ("to_3d", "from_3d"):
         raise ValueError(f'{name}: direction is {direction!r}. Use "to_3d" or "from_3d".')
     flat, full, to_flat = _spinor(name, "x", x), _spinor(name, "y", y), direction == "to_3d"
@@ -118,19 +120,19 @@ def copy(t: int, direction: str, x: Array, y: Array) -> None:
         )
     if pieces:
         flats = _pieces(name, flat, 0, parities)
-        call(_COPY, (flats, pieces) if to_flat else (pieces, flats))
+        _COPY(*((flats, pieces) if to_flat else (pieces, flats)))
 
 
 def swap(t: int, x: Array, y: Array) -> None:
     """Exchange slice t of x and of y."""
-    name = _SWAP.name
+    name = "timeslice.swap"
     uses = [Use(label, _spinor(name, label, v), True, 0) for label, v in (("x", x), ("y", y))]
     checks.same_sites(name, uses)
     checks.precisions(name, uses, ())
     checks.outputs(name, uses)
     pieces = [_pieces(name, use.storage, t) for use in uses]
     if pieces[0]:
-        call(_SWAP, pieces)
+        _SWAP(*pieces)
 
 
 def _spinor(name: str, label: str, field: Array) -> Storage:

@@ -3,20 +3,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from common import DEVICES, HAS_GPU
 from hypothesis import settings
-
-import latred
 
 # Seeded, and with no deadline, since a first call compiles its kernel.
 settings.register_profile("latred", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("latred")
 
-HAS_GPU = len(latred.available_devices()) > 1
 
-
-@pytest.fixture(params=["cpu", "cuda"] if HAS_GPU else ["cpu"])
+@pytest.fixture(params=DEVICES)
 def device(request):
-    """Runs the test on each kind of device present."""
+    """Runs the test on each kind of device."""
     return request.param
 
 
@@ -41,3 +38,11 @@ def gauge_data():
     if not folder:
         pytest.skip("LATRED_TEST_DATA does not name the folder with the sample gauge fields")
     return Path(folder)
+
+
+@pytest.fixture
+def torch(device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch

@@ -9,9 +9,9 @@ import os
 import numpy as np
 import pytest
 from children import run
+from common import bits, host, unaligned
 from numpy.testing import assert_allclose, assert_array_equal
 from reducers import ARGMAX
-from support import bits, host, unaligned
 
 import latred
 from latred import Lattice, Segments, SpinorField, blas, block, reduce, timeslice

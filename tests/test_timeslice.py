@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from common import bits, gaussian_integers
 from numpy.testing import assert_allclose, assert_array_equal
-from support import bits, gaussian_integers
 
 from latred import Lattice, SpinorField, timeslice
 

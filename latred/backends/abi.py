@@ -55,6 +55,7 @@ def _integers(names: str) -> dict[str, Any]:
 
 
 FieldRef = struct("FieldRef", data=c_void_p, scales=_FloatPointer, plane_stride=c_int64)
+FIELD_REF_BYTES = ctypes.sizeof(FieldRef)
 
 # One value for each segment; the stride is in bytes.
 Strided = struct("Strided", data=c_void_p, stride=c_int64)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
+
+from latred.backends.plan import Launch, Plan
+from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage
+from latred.fusion.ir import Program
+from latred.storage.storage import Storage
 
 
 class CompileError(ValueError):
@@ -20,58 +23,57 @@ class CompileError(ValueError):
         return cls(f"{compiler} could not compile the kernel: {first}\n\n{log}")
 
 
-@dataclass
-class Launch:
-    """One run of a kernel over `blocks` blocks."""
-
-    kernel: Any
-    arg: Any
-    blocks: int
-    work: int  # bytes moved, or their worth in arithmetic; the CPU shares only enough among threads
-    buffer_bytes: int = 0  # for each block: shared memory, or a thread's own
-    completion: Any = None  # the part of arg that is to be given scratch memory
-    partial_bytes: int = 0
-    counters: int = 0
-    partial: Any = None  # that memory, once given
+def cannot_wait() -> ValueError:
+    return ValueError(
+        "a reduction cannot return its result while a CUDA graph is being captured. "
+        "Pass out=, an array on the GPU."
+    )
 
 
-class Division(NamedTuple):
-    """How a segment is cut: unit k has the items from k·unit_stride on, a tile each tile_stride."""
-
-    units: int
-    unit_stride: int
-    unit_length: int
-    tile_stride: int = 0
+class Constant(NamedTuple):
+    memory: Any
+    address: int
+    is_filled: bool  # which, during a capture, it is only once the graph has run
 
 
 class Backend(Protocol):
-    kind: str  # the folder of kernels/ that holds its loops
     processor: str
-    buffer_limit: int
-    has_matrix_unit: bool  # one whose float64 sums are known to be those of a chain of fmas
+    policy_type: type
+    runs_ahead: bool  # whether a launch returns before its work is done
 
-    def load(self, family: str, definitions: str) -> Any:
-        """Compile generated text with the loops of kernels/<kind>/<family>.h."""
+    @property
+    def load(self) -> Callable[[str, str], Any]:
+        """Of a family and generated text, compiled with the loops in kernels/*/<family>.h."""
 
-    def divide(
-        self, kernel: Any, length: int, segments: int, tile: int, longest: int, wanted: int
-    ) -> Division:
-        """Cut segments of `length` items into units of at most `longest`.
+    def alignment(self, fields: Sequence[Storage]) -> int:
+        """The widest access, in bytes, that a kernel may make to every plain field."""
 
-        A GPU aims for `wanted` units in all, but at least fills itself, and takes a tile or more.
+    def default_policy(self, stage: Stage) -> Any:
+        """The policy that serves until the stage's kernel is tuned."""
+
+    def policy_knobs(self, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
+        """The knobs worth tuning, and the values to try."""
+
+    def fused(self, work: Fused, policy: Any) -> Launch: ...
+
+    def block_product(self, work: BlockProduct, plan: Plan) -> list[Launch]: ...
+
+    def block_update(self, work: BlockUpdate) -> list[Launch]: ...
+
+    def site_kernel(self, definitions: str, arg: Any, traffic: int) -> Launch: ...
+
+    def runner(self, plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
+        """Find the plan its memory, and return a function that runs its launches in order.
+
+        If the plan has a mailbox, the function returns once the results are there. `scratch`
+        keeps what plans that never run together can share.
         """
-
-    def runner(self, launches: Sequence[Launch], wait: bool) -> Callable[[], object]:
-        """A function that runs the launches in order, for this thread alone.
-
-        With `wait`, it returns once the last launch's results are in the mailbox.
-        """
-
-    def mailbox(self, size: int) -> NDArray[np.uint8]:
-        """This thread's host memory for kernels to write results to."""
 
     def upload(self, array: NDArray[Any]) -> Any:
         """Make a small array available to the next launches, without waiting."""
+
+    def constant(self, array: NDArray[Any]) -> Constant:
+        """Copy an array to the device, for launches on any stream."""
 
     def keep_for_graph(self, memory: object) -> None:
         """If work is being recorded in a graph, keep its temporary memory alive."""

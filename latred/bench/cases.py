@@ -14,6 +14,7 @@ import latred
 from latred import Lattice, SpinorField, blas, block, qcd, solvers, timeslice
 from latred.bench import peers
 from latred.bench.peers import Call
+from latred.hints import Precision
 from latred.storage.devices import library
 
 # With modulus 1, repeated updates neither overflow nor decay to zero.
@@ -25,7 +26,7 @@ class Setting(NamedTuple):
     """Wilson fields of one size and precision, on one device."""
 
     dims: tuple[int, ...]
-    precision: str
+    precision: Precision
     device: str
 
     @property

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from latred.dispatch.fused import built_in
 from latred.fusion.parameters import Array
 from latred.fusion.primitives import (
     by_precision,
@@ -20,6 +19,7 @@ from latred.fusion.primitives import (
     tagged_largest,
     total,
 )
+from latred.traced.decorators import built_in
 
 
 @built_in("reDotProduct")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, TypeVar
 
-from latred.dispatch.fused import fused
 from latred.fusion.parameters import Array, Complex, Real
+from latred.traced.decorators import fused
 
 Target = TypeVar("Target")
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
 from latred.fields import arithmetic, pickling
+from latred.geometry.lattice import check_communicator
+from latred.lazy import lazy
 from latred.storage import devices
-from latred.storage.foreign import in_step, storage_of
-from latred.storage.lattice import check_communicator
-from latred.storage.precision import PRECISIONS
+from latred.storage.foreign import host_values, is_cupy, storage_of
+from latred.storage.owners import in_step
+from latred.storage.precision import PRECISIONS, Precision
 from latred.storage.storage import Operand, Storage
 
 _REFLECTED: dict[object, str] = {
@@ -64,8 +65,8 @@ class Field(Operand):
         return field
 
     @property
-    def precision(self) -> str:
-        return self._storage.precision
+    def precision(self) -> Precision:
+        return cast(Precision, self._storage.precision)
 
     @property
     def device(self) -> str:
@@ -99,7 +100,7 @@ class Field(Operand):
         """The communicator that reductions run over, or None."""
         return self._storage.comm
 
-    @cached_property
+    @lazy
     def local(self) -> Self:
         """A view whose reductions cover this rank alone, and do not communicate."""
         return self._of(replace(self._storage, comm=None))
@@ -112,12 +113,18 @@ class Field(Operand):
                 f"a {self.precision} field has no .data. Use .codes() and .scales(), "
                 'or convert it with .to(precision="single").'
             )
-        return self._storage.array
+        if self._storage.owner is None:
+            return self._storage.array
+        with in_step([self._storage]):
+            return self._storage.array
 
     @data.setter
     def data(self, values: Any) -> None:
-        if values is not self.data:  # which it is after `field.data += 1`
-            devices.assign(self.data, values, self._storage.device)
+        target, is_ours = self.data, isinstance(values, Operand) or is_cupy(values)
+        source = values if is_ours else host_values(values, "data: the new value")
+        with in_step([self._storage], written=[self._storage]):
+            if values is not target:  # which it is after `field.data += 1`
+                devices.assign(target, source, self._storage.device)
 
     def codes(self) -> NDArray[Any]:
         """A NumPy copy of a half or quarter field's integers, as (sites, reals)."""
@@ -132,7 +139,7 @@ class Field(Operand):
             raise TypeError(f"a {self.precision} field has no codes or scales. Use .data.")
         return self._storage
 
-    def to(self, precision: str | None = None, device: str | None = None) -> Self:
+    def to(self, precision: Precision | None = None, device: str | None = None) -> Self:
         """Return a copy, in another precision or on another device."""
         if str(precision).startswith(("cpu", "cuda")):
             raise ValueError(f'to: the first argument is a precision. Use device="{precision}".')
@@ -149,7 +156,7 @@ class Field(Operand):
     def copy(self) -> Self:
         return self.to()
 
-    def zeros_like(self, precision: str | None = None, device: str | None = None) -> Self:
+    def zeros_like(self, precision: Precision | None = None, device: str | None = None) -> Self:
         """Return zeros with the same sites and ranks."""
         return self._of(self._storage.blank(precision, device and devices.resolve(device)))
 
@@ -172,7 +179,7 @@ class Field(Operand):
         return self.copy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and self._storage.device != "cpu":
+        if copy is False and not isinstance(self.data, np.ndarray):
             raise ValueError("a GPU field cannot become a NumPy array without a copy.")
         return np.array(devices.to_host(self.data), dtype, copy=copy)
 
@@ -194,7 +201,7 @@ class Field(Operand):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._storage.device == "cpu" or self._storage.is_fixed:
+        if self._storage.is_fixed or not is_cupy(self._storage.array):
             raise AttributeError("only double and single GPU fields have __cuda_array_interface__")
         interface: dict[str, Any] = self.data.__cuda_array_interface__
         return interface | {"data": (self._storage.address, not self._storage.writable)}
@@ -211,8 +218,8 @@ class Field(Operand):
     def _combined(self, operation: Any, *operands: Any) -> Self:
         """A new field, in the higher of two fields' precisions."""
         fields = [storage_of(x, f"{operation.__name__}: an operand") for x in operands]
-        found = [field.precision for field in fields if field.precision in PRECISIONS]
-        result = self.zeros_like(max(found, key=PRECISIONS.index, default=None))
+        found = [p for p in PRECISIONS if any(field.precision == p for field in fields)]
+        result = self.zeros_like(found[-1] if found else None)
         operation(*operands, result)
         return result
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numbers
 import secrets
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from latred.backends.sources import KERNELS
 from latred.site_kernel.kernel import SiteKernel
 
-KINDS = ("gaussian", "uniform", "z2", "z4")
+Kind: TypeAlias = Literal["gaussian", "uniform", "z2", "z4"]
+KINDS = get_args(Kind)
 
 _noise = SiteKernel(
     KERNELS / "common" / "noise.h", "noise", out="write", kind="real", low="real", high="real"

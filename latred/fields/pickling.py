@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from latred.geometry.domain import Domain
 from latred.storage import devices
-from latred.storage.lattice import Domain
 from latred.storage.storage import Storage
 
 VERSION = 1
@@ -48,8 +48,7 @@ def restore(cls: Any, state: dict[str, Any]) -> Any:
             "Load it there. To move a part elsewhere, pickle the field's .local."
         )
     device, shape, dtype = state["device"], state["shape"], np.dtype(state["dtype"])
-    if device != "cpu" and int(device.removeprefix("cuda:")) >= devices.gpu_count():
-        device = "cpu"
+    device = device if devices.is_present(device) else devices.HOST
     if len(state["arrays"]) == 2:
         storage = Storage.zeros(
             shape, state["site_shape"], state["precision"], dtype.kind == "c", device

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from latred import blas
 from latred.fields import noise as _noise
 from latred.fields.field import Field, site_shape_of
+from latred.float_mode import default_arithmetic
+from latred.geometry.domain import SUBSETS, Domain, Subset
+from latred.geometry.lattice import Lattice
+from latred.lazy import lazy
 from latred.storage import devices
-from latred.storage.foreign import refuse_mask, storage_of
-from latred.storage.lattice import SUBSETS, Domain, Lattice
-from latred.storage.precision import decoded_type
+from latred.storage.foreign import host_values, refuse_mask, storage_of
+from latred.storage.precision import Precision, decoded_type
 from latred.storage.storage import Storage
 
 
@@ -32,7 +34,7 @@ class SpinorField(Field):
     _domain: Domain
 
     def __init__(
-        self, lattice: Lattice, array: Any, subset: str = "full", ls: int | None = None
+        self, lattice: Lattice, array: Any, subset: Subset = "full", ls: int | None = None
     ) -> None:
         domain, storage = _domain(lattice, subset, ls), storage_of(array, "SpinorField: array")
         axes = len(domain.shape)
@@ -51,7 +53,7 @@ class SpinorField(Field):
 
     @classmethod
     def _zeros(
-        cls, domain: Domain, site_shape: Sequence[int], precision: str, device: str | None
+        cls, domain: Domain, site_shape: Sequence[int], precision: Precision, device: str | None
     ) -> Self:
         site = site_shape_of(site_shape)
         storage = Storage.zeros(domain.shape + site, site, precision, True, devices.resolve(device))
@@ -61,11 +63,11 @@ class SpinorField(Field):
     def zeros(
         cls,
         lattice: Lattice,
-        precision: str = "double",
+        precision: Precision = "double",
         device: str | None = None,
         spin: int = 4,
         color: int = 3,
-        subset: str = "full",
+        subset: Subset = "full",
         ls: int | None = None,
     ) -> Self:
         """Zeros. Wilson fields are 4 × 3, staggered ones 1 × 3 and coarse ones 2 × N."""
@@ -76,13 +78,13 @@ class SpinorField(Field):
         cls,
         lattice: Lattice,
         seed: int | None = None,
-        precision: str = "double",
+        precision: Precision = "double",
         device: str | None = None,
         spin: int = 4,
         color: int = 3,
-        subset: str = "full",
+        subset: Subset = "full",
         ls: int | None = None,
-        noise: str = "gaussian",
+        noise: _noise.Kind = "gaussian",
     ) -> Self:
         """Noise that depends only on the seed and the site, not on the device or the ranks.
 
@@ -99,7 +101,7 @@ class SpinorField(Field):
         lattice: Lattice,
         site: Sequence[int] = (0, 0, 0, 0),
         component: Sequence[int] = (0, 0),
-        precision: str = "double",
+        precision: Precision = "double",
         device: str | None = None,
         spin: int = 4,
         color: int = 3,
@@ -121,9 +123,9 @@ class SpinorField(Field):
         cls,
         lattice: Lattice,
         a: ArrayLike,
-        precision: str = "double",
+        precision: Precision = "double",
         device: str | None = None,
-        subset: str = "full",
+        subset: Subset = "full",
     ) -> Self:
         """Copy this rank's part, or one parity of it, from a (t, z, y, x, spin, colour) array.
 
@@ -131,7 +133,7 @@ class SpinorField(Field):
         a site is a propagator's (spin, spin, colour, colour).
         """
         refuse_mask(a, "from_numpy: a")
-        values = devices.to_host(a)
+        values = host_values(a, "from_numpy: a")
         given = values.shape
         values = values[..., None, :] if values.ndim == 5 else values
         domain = _domain(lattice, subset, values.shape[0] if values.ndim in (7, 9) else None)
@@ -144,16 +146,19 @@ class SpinorField(Field):
         if values.dtype.kind not in "biufc":
             raise TypeError(f"from_numpy: a has type {values.dtype}. Pass numbers.")
         site_shape, target = values.shape[len(sites) :], devices.resolve(device)
-        exact = "double" if decoded_type(precision, True) == np.complex128 else "single"
-        field = cls._zeros(domain, site_shape, exact, "cpu")
-        with np.errstate(over="ignore"):
+        exact: Precision = "double" if decoded_type(precision, True) == np.complex128 else "single"
+        field = cls._zeros(domain, site_shape, exact, devices.HOST)
+        with np.errstate(over="ignore"), default_arithmetic():
             for parity, half in zip(domain.parities, field._halves(field.data), strict=True):
                 half[...] = values[domain.mask(parity)]
-        field = field if target == "cpu" else field.to(device=target)
+        field = field if target == field.device else field.to(device=target)
         return field if precision == exact else field.to(precision)
 
     def zeros_like(
-        self, precision: str | None = None, device: str | None = None, subset: str | None = None
+        self,
+        precision: Precision | None = None,
+        device: str | None = None,
+        subset: Subset | None = None,
     ) -> Self:
         """Return zeros with the same lattice, site shape and ranks."""
         domain = _domain(self.lattice, subset or self.subset, self.ls)
@@ -180,7 +185,7 @@ class SpinorField(Field):
         return self._domain.lattice
 
     @property
-    def subset(self) -> str:
+    def subset(self) -> Subset:
         return self._domain.subset
 
     @property
@@ -196,7 +201,7 @@ class SpinorField(Field):
     def color(self) -> int:
         return (self.site_shape or (1,))[-1]
 
-    @cached_property
+    @lazy
     def _parities(self) -> tuple[Self, ...]:
         if self.subset != "full":
             raise ValueError(f"this field holds only its {self.subset} sites, and has no halves.")
@@ -229,7 +234,7 @@ class SpinorField(Field):
         return f"SpinorField({extents}, {site}, {self.subset}, {self.precision}, {self.device})"
 
 
-def _domain(lattice: Lattice, subset: str, ls: int | None) -> Domain:
+def _domain(lattice: Lattice, subset: Subset, ls: int | None) -> Domain:
     if not isinstance(lattice, Lattice):
         raise TypeError(f"SpinorField: lattice is a {type(lattice).__name__}. Pass a Lattice.")
     if subset not in SUBSETS:

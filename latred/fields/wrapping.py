@@ -7,6 +7,7 @@ from typing import Any
 
 from latred.fields.field import Field
 from latred.fields.spinor import SpinorField
+from latred.storage.precision import Precision
 
 
 def as_field(obj: Any, comm: Any = None, site_shape: Iterable[int] | int | None = None) -> Field:
@@ -21,6 +22,6 @@ def as_field(obj: Any, comm: Any = None, site_shape: Iterable[int] | int | None 
     return SpinorField._of(field._storage) if field._storage.domain else field
 
 
-def zeros_like(x: Any, precision: str | None = None, device: str | None = None) -> Any:
+def zeros_like(x: Any, precision: Precision | None = None, device: str | None = None) -> Any:
     """Return a field of zeros with the sites and ranks of x."""
     return as_field(x).zeros_like(precision, device)

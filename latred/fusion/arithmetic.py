@@ -11,7 +11,7 @@ Number: TypeAlias = tuple[Node, ...]
 
 FLOATS = ("float", "double")
 _RANK = ("bool", "i64", "u64", "float", "double")
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 class Arithmetic:
@@ -52,7 +52,7 @@ class Arithmetic:
         type = self._common_type(inputs)
         if type not in FLOATS and operation in ("divide", "sqrt"):
             type = "double"
-        result = "bool" if operation in _COMPARISONS else type
+        result = "bool" if operation in COMPARISONS else type
         return self._node(operation, *(self._cast(node, type) for node in inputs), type=result)
 
     def _select(self, condition: Node, a: Node, b: Node) -> Node:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from latred.lazy import lazy
 
 C_TYPES = {"f8": "double", "f4": "float", "b1": "u8"} | {
     f"{kind}{size}": f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
@@ -79,7 +80,7 @@ class Program:
     stores: dict[int, tuple[Node, ...]]
     outputs: tuple[Output, ...]
 
-    @cached_property
+    @lazy
     def nodes(self) -> list[Node]:
         stored = [node for parts in self.stores.values() for node in parts]
         return reachable(stored + [node for output in self.outputs for node in output.parts])
@@ -87,19 +88,19 @@ class Program:
     def find(self, operation: str) -> list[Node]:
         return [node for node in self.nodes if node.operation == operation]
 
-    @cached_property
+    @lazy
     def reads(self) -> frozenset[int]:
         return frozenset(node.detail[0] for node in self.find("load"))
 
-    @cached_property
+    @lazy
     def indexed(self) -> bool:
         return bool(self.find("index"))
 
-    @cached_property
+    @lazy
     def reductions(self) -> list[Node]:
         return self.find("reduce")
 
-    @cached_property
+    @lazy
     def fragments(self) -> Fragments | None:
         return next((node.detail for node in self.find("custom")), None)
 

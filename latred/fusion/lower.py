@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latred.fusion.arithmetic import FLOATS, Arithmetic, Number
+from latred.fusion.arithmetic import COMPARISONS, FLOATS, Arithmetic, Number
 from latred.fusion.ir import Fragments, Level, Node, Output, Program, c_type
 from latred.fusion.trace import Trace
 
@@ -31,8 +31,10 @@ def lower(trace: Trace, kind: CallKind) -> Program:
         if hasattr(lowering, operation):
             details = {} if detail is None else {"detail": detail}
             values.append(getattr(lowering, operation)(*operands, **details))
-        else:
+        elif operation in COMPARISONS:
             values.append(lowering.compare(operation, *operands))
+        else:
+            raise NotImplementedError(f"{trace.name}: there is no lowering of {operation}.")
     outputs = tuple(_output(values[step]) for step in trace.results)
     return Program(
         kind.work, kind.parts, lowering.by_site, lowering.coefficients, lowering.stores, outputs

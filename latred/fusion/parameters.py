@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
+
+# Each takes 24 bytes of a kernel's 4096 of parameters, and several registers.
+MAX_PARAMETERS = 48
 
 Role: TypeAlias = Literal["real", "complex", "field"]
 
-# Each stands for a number or an array in a call and for a symbol in the body, hence Any.
-Real: TypeAlias = Annotated[Any, "real"]
-Complex: TypeAlias = Annotated[Any, "complex"]
-Array: TypeAlias = Annotated[Any, "field"]
+# Each stands for a number or an array in a call, and for a symbol in the body.
+if TYPE_CHECKING:
+    from latred.fusion.trace import Symbol
+
+    # A bare Any might be a list, and a call with it a batch.
+    Real: TypeAlias = Symbol | Any
+    Complex: TypeAlias = Symbol | Any
+    Array: TypeAlias = Symbol | Any
+else:
+    Real, Complex, Array = (Annotated[Any, role] for role in ("real", "complex", "field"))
 
 _COEFFICIENTS: tuple[tuple[Role, tuple[object, ...]], ...] = (
     ("real", (Real, float, "Real", "float")),

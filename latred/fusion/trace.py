@@ -9,11 +9,12 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from latred.fusion.parameters import Parameter
+from latred.storage.foreign import refuse_hidden
 
 # Far above any solver's step, and low enough that a runaway loop is refused at once.
 MAX_STEPS = 20_000
@@ -47,6 +48,7 @@ class Trace:
         if isinstance(value, Symbol) and value.trace is self:
             return value.read()
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            refuse_hidden(value, f"{self.name}: a constant")
             value = value.item()
         if isinstance(value, numbers.Complex):
             return self.record("constant", detail=value)
@@ -68,15 +70,15 @@ def _unary(operation: str) -> Callable[[Symbol], Any]:
     return lambda self: apply(operation, self)
 
 
-def _binary(operation: str) -> Callable[[Symbol, object], Any]:
+def _binary(operation: str) -> Callable[[Symbol, object], Symbol | Any]:
     return lambda self, other: apply(operation, self, other)
 
 
-def _reflected(operation: str) -> Callable[[Symbol, object], Any]:
+def _reflected(operation: str) -> Callable[[Symbol, object], Symbol | Any]:
     return lambda self, other: apply(operation, other, self)
 
 
-def _in_place(operation: str) -> Callable[[Symbol, object], Any]:
+def _in_place(operation: str) -> Callable[[Symbol, object], Symbol]:
     def update(self: Symbol, other: object) -> Any:
         result = apply(operation, self, other)
         if self.uniform:  # like a Python number, a coefficient is never changed in place
@@ -145,7 +147,7 @@ class Symbol:
     __itruediv__ = _in_place("divide")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+    __eq__, __ne__ = cast(Any, (_binary("equal"), _binary("not_equal")))
     __and__, __or__ = _binary("logical_and"), _binary("logical_or")
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
     __pos__ = copy

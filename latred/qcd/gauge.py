@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 import latred
 from latred import Lattice, SiteKernel, SpinorField
+from latred.storage.foreign import host_values
 
 SITE_SHAPE = (4, 3, 3)
 
@@ -23,7 +23,7 @@ def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -
 
     If there are only two rows, the third is the one that puts each link in SU(3).
     """
-    matrices, sites = np.asarray(links), lattice.local_dims[::-1]
+    matrices, sites = host_values(links, "gauge_field: links"), lattice.local_dims[::-1]
     two_rows = matrices.shape == (*sites, 4, 2, 3)
     if not two_rows and matrices.shape != sites + SITE_SHAPE:
         raise ValueError(
@@ -50,6 +50,7 @@ def weak_field(
     return _as_matrices(noise)
 
 
+@latred.default_arithmetic()
 def plaquette(gauge: SpinorField) -> float:
     """Return Re tr U_p / 3, averaged over all sites and the six planes."""
     check_gauge("plaquette", gauge)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from latred import Lattice, SpinorField, timeslice
+from latred import Lattice, SpinorField, default_arithmetic, timeslice
 
 
 def point_sources(lattice: Lattice, device: str | None = None) -> Iterator[SpinorField]:
@@ -17,6 +17,7 @@ def point_sources(lattice: Lattice, device: str | None = None) -> Iterator[Spino
         yield SpinorField.point_source(lattice, component=component, device=device)
 
 
+@default_arithmetic()
 def pion_correlator(propagator: Iterable[SpinorField]) -> NDArray[np.float64]:
     """Return C(t) = Σ |S|², over time slice t and the propagator's columns, added in order.
 

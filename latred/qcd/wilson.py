@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from latred import SiteKernel, SpinorField, as_field
+from latred import SiteKernel, SpinorField, as_field, blas, default_arithmetic
+from latred.backends import backend
+from latred.hints import Precision
 from latred.qcd.gauge import check_gauge
+from latred.storage.devices import resolve
 
 _SOURCE = Path(__file__).with_name("wilson.h")
 _prepare_hops = SiteKernel(
@@ -26,7 +29,12 @@ _wilson = SiteKernel(
 )
 
 # The precision of the links for each precision of the spinors.
-_LINK_PRECISION = {"double": "double", "single": "single", "half": "half", "quarter": "half"}
+_LINK_PRECISION: dict[Precision, Precision] = {
+    "double": "double",
+    "single": "single",
+    "half": "half",
+    "quarter": "half",
+}
 
 
 class Wilson:
@@ -40,6 +48,7 @@ class Wilson:
     diagonal block, for `.local` fields: it has no hops between ranks.
     """
 
+    @default_arithmetic()
     def __init__(
         self, gauge: SpinorField, mass: float, weights: Sequence[float] = (1, 1, 1, 1)
     ) -> None:
@@ -54,6 +63,7 @@ class Wilson:
         hops = self._zeros("double", spin=8, color=9)
         _prepare_hops(hops, gauge, *weights, self._is_local)
         self._hops = {"double": hops}
+        self._unfilled: set[Precision] = set()
         self._scratch = threading.local()
 
     def __call__(self, out: Any, x: Any) -> None:
@@ -73,15 +83,25 @@ class Wilson:
         self._apply(scratch[kind], x, sign=-1.0)
         self._apply(out, scratch[kind], sign=1.0)
 
-    def _zeros(self, precision: str, **sites: Any) -> SpinorField:
+    def _zeros(self, precision: Precision, **sites: Any) -> SpinorField:
         zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
         return zeros.local if self._is_local else zeros
 
     def _apply(self, out: SpinorField, x: SpinorField, sign: float) -> None:
         precision = _LINK_PRECISION[x.precision]
-        if precision not in self._hops:
-            self._hops[precision] = self._hops["double"].to(precision)
+        if precision not in self._hops or precision in self._unfilled:
+            self._convert_hops(precision)
         _wilson(out, x, self._hops[precision], self._diagonal, sign)
+
+    def _convert_hops(self, precision: Precision) -> None:
+        """A captured copy is not made until its graph runs, so a later call makes it again."""
+        self._unfilled.add(precision)
+        hops = self._hops["double"]
+        if precision not in self._hops:
+            self._hops.setdefault(precision, hops.zeros_like(precision))
+        blas.copy(self._hops[precision], hops)
+        if not backend(resolve(self.device)).is_capturing():
+            self._unfilled.discard(precision)
 
 
 def _is_finite(number: object) -> bool:

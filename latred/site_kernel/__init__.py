@@ -1,1 +1,1 @@
-"""Users' per-site kernels, such as stencils, and the halos that they read."""
+"""Users' per-site kernels, such as stencils."""

@@ -5,16 +5,15 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-import numpy as np
-
 from latred import Field, as_field
+from latred.storage.foreign import host_values
 
 
 def field(what: str, value: Any) -> Field:
     if isinstance(value, list | tuple) and any(isinstance(item, Field) for item in value):
         raise TypeError(f"{what} is a list of fields. Solve for one at a time.")
     try:
-        return as_field(np.asarray(value) if isinstance(value, list | tuple) else value)
+        return as_field(host_values(value, "it") if isinstance(value, list | tuple) else value)
     except TypeError as error:
         raise TypeError(f"{what} cannot be used. {error}") from error
     except ValueError as error:

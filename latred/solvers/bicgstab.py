@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from latred import blas
+from latred import blas, default_arithmetic
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.scalars import abs2, over, times
 
 
+@default_arithmetic()
 def bicgstab(
     A: Any,
     b: Any,

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from latred import Field, blas
+from latred import Field, blas, default_arithmetic
 from latred.solvers import arguments, lookahead
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 
 
+@default_arithmetic()
 def cg(
     A: Any,
     b: Any,

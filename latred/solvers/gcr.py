@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from latred import Field, blas, block
+from latred import Field, blas, block, default_arithmetic
 from latred.solvers import arguments
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.scalars import abs2, over, times
 
 
+@default_arithmetic()
 def gcr(
     A: Any,
     b: Any,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from latred import Field
+from latred import Field, default_arithmetic
 from latred.solvers import arguments
 from latred.solvers.operators import operator_of, through
 from latred.solvers.ordering import Ordering
-from latred.solvers.space import Space, converted, decoded, holds_complex
+from latred.solvers.space import Space, array_library, converted, decoded, holds_complex
 
 _MODULES = {"scipy": "scipy.sparse.linalg", "cupy": "cupyx.scipy.sparse.linalg"}
 
@@ -26,7 +26,7 @@ def as_linear_operator(A: Any, like: Any, adjoint: Any = None, library: str = "s
     """
     name = "as_linear_operator"
     model = arguments.field(f"{name}: like", like)
-    if library not in _MODULES or (library == "cupy" and model.device == "cpu"):
+    if library not in ("scipy", array_library(model)) or library not in _MODULES:
         raise ValueError(f'{name}: library is {library!r}. Use "scipy", or "cupy" on a GPU.')
     if model.comm is not None and model.comm.Get_size() > 1:
         raise ValueError(f"{name}: like is spread over ranks. Use latred's own solvers.")
@@ -40,6 +40,7 @@ def as_linear_operator(A: Any, like: Any, adjoint: Any = None, library: str = "s
         if precision != model.precision:
             apply = through(apply, space, model.precision)
 
+        @default_arithmetic()
         def product(vector: Any) -> Any:
             if holds_complex(vector) and not holds_complex(model):
                 return product(vector.real) + 1j * product(vector.imag)

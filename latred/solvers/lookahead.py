@@ -11,7 +11,9 @@ import math
 import numpy as np
 
 from latred import Array, Field, Real, blas, fused
+from latred.backends import backend
 from latred.solvers.problem import Problem
+from latred.storage.devices import resolve
 
 _MAX_DEFAULT_DEPTH = 8
 
@@ -25,7 +27,7 @@ def is_possible(x: Field) -> bool:
 
 
 def default_depth(x: Field) -> int:
-    if x.device == "cpu":
+    if not backend(resolve(x.device)).runs_ahead:
         return 1
     return max(1, min(_MAX_DEFAULT_DEPTH, _LARGE_FIELD_BYTES // max(1, x.nbytes)))
 

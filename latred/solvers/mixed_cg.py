@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, get_args
 
-from latred import blas
+from latred import blas, default_arithmetic
+from latred.hints import Precision
 from latred.solvers import arguments
 from latred.solvers.operators import operator_of
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 
-_PRECISIONS = ("quarter", "half", "single", "double")
+_PRECISIONS = get_args(Precision)
 
 
+@default_arithmetic()
 def mixed_cg(
     A: Any,
     b: Any,
@@ -21,7 +23,7 @@ def mixed_cg(
     rtol: float = 1e-10,
     maxiter: int | None = None,
     *,
-    precision: str = "single",
+    precision: Precision = "single",
     delta: float = 0.1,
     inner: Any = None,
     callback: Callback | None = None,

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from latred import Field, blas, block
+from latred import Field, blas, block, default_arithmetic
 from latred.solvers.cg import iterate
 from latred.solvers.operators import Operator
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
+from latred.storage.foreign import host_values
 
 
+@default_arithmetic()
 def multishift_cg(
     A: Any,
     b: Any,
@@ -93,7 +95,7 @@ def _shifted(A: Operator, shift: float) -> Operator:
 
 
 def _checked(shifts: Any) -> NDArray[np.float64]:
-    values = np.asarray(shifts.tolist() if hasattr(shifts, "tolist") else shifts)
+    values = host_values(shifts, "multishift_cg: shifts")
     if values.dtype.kind not in "iuf":
         raise TypeError(f"multishift_cg: shifts has type {values.dtype}. Pass real numbers.")
     if values.ndim != 1 or not values.size or not np.isfinite(values).all():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,16 +14,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from latred import Field, as_field, blas
+from latred.hints import Precision
 from latred.solvers import arguments
 from latred.solvers.ordering import Ordering
-from latred.solvers.space import Space, converted, decoded, holds_complex, is_tensor
+from latred.solvers.space import Space, array_library, converted, decoded, holds_complex
+from latred.storage.foreign import is_on_gpu, is_tensor, refuse_hidden
 
 Operator: TypeAlias = Callable[[Field, Field], object]
 
 _UNLIKELY_ELEMENT = 0.7371
 
 
-def operator_of(what: str, A: Any, space: Space, precision: str | None = None) -> Operator:
+def operator_of(what: str, A: Any, space: Space, precision: Precision | None = None) -> Operator:
     """The operator on a space's vectors of one precision. `what` names it in errors."""
     precision, show = precision or space.model.precision, space.show
     has_product = hasattr(A, "__matmul__")  # comes first, since a LinearOperator is callable too
@@ -71,7 +74,7 @@ def _function_operator(what: str, function: Callable[..., object], space: Space)
     return apply
 
 
-def through(apply: Operator, space: Space, precision: str) -> Operator:
+def through(apply: Operator, space: Space, precision: Precision) -> Operator:
     """Apply an operator to copies in a precision that it can take."""
     result, argument = space.zeros(precision), space.zeros(precision)
 
@@ -102,7 +105,7 @@ def _matrix_operator(what: str, matrix: Any, model: Field) -> Operator:
             f"{what} has shape {shape}, but b has {size} elements. "
             f"Pass a matrix of shape {(size, size)}, and one right-hand side."
         )
-    multiply = _multiplier(what, matrix, model.device)
+    multiply = _multiplier(what, matrix, model)
 
     def apply(out: Field, x: Field) -> None:
         with np.errstate(over="ignore", invalid="ignore"):  # the result's status tells of these
@@ -113,23 +116,30 @@ def _matrix_operator(what: str, matrix: Any, model: Field) -> Operator:
     return apply
 
 
-def _multiplier(what: str, matrix: Any, device: str) -> Callable[[Any], Any]:
-    """matrix @ vector, for NumPy or CuPy vectors on a device."""
+def _multiplier(what: str, matrix: Any, b: Field) -> Callable[[Any], Any]:
+    """matrix @ vector, for NumPy or CuPy vectors like b."""
+    refuse_hidden(matrix, what)
     libraries = {base.__module__.partition(".")[0] for base in type(matrix).__mro__}
     if is_tensor(matrix):
-        _check_side(what, matrix.is_cuda, device)
+        _check_side(what, "cupy" if is_on_gpu(matrix, what) else "numpy", b)
+        if matrix.requires_grad and sys.modules["torch"].is_grad_enabled():
+            warnings.warn(
+                f"{what} requires a gradient, but x will have none. Pass its .detach(), or work "
+                "under torch.no_grad().",
+                stacklevel=2,
+            )
         return partial(_tensor_product, matrix.detach())
     if libraries & {"cupy", "cupyx"}:
-        _check_side(what, True, device)
-    elif libraries & {"numpy", "scipy"} and device != "cpu":
+        _check_side(what, "cupy", b)
+    elif libraries & {"numpy", "scipy"} and array_library(b) != "numpy":
         return lambda vector: matrix @ vector.get()
     return lambda vector: matrix @ vector
 
 
-def _check_side(what: str, on_gpu: bool, device: str) -> None:
-    if on_gpu == (device == "cpu"):
-        side = "a GPU" if on_gpu else "the CPU"
-        raise ValueError(f"{what} is on {side}, but b is on {device}. Move one to the other.")
+def _check_side(what: str, library: str, b: Field) -> None:
+    if library != array_library(b):
+        side = "a GPU" if library == "cupy" else "the CPU"
+        raise ValueError(f"{what} is on {side}, but b is on {b.device}. Move one to the other.")
 
 
 def _tensor_product(matrix: Any, vector: Any) -> Any:

@@ -42,8 +42,8 @@ class Ordering:
         data = field.data
         if isinstance(vector, np.ndarray):
             vector = np.asarray(vector, data.dtype)
-            if field.device != "cpu":
+            if not isinstance(data, np.ndarray):
                 vector = Field(vector).to(device=field.device).data
         if self._places is not None:
             vector = vector.reshape(self._shape)[self._places]
-        data[...] = vector.reshape(data.shape)
+        field.data = vector.reshape(data.shape)

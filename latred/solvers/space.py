@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from latred import Field, as_field, blas
+from latred.hints import Precision
+from latred.storage import devices
+from latred.storage.foreign import is_tensor
 
 
-def is_tensor(obj: object) -> bool:
-    return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
+def array_library(field: Field) -> str:
+    """The name of the library whose arrays lie on the field's device."""
+    return str(devices.library(devices.resolve(field.device)).__name__)
 
 
 def type_name(obj: object) -> str:
@@ -24,7 +28,7 @@ def holds_complex(obj: object) -> bool:
     return "complex" in type_name(obj)
 
 
-def decoded(precision: str) -> str:
+def decoded(precision: Precision) -> Precision:
     """The precision of an ordinary array that holds the same values."""
     return "single" if precision in ("half", "quarter") else precision
 
@@ -45,11 +49,11 @@ class Space:
         self._is_pyquda = hasattr(original, "latt_info")
         self._shown: dict[Field, Any] = {}
 
-    def can_show(self, precision: str) -> bool:
+    def can_show(self, precision: Precision) -> bool:
         """Whether the caller's kind of object exists in this precision."""
         return not self._is_pyquda or precision == self.model.precision
 
-    def zeros(self, precision: str | None = None) -> Field:
+    def zeros(self, precision: Precision | None = None) -> Field:
         shown: Any
         if self._is_pyquda and self.can_show(precision or self.model.precision):
             shown = self._original.copy()

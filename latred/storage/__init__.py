@@ -1,1 +1,1 @@
-"""What a field is made of: its memory, precision and geometry. Nothing here computes."""
+"""What a field is made of: its memory and precision. Nothing here computes."""

@@ -12,6 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from latred.float_mode import default_arithmetic
+
+HOST = "cpu"
+
 
 @cache
 def gpu_count() -> int:
@@ -42,6 +46,15 @@ def resolve(device: str | None) -> str:
             "latred's cuda12 or cuda13 extra on a machine that has one."
         )
     return f"cuda:{int(match[1] or library(name).cuda.runtime.getDevice())}"
+
+
+def is_present(device: str) -> bool:
+    return device == HOST or int(device.removeprefix("cuda:")) < gpu_count()
+
+
+def of(array: Any) -> str:
+    """The device of a NumPy or CuPy array."""
+    return HOST if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
 
 
 def public_name(device: str) -> str:
@@ -79,6 +92,13 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def empty(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
+    if device == HOST:
+        return zeros(shape, dtype, device)
+    with current(device):
+        return library(device).empty(shape, dtype)
+
+
 def to_host(array: Any) -> NDArray[Any]:
     """Return a NumPy array as it is, and a copy of a CuPy array."""
     values: NDArray[Any] = array.get() if hasattr(array, "get") else np.asarray(array)
@@ -87,5 +107,5 @@ def to_host(array: Any) -> NDArray[Any]:
 
 def assign(target: Any, source: Any, device: str) -> None:
     """Copy an array from any device into one on this device."""
-    with current(device):
+    with current(device), default_arithmetic():
         target[...] = to_host(source) if device == "cpu" else library(device).asarray(source)

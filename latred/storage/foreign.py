@@ -3,42 +3,65 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from latred.geometry.domain import Domain
+from latred.geometry.lattice import Lattice
 from latred.storage import devices
-from latred.storage.lattice import Domain, Lattice
+from latred.storage.owners import InterfaceOwner, Owner, TensorOwner, in_step
 from latred.storage.storage import Operand, Storage
 
-_DLPACK_HOST = (1, 3)  # ordinary and pinned
-_LEGACY_STREAM = 1
+# DLPack's kinds of device.
+_HOST_KINDS, _CUDA_KINDS = (1, 3), (2, 13)
+_OTHER_KINDS = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 11: "ROCm", 14: "oneAPI"}
+_ELEMENTS = "float32, float64, complex64 or complex128"
 
 
 def storage_of(obj: Any, what: str) -> Storage:
     """Describe a field or an array. `what` names it in errors, as in "axpy: x"."""
+    if type(obj) is np.ndarray:
+        return _from_array(obj, what, obj.flags.writeable)
     if isinstance(obj, Operand):
         return obj._storage
     if isinstance(obj, Storage):
         return obj
+    if is_cupy(obj):
+        return _from_array(obj, what)
     if hasattr(obj, "latt_info"):
         return _from_pyquda(obj, what)
     refuse_mask(obj, what)
     if isinstance(obj, np.ndarray):
         return _from_array(np.asarray(obj), what, obj.flags.writeable)
-    if is_cupy(obj):
-        return _from_array(obj, what)
     try:
-        return _from_protocol(obj, what)
+        return _from_tensor(obj, what) if is_tensor(obj) else _from_protocol(obj, what)
     except (BufferError, RuntimeError) as error:
         raise ValueError(
-            f"{what} cannot be shared without a copy: {error}. Pass a plain float32, float64 or "
-            "complex array; for a tensor, as from .detach(), .resolve_conj() or .float()."
+            f"{what} cannot be shared without a copy: {error}. Pass a plain array of {_ELEMENTS}."
         ) from error
+
+
+def host_values(obj: Any, what: str) -> NDArray[Any]:
+    """Numbers from anywhere, nested lists included, as a NumPy array that may be a copy."""
+    if type(obj) is np.ndarray:
+        return obj
+    if isinstance(obj, list | tuple):
+        plain = int | float | complex | np.generic
+        return np.array([x if isinstance(x, plain) else host_values(x, what) for x in obj])
+    refuse_hidden(obj, what)
+    if is_tensor(obj):
+        _check_tensor(obj, what)
+        is_short = obj.is_floating_point() and obj.itemsize < 4
+        obj = obj.detach().float() if is_short else obj
+    elif not is_on_gpu(obj, what):
+        return np.asarray(obj)
+    storage = storage_of(obj, what)
+    with in_step([storage]):
+        return devices.to_host(storage.array)
 
 
 def refuse_mask(obj: object, what: str) -> None:
@@ -46,36 +69,100 @@ def refuse_mask(obj: object, what: str) -> None:
         raise TypeError(f"{what} has a mask, which would be ignored. Pass its .filled(0).")
 
 
+def refuse_hidden(obj: Any, what: str) -> None:
+    """Like refuse_mask, but only if the mask hides something."""
+    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
+        refuse_mask(obj, what)
+
+
 def is_cupy(obj: object) -> bool:
     return "cupy" in sys.modules and isinstance(obj, sys.modules["cupy"].ndarray)
 
 
-def is_on_gpu(obj: Any) -> bool:
+def is_tensor(obj: object) -> bool:
+    return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
+
+
+def is_on_gpu(obj: Any, what: str) -> bool:
+    """An array on any other accelerator is refused."""
     if isinstance(obj, Operand | Storage):
-        return storage_of(obj, "").device != "cpu"
-    if hasattr(obj, "__dlpack_device__"):
-        return obj.__dlpack_device__()[0] not in _DLPACK_HOST
-    return hasattr(obj, "__cuda_array_interface__")
+        return storage_of(obj, what).device != devices.HOST
+    if is_tensor(obj) and obj.device.type not in ("cpu", "cuda"):
+        raise _foreign_device(what, obj.device.type)
+    if not hasattr(obj, "__dlpack_device__"):
+        return hasattr(obj, "__cuda_array_interface__")
+    kind = int(obj.__dlpack_device__()[0])
+    if kind not in _HOST_KINDS + _CUDA_KINDS:
+        raise _foreign_device(what, _OTHER_KINDS.get(kind, f"DLPack type {kind}"))
+    return kind in _CUDA_KINDS
 
 
-def _from_array(array: Any, what: str, writable: bool = True, producer: Any = None) -> Storage:
-    dtype = array.dtype.newbyteorder("=")
-    if dtype.kind not in "iub" and dtype.char not in "fdFD":
-        raise TypeError(
-            f"{what} has type {dtype}. Convert it to float32, float64, complex64 or complex128. "
-            '(latred\'s "half" is a fixed-point format, made with .to(precision="half").)'
+def _foreign_device(what: str, name: str) -> TypeError:
+    return TypeError(f"{what} is on a {name} device. Move it to the CPU or to an NVIDIA GPU.")
+
+
+def _from_array(
+    array: Any, what: str, writable: bool = True, owner: Owner | None = None
+) -> Storage:
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if dtype.char not in "fdFD" and dtype.kind not in "iub":
+        raise _wrong_type(what, dtype)
+    return Storage(
+        array.view(), devices.of(array), array.shape, dtype, writable=writable, owner=owner
+    )
+
+
+def _wrong_type(what: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"{what} has type {dtype}. Convert it to {_ELEMENTS}. "
+        '(latred\'s "half" is a fixed-point format, made with .to(precision="half").)'
+    )
+
+
+def _check_tensor(tensor: Any, what: str) -> None:
+    """Its memory must be its value, and nothing may be waiting for a gradient."""
+    is_on_gpu(tensor, what)
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{what} requires a gradient, which latred does not compute. Pass its .detach(), or "
+            "work under torch.no_grad()."
         )
-    device = "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
-    return Storage(array.view(), device, array.shape, dtype, writable=writable, producer=producer)
+    if tensor.is_conj() or tensor.is_neg():
+        lazy, way_out = ("conjugated", "conj") if tensor.is_conj() else ("negated", "neg")
+        raise ValueError(f"{what} is a lazily {lazy} tensor. Pass its .resolve_{way_out}().")
+
+
+def _from_tensor(tensor: Any, what: str) -> Storage:
+    _check_tensor(tensor, what)
+    alias, owner = tensor.detach(), TensorOwner(tensor)
+    if tensor.is_cuda:
+        return _from_array(_from_gpu_protocol(alias, what), what, owner=owner)
+    # Older NumPy and PyTorch lose DLPack's writeable flag, and .numpy() would forbid resizing.
+    try:
+        dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+    except TypeError:
+        raise _wrong_type(what, tensor.dtype) from None
+    if not tensor.numel():
+        return _from_array(np.empty(tensor.shape, dtype), what, owner=owner)
+    if not tensor.data_ptr():
+        raise ValueError(f"{what} is a tensor with no memory. Pass one that holds its values.")
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(dtype.itemsize * stride for stride in tensor.stride()),
+        "typestr": dtype.str,
+    }
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=alias))
+    return _from_array(array, what, owner=owner)
 
 
 def _from_protocol(obj: Any, what: str) -> Storage:
-    if getattr(obj, "is_neg", bool)():
-        raise ValueError(f"{what} is a lazily negated tensor. Pass its .resolve_neg().")
-    if is_on_gpu(obj):
+    if is_on_gpu(obj, what):
         array = _from_gpu_protocol(obj, what)
         read_only = getattr(obj, "__cuda_array_interface__", {"data": (0, False)})["data"][1]
-        return _from_array(array, what, not read_only, producer=obj)
+        owner = Owner(obj) if hasattr(obj, "__dlpack__") else InterfaceOwner(obj)
+        return _from_array(array, what, not read_only, owner)
     if hasattr(obj, "__dlpack__"):
         array = np.from_dlpack(obj)
     elif isinstance(obj, np.generic | bytes | str):
@@ -84,7 +171,8 @@ def _from_protocol(obj: Any, what: str) -> Storage:
         array = np.asarray(obj)
     elif hasattr(obj, "__array__"):
         # This may be a copy, so it can serve as an input only.
-        return _from_array(np.asarray(obj), what, writable=False)
+        refuse_mask(array := np.asanyarray(obj), what)
+        return _from_array(np.asarray(array), what, writable=False)
     else:
         array = _from_buffer(obj)
     if array is None:
@@ -102,6 +190,11 @@ def _from_buffer(obj: Any) -> Any:
 
 
 def _from_gpu_protocol(obj: Any, what: str) -> Any:
+    if not devices.gpu_count():
+        raise ValueError(
+            f"{what} is on a CUDA device, but CuPy finds none. Install latred's cuda12 or cuda13 "
+            "extra, or move it to the CPU."
+        )
     cupy = devices.library("cuda")
     if hasattr(obj, "__dlpack__"):
         with cupy.cuda.Device(obj.__dlpack_device__()[1]):
@@ -140,41 +233,3 @@ def _from_pyquda(field: Any, what: str) -> Storage:
     return replace(
         storage, array=array, shape=array.shape, site_shape=site_shape, domain=domain, comm=comm
     )
-
-
-@contextmanager
-def in_step(storages: Iterable[Storage]) -> Iterator[None]:
-    """Order work on CuPy's current stream after the producers' work, and theirs after it."""
-    foreign = [storage for storage in storages if storage.producer is not None]
-    if not foreign:
-        yield
-        return
-    cuda = devices.library("cuda").cuda
-    with devices.current(foreign[0].device):
-        ours = cuda.get_current_stream()
-        handles = {_stream_of(storage.producer) for storage in foreign}
-        known = handles - {None, "unknown", ours.ptr or _LEGACY_STREAM}
-        theirs = [] if ours.ptr and ours.is_capturing() else [_borrowed(cuda, h) for h in known]
-        for stream in theirs:
-            ours.wait_event(stream.record())
-        yield
-        for stream in theirs:
-            stream.wait_event(ours.record())
-        if "unknown" in handles:
-            ours.synchronize()
-
-
-def _borrowed(cuda: Any, handle: Any) -> Any:
-    return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
-
-
-def _stream_of(producer: Any) -> int | str | None:
-    """The producer's stream; None if it needs no ordering, "unknown" if it will not say."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(producer, torch.Tensor):
-        return torch.cuda.current_stream(producer.device).cuda_stream or _LEGACY_STREAM
-    if hasattr(producer, "__dlpack__"):
-        devices.library("cuda").from_dlpack(producer)  # orders its work before ours
-        return "unknown"
-    stream: int | None = producer.__cuda_array_interface__.get("stream")
-    return stream

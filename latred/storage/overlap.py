@@ -3,30 +3,81 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from latred.storage.storage import Storage, address_of
+from latred.storage.storage import Storage, skeleton
 
 # The exact question is NP-complete. Slices settle far sooner; other views count as shared.
 _MAX_WORK = 100_000
 
 
+class _Box(NamedTuple):
+    """The bytes from `start` to `end`, among which an array has its (stride, extent) axes."""
+
+    start: int
+    end: int
+    axes: tuple[tuple[int, int], ...]
+    number: int
+    written: bool
+
+
 def overlapping(storages: Sequence[Storage], written: Sequence[bool]) -> Iterator[tuple[int, int]]:
     """The pairs that share memory, and of which at least one is written."""
-    # A site's scale stands for its codes, which lie in the same order.
     arrays = [storage.scales if storage.is_fixed else storage.array for storage in storages]
-    spans = sorted((*_span(array), k) for k, array in enumerate(arrays) if array.size)
-    open_spans: list[tuple[int, int]] = []
-    for start, end, k in spans:
-        open_spans = [span for span in open_spans if span[0] > start]
-        for _, other in open_spans:
-            if (written[k] or written[other]) and _share(arrays[k], arrays[other]):
-                yield min(k, other), max(k, other)
-        open_spans.append((end, k))
+    boxes = []
+    for k, (storage, array) in enumerate(zip(storages, arrays, strict=True)):
+        axes = tuple((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
+        boxes += [_Box(*storage.span, axes, k, written[k])] if array.size else []
+    for i, j in _suspects(boxes):
+        try:
+            shared = np.shares_memory(skeleton(arrays[i]), skeleton(arrays[j]), max_work=_MAX_WORK)  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            shared = True
+        if shared:
+            yield min(i, j), max(i, j)
+
+
+def _suspects(boxes: list[_Box]) -> Iterator[tuple[int, int]]:
+    """The pairs whose boxes meet. Readers are never compared, so one may be shared by thousands."""
+    clusters: list[list[_Box]] = []
+    reach = 0
+    for box in sorted(boxes):
+        if not clusters or box.start >= reach:
+            clusters.append([])
+        clusters[-1].append(box)
+        reach = max(reach, box.end)
+    for cluster in clusters:
+        if len(cluster) > 2 and (folded := _folded(cluster)):
+            yield from _suspects(folded)
+            continue
+        writers: list[_Box] = []
+        readers: list[_Box] = []
+        for box in cluster:
+            for others in (writers, readers) if box.written else (writers,):
+                others[:] = _meeting(box, others)
+                yield from ((other.number, box.number) for other in others)
+            (writers if box.written else readers).append(box)
+
+
+def _meeting(box: _Box, earlier: list[_Box]) -> list[_Box]:
+    return [other for other in earlier if other.end > box.start]
+
+
+def _folded(cluster: list[_Box]) -> list[_Box] | None:
+    """The boxes modulo their longest stride, which parts the columns of a matrix; if all fit."""
+    period = max((stride for box in cluster for stride, _ in box.axes), default=0)
+    folded = []
+    for box in cluster if period else ():
+        start = (box.start - cluster[0].start) % period
+        dropped = sum(stride * (extent - 1) for stride, extent in box.axes if stride == period)
+        end = start + box.end - box.start - dropped
+        if end > period:
+            return None
+        axes = tuple(axis for axis in box.axes if axis[0] != period)
+        folded.append(box._replace(start=start, end=end, axes=axes))
+    return folded
 
 
 def overlaps_itself(storage: Storage) -> bool:
@@ -40,29 +91,3 @@ def overlaps_itself(storage: Storage) -> bool:
             return True
         reach += stride * (extent - 1)
     return False
-
-
-def _span(array: Any) -> tuple[int, int]:
-    start = address_of(array)
-    if array.flags.c_contiguous:
-        return start, start + array.nbytes
-    return np.lib.array_utils.byte_bounds(_outline(array))
-
-
-def _outline(array: Any) -> NDArray[Any]:
-    """A NumPy array with the addresses of an array on any device. It must never be read."""
-    interface = {
-        "version": 3,
-        "data": (address_of(array), True),
-        "shape": array.shape,
-        "strides": array.strides,
-        "typestr": array.dtype.str,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _share(a: Any, b: Any) -> bool:
-    try:
-        return np.shares_memory(_outline(a), _outline(b), max_work=_MAX_WORK)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

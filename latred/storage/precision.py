@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-PRECISIONS = ("quarter", "half", "single", "double")  # from low to high
+Precision: TypeAlias = Literal["quarter", "half", "single", "double"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # from low to high
 CODE_TYPES: dict[str, np.dtype[Any]] = {"quarter": np.dtype(np.int8), "half": np.dtype(np.int16)}
 
 # A thread holds a whole site of a fixed-point field. A propagator has 288 reals.

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from latred.geometry.domain import Domain
+from latred.lazy import lazy
 from latred.storage import devices
-from latred.storage.lattice import Domain
+from latred.storage.owners import Owner
 from latred.storage.precision import CODE_TYPES, check_site_size, decoded_type
 
 _pointer_at = ctypes.c_size_t.from_address
 _OBJECT_HEADER = object.__basicsize__
+_serials = itertools.count(1)
 
 
 def address_of(array: Any) -> int:
@@ -24,6 +29,10 @@ def address_of(array: Any) -> int:
         # NumPy's ABI keeps it right behind the object header. array.ctypes takes ten times as long.
         return _pointer_at(id(array) + _OBJECT_HEADER).value
     return int(array.data.ptr)
+
+
+if address_of(_probe := np.empty(1)) != _probe.ctypes.data:
+    raise ImportError("latred does not know how this Python and NumPy lay out an array object.")
 
 
 @dataclass(eq=False)
@@ -43,7 +52,10 @@ class Storage:
     domain: Domain | None = None
     comm: Any = None
     writable: bool = True
-    producer: Any = None  # another library's GPU array, whose stream must be kept in step
+    owner: Owner | None = None
+
+    def __post_init__(self) -> None:
+        self.address = address_of(self.array)
 
     @classmethod
     def zeros(
@@ -91,10 +103,7 @@ class Storage:
         values = devices.zeros(self.shape, self.dtype, device)
         source = self.array if device == self.device else self.array.astype(self.dtype, copy=False)
         devices.assign(values, source, device)
-        return replace(self, array=values, device=device, writable=True, producer=None)
-
-    def with_array(self, array: Any) -> Storage:
-        return replace(self, array=array)
+        return replace(self, array=values, device=device, writable=True, owner=None)
 
     def codes(self) -> Any:
         """The codes as (sites, reals), on their own device."""
@@ -130,7 +139,7 @@ class Storage:
     def parts(self) -> int:
         return 1 + self.is_complex
 
-    @cached_property
+    @lazy
     def precision(self) -> str:
         """One of the four precisions, or the name of an integer type."""
         if self.is_fixed:
@@ -149,6 +158,16 @@ class Storage:
         return math.prod(self.site_shape or ())
 
     @property
+    def row_shape(self) -> tuple[int, ...]:
+        """That of a site or, without sites, of an entry along the first axis."""
+        return self.shape[1:] if self.site_shape is None else self.site_shape
+
+    @property
+    def step(self) -> int:
+        """The bytes from one element to the next, if it is dense or has one axis."""
+        return int(self.array.strides[0] if len(self.shape) == 1 else self.array.itemsize)
+
+    @property
     def site_reals(self) -> int:
         return self.site_elements * self.parts
 
@@ -160,43 +179,58 @@ class Storage:
     def nbytes(self) -> int:
         return int(self.array.nbytes + (self.scales.nbytes if self.is_fixed else 0))
 
-    @cached_property
-    def address(self) -> int:
-        return address_of(self.array)
-
-    @property
+    @lazy
     def scales_address(self) -> int:
         return address_of(self.scales)
 
-    @cached_property
+    @property
+    def plane_stride(self) -> int:
+        """The sites from one plane of codes to the next."""
+        return int(self.array.strides[0] // (self.array.shape[2] * self.array.itemsize))
+
+    @lazy
     def is_native(self) -> bool:
         """Whether a kernel can read each number where it lies."""
         dtype: np.dtype[Any] = self.array.dtype
         return dtype.isnative and self.address % dtype.alignment == 0
 
-    @cached_property
+    @lazy
     def is_dense(self) -> bool:
         return self.is_fixed or (self.is_native and bool(self.array.flags.c_contiguous))
 
-    @cached_property
+    @lazy
     def identity(self) -> tuple[object, ...]:
         """Equal for two arguments that are the same field."""
         strides = () if self.is_dense else self.array.strides
         return self.address, self.shape, strides, self.array.dtype
 
-    @cached_property
-    def kind(self) -> str:
-        """All that a prepared call depends on but the addresses. Text remembers its hash."""
-        domain = self.domain and (self.domain, self.domain.lattice.origin)
-        array = self.shape, self.array.strides, self.array.dtype.descr, self.parts, self.writable
-        return repr((array, self.device, self.is_fixed, self.site_shape, domain, id(self.comm)))
+    @lazy
+    def span(self) -> tuple[int, int]:
+        """The memory that it covers. Scales stand for codes, which lie in the same order."""
+        if self.scales is not None:
+            return self.scales_address, self.scales_address + self.scales.nbytes
+        if self.array.flags.c_contiguous:
+            return self.address, self.address + self.array.nbytes
+        return np.lib.array_utils.byte_bounds(skeleton(self.array))
 
-    @cached_property
+    @lazy
+    def kind(self) -> Hashable:
+        """All that a prepared call depends on but the addresses."""
+        layout = self.shape, self.array.strides, self.writable, self.device, self.address % 16
+        if self.site_shape is None and self.comm is None:
+            return layout, self.array.dtype
+        domain = self.domain and (self.domain, self.domain.lattice.origin)
+        sites = self.site_shape, self.parts, self.is_fixed, domain, id(self.comm)
+        return repr((layout, self.array.dtype.str, sites))  # text remembers its hash
+
+    @lazy
     def key(self) -> str:
         """Equal for two fields that a prepared call cannot tell apart."""
-        return f"{self.address} {self.is_fixed and self.scales_address} {self.kind}"
+        # Nothing here shows the sizes of the other ranks' parts of a plain array.
+        serial = self.comm is not None and not self.domain and next(_serials)
+        return f"{self.address} {self.span[0]} {serial} {self.kind}"
 
-    @cached_property
+    @lazy
     def _rank_sizes(self) -> list[int]:
         return list(self.comm.allgather(self.size))
 
@@ -209,12 +243,24 @@ class Storage:
         return sum(sizes[:rank]), sum(sizes)
 
 
+def skeleton(array: Any) -> Any:
+    """A NumPy array with the addresses of an array on any device. It must never be read."""
+    interface = {
+        "version": 3,
+        "data": (address_of(array), True),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": array.dtype.str,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 class Operand:
     """What Field is to the layers below it."""
 
     _storage: Storage
-    _key: str | None  # the storage's key, or None if a call needs more than a launch
+    _key: str | None  # the storage's key, or None if its owner must be asked first
 
     def _hold(self, storage: Storage) -> None:
         self._storage = storage
-        self._key = storage.key if storage.producer is None else None
+        self._key = storage.key if storage.owner is None else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar, TypeAlias
 
-from latred import settings
+from latred.workspace import scope
 
 
 class BlockAlgorithm(StrEnum):
@@ -88,4 +88,4 @@ def force(policy: AnyPolicy) -> AbstractContextManager[None]:
     """Use this policy, in this thread, for every fused kernel on the kind of device it is for."""
     if not isinstance(policy, Policy | CpuPolicy):
         raise TypeError(f"force: policy is a {type(policy).__name__}. Pass a Policy or CpuPolicy.")
-    return settings.scope(policy=policy)
+    return scope(policy=policy)

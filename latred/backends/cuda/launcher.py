@@ -4,196 +4,138 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable
+from itertools import starmap
+from typing import Any
 
 import cupy
-import numpy as np
 from cupy.cuda import driver, get_current_stream, runtime
-from numpy.typing import NDArray
 
-from latred.backends.cuda import compiler
-from latred.backends.cuda.scratch import Scratch, kept_for_graphs, pinned
-from latred.backends.protocol import Division, Launch
-from latred.backends.sources import translation_unit
+from latred.backends.cuda import scratch as memory
+from latred.backends.cuda.gpu import Gpu
+from latred.backends.cuda.scratch import Scratch
+from latred.backends.plan import Launch, Plan, Purpose
+from latred.backends.protocol import cannot_wait
 from latred.storage.storage import address_of
 
-_MAX_THREADS, _STATIC_SHARED, _MAX_DYNAMIC_SHARED = 0, 1, 8  # CUfunction_attribute
 _NOT_READY = 600  # cudaErrorNotReady
 _POLLS = range(2000)  # about 50 µs
 _ROUNDS_BEFORE_SLEEP = 100
-_INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without waiting
+
+Step = Callable[[Any], None]  # of a stream
 
 
-class Kernel(NamedTuple):
-    function: Any
-    threads: int
-    resident_blocks: int
+def runner(gpu: Gpu, plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
+    index, current_device = gpu.index, runtime.getDevice
+    with cupy.cuda.Device(index):
+        runtime.free(0)
+        if plan.device not in scratch:
+            scratch[plan.device] = Scratch()
+        run = _with_temporaries(plan, _enqueuer(plan))
+        reducing = [launch for launch in plan.launches if launch.completion is not None]
+        for area in (mailboxes := plan.areas_for(Purpose.MAILBOX)):
+            area.host = scratch[plan.device].mailbox(area.size)
+            area.lend(address_of(area.host))
+        if mailboxes and any(launch.blocks for launch in reducing):
+            run = _waiting(plan, run, reducing, scratch[plan.device])
+        elif reducing:
+            run = _not_waiting(plan, run, reducing, scratch[plan.device])
 
-
-class CudaBackend:
-    kind = "cuda"
-
-    def __init__(self, index: int) -> None:
-        self._index = index
-        self._scratch = Scratch()
-        self.load = cache(self._load)
-        properties = runtime.getDeviceProperties(index)
-        self.processor = properties["name"].decode()
-        self.buffer_limit = properties["sharedMemPerBlockOptin"]
-        self._multiprocessors = properties["multiProcessorCount"]
-        self._architecture = f"{properties['major']}{properties['minor']}"
-        self.has_matrix_unit = self._architecture == "90"
-
-    def _load(self, family: str, definitions: str) -> Kernel:
-        with cupy.cuda.Device(self._index):
-            runtime.free(0)  # gives a new thread its context
-            function = compiler.load(
-                translation_unit("cuda", family, definitions), self._architecture
-            )
-            threads = driver.funcGetAttribute(_MAX_THREADS, function.ptr)
-            spare = self.buffer_limit - driver.funcGetAttribute(_STATIC_SHARED, function.ptr)
-            driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, spare)
-            blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, 0)
-        return Kernel(function, threads, blocks * self._multiprocessors)
-
-    def divide(
-        self, kernel: Kernel, length: int, segments: int, tile: int, longest: int, wanted: int
-    ) -> Division:
-        tiles = max(1, -(-length // tile))
-        # Whole waves of blocks: a part-filled last one would leave the memory idle.
-        needed, resident = -(-tiles // (longest // tile)), kernel.resident_blocks
-        waves = max(1, wanted // resident, -(-needed * segments // resident))
-        units = min(tiles, max(needed, waves * resident // max(segments, 1)))
-        return Division(units, tile, length, units * tile)
-
-    def runner(self, launches: Sequence[Launch], wait: bool) -> Callable[[], object]:
-        with cupy.cuda.Device(self._index):
-            runtime.free(0)
-            enqueue = _enqueuer(launches)
-            reducing = [launch for launch in launches if launch.completion is not None]
-            if wait:
-                run = self._waiting(enqueue, reducing)
-            elif reducing:
-                run = self._not_waiting(enqueue, reducing)
-            else:
-                run = enqueue
-        index, current_device = self._index, runtime.getDevice
-
-        def run_on_device() -> None:
-            if current_device() == index:
+    def run_on_device() -> None:
+        if current_device() == index:
+            run(get_current_stream(index))
+        else:
+            with cupy.cuda.Device(index):
                 run(get_current_stream(index))
-            else:
-                with cupy.cuda.Device(index):
-                    run(get_current_stream(index))
 
-        return run_on_device
+    return run_on_device
 
-    def _waiting(
-        self, enqueue: Callable[[Any], None], launches: list[Launch]
-    ) -> Callable[[Any], None]:
-        if self.is_capturing():
-            raise _cannot_wait()
-        areas = self._scratch.waiting(*_needs(launches))
-        _lend(areas, launches)
-        words = self._scratch.flag()
-        launches[-1].completion.flag = address_of(words)
-        flag = words.data
 
-        def run(stream: Any, _alive: object = areas) -> None:
-            if stream.ptr and stream.is_capturing():
-                raise _cannot_wait()
-            if not flag[0]:  # the last wait was interrupted, and its kernel may still be running
-                runtime.deviceSynchronize()
-            flag[0] = 0
+def _enqueuer(plan: Plan) -> Step:
+    """The driver copies each argument as it launches, so the structures can be reused at once."""
+    launches = [launch for launch in plan.launches if launch.blocks]
+    pointers = [ctypes.c_void_p(ctypes.addressof(launch.arg)) for launch in launches]
+    steps = [
+        (x.kernel.function.ptr, x.blocks, x.kernel.threads, x.buffer_bytes, ctypes.addressof(arg))
+        for x, arg in zip(launches, pointers, strict=True)
+    ]
+    launch_kernel = driver.launchKernel
+
+    def enqueue(stream: Any, _alive: object = (launches, pointers)) -> None:
+        for function, blocks, threads, shared, arg in steps:
+            launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, arg, 0)
+
+    def enqueue_together(stream: Any, _alive: object = (launches, pointers)) -> None:
+        """No bytecode runs between these launches, so Ctrl-C cannot leave a field half updated."""
+        calls = [(f, n, 1, 1, t, 1, 1, size, stream.ptr, arg, 0) for f, n, t, size, arg in steps]
+        deque(starmap(launch_kernel, calls), 0)
+
+    return enqueue if len(steps) == 1 else enqueue_together
+
+
+def _with_temporaries(plan: Plan, enqueue: Step) -> Step:
+    inboxes, handovers = plan.areas_for(Purpose.INBOX), plan.areas_for(Purpose.HANDOVER)
+    areas = inboxes + handovers
+
+    def run(stream: Any) -> None:
+        held = [memory.upload(area.host, stream) for area in inboxes]
+        held += [memory.temporary(area.size, stream) for area in handovers]
+        for area, pointer in zip(areas, held, strict=True):
+            area.lend(pointer.ptr)
+        enqueue(stream)
+
+    return run if areas else enqueue
+
+
+def _waiting(plan: Plan, enqueue: Step, launches: list[Launch], scratch: Scratch) -> Step:
+    if memory.is_capturing(get_current_stream()):
+        raise cannot_wait()
+    areas, words = scratch.waiting(*_needs(launches)), scratch.flag()
+    _lend(plan, areas, launches)
+    launches[-1].completion.flag = address_of(words)
+    flag, in_use = words.data, (areas, words, *(a.host for a in plan.areas_for(Purpose.MAILBOX)))
+
+    def run(stream: Any) -> None:
+        if stream.ptr and stream.is_capturing():
+            raise cannot_wait()
+        if not flag[0]:  # the last wait was interrupted, and its kernel may still be running
+            runtime.deviceSynchronize()
+        flag[0] = 0
+        try:
             enqueue(stream)
             for _ in _POLLS:
                 if flag[0]:
                     return
             _wait_long(flag, stream)
+        except BaseException:
+            memory.kept.append(in_use)
+            raise
 
-        return run
-
-    def _not_waiting(
-        self, enqueue: Callable[[Any], None], launches: list[Launch]
-    ) -> Callable[[Any], None]:
-        scratch, needs = self._scratch, _needs(launches)
-        lent = [0, 0]
-
-        def run(stream: Any) -> None:
-            areas = scratch.on(stream, *needs)
-            if lent != (addresses := [areas[0].data.ptr, areas[1].data.ptr]):
-                lent[:] = addresses
-                _lend(areas, launches)
-            enqueue(stream)
-
-        return run
-
-    def mailbox(self, size: int) -> NDArray[np.uint8]:
-        return self._scratch.mailbox(size)
-
-    def upload(self, array: NDArray[Any]) -> Any:
-        if runtime.getDevice() != self._index:
-            with cupy.cuda.Device(self._index):
-                return self.upload(array)
-        if self.is_capturing():  # the graph copies from the host at each replay
-            source = pinned(array.nbytes).view(array.dtype)
-            source[:] = array.ravel()
-        elif array.nbytes <= _INLINE_COPY_BYTES:
-            source = np.ascontiguousarray(array)
-        else:
-            return cupy.asarray(array, blocking=False)
-        target = cupy.ndarray(array.shape, array.dtype)
-        # CuPy's own copy refuses to be captured, since it cannot keep the source alive.
-        copy = target.data.ptr, address_of(source), array.nbytes, runtime.memcpyHostToDevice
-        runtime.memcpyAsync(*copy, get_current_stream().ptr)
-        self.keep_for_graph((source, target))
-        return target
-
-    def keep_for_graph(self, memory: object) -> None:
-        if self.is_capturing():
-            kept_for_graphs.append(memory)
-
-    def is_capturing(self) -> bool:
-        stream = get_current_stream(self._index)
-        return bool(stream.ptr and stream.is_capturing())
-
-    def synchronize(self) -> None:
-        with cupy.cuda.Device(self._index):
-            get_current_stream().synchronize()
+    return run
 
 
-def _enqueuer(launches: Sequence[Launch]) -> Callable[[Any], None]:
-    """The driver copies each argument as it launches, so the structures can be reused at once."""
-    pointers = [ctypes.c_void_p(ctypes.addressof(launch.arg)) for launch in launches]
-    steps = [
-        (
-            x.kernel.function.ptr,
-            x.blocks,
-            x.kernel.threads,
-            x.buffer_bytes,
-            ctypes.addressof(pointer),
-        )
-        for x, pointer in zip(launches, pointers, strict=True)
-        if x.blocks
-    ]
-    launch_kernel = driver.launchKernel
+def _not_waiting(plan: Plan, enqueue: Step, launches: list[Launch], scratch: Scratch) -> Step:
+    needs, lent = _needs(launches), None
 
-    def enqueue(stream: Any, _alive: object = (launches, pointers)) -> None:
-        for function, blocks, threads, shared, parameters in steps:
-            launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, parameters, 0)
+    def run(stream: Any) -> None:
+        nonlocal lent
+        if (areas := scratch.on(stream, *needs)) is not lent:
+            lent = None
+            _lend(plan, areas, launches)
+            lent = areas
+        enqueue(stream)
 
-    return enqueue
+    return run
 
 
 def _needs(launches: list[Launch]) -> tuple[int, int]:
     return max(x.partial_bytes for x in launches), max(x.counters for x in launches)
 
 
-def _lend(areas: tuple[Any, Any], launches: list[Launch]) -> None:
+def _lend(plan: Plan, areas: tuple[Any, Any], launches: list[Launch]) -> None:
+    plan.partial = areas[0]
     for launch in launches:
-        launch.partial = areas[0]
         launch.completion.partial, launch.completion.arrivals = (a.data.ptr for a in areas)
 
 
@@ -210,10 +152,3 @@ def _wait_long(flag: memoryview, stream: Any) -> None:
     runtime.check_status(status)
     if not flag[0]:
         raise RuntimeError("latred: a kernel ended without delivering its result.")
-
-
-def _cannot_wait() -> ValueError:
-    return ValueError(
-        "a reduction cannot return its result while a CUDA graph is being captured. "
-        "Pass out=, an array on the GPU."
-    )

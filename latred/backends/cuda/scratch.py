@@ -8,50 +8,88 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-# A graph may be replayed at any time, and CuPy does not say when one is gone.
-kept_for_graphs: list[object] = []
+from latred.storage.storage import address_of
+
+_INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without waiting
+
+# What may be used at any time: by a graph, as CuPy does not say when one is gone, or by a kernel
+# that nobody waited for.
+kept: list[object] = []
+
+
+def is_capturing(stream: Any) -> bool:
+    return bool(stream.ptr and stream.is_capturing())
+
+
+def pinned(size: int) -> NDArray[np.uint8]:
+    """Host memory that kernels can read and write at the same address."""
+    return np.frombuffer(_pinned_pool.malloc(max(size, 1)), np.uint8, size)
+
+
+def temporary(size: int, stream: Any) -> Any:
+    """Memory for the next launches on the current stream, to which the pool ties it."""
+    memory = cupy.cuda.alloc(size)
+    if is_capturing(stream):
+        kept.append(memory)
+    return memory
+
+
+def upload(array: NDArray[Any], stream: Any) -> Any:
+    """Make a contiguous array available to the next launches, without waiting."""
+    if is_capturing(stream):  # the graph copies from the host at each replay
+        kept.append(source := pinned(array.nbytes))
+        source[:] = array.reshape(-1).view(np.uint8)
+    elif array.nbytes <= _INLINE_COPY_BYTES:
+        source = array
+    else:
+        return cupy.asarray(array, blocking=False).data
+    # CuPy's own copy refuses to be captured, since it cannot keep the source alive.
+    target, kind = temporary(array.nbytes, stream), runtime.memcpyHostToDevice
+    runtime.memcpyAsync(target.ptr, address_of(source), array.nbytes, kind, stream.ptr)
+    return target
 
 
 class Areas:
     """Partials, and the counters that every launch leaves at zero. Both only grow."""
 
     def __init__(self) -> None:
-        self.partial = self.counters = cupy.empty(0, np.uint8)
+        empty = cupy.empty(0, np.uint8)
+        self._both = empty, empty
 
     def reserve(self, partial_bytes: int, counters: int) -> tuple[Any, Any]:
-        if self.partial.size < partial_bytes:
-            self.partial = cupy.empty(1 << partial_bytes.bit_length(), np.uint8)
-        if self.counters.size < counters:
-            self.counters = cupy.zeros(1 << counters.bit_length(), np.uint32)
-        return self.partial, self.counters
+        """The same tuple, unless one had to grow."""
+        if self._both[0].size < partial_bytes:
+            self._both = cupy.empty(1 << partial_bytes.bit_length(), np.uint8), self._both[1]
+        if self._both[1].size < counters:
+            self._both = self._both[0], cupy.zeros(1 << counters.bit_length(), np.uint32)
+        return self._both
 
 
-def pinned(size: int) -> NDArray[np.uint8]:
-    """Host memory that kernels can read and write at the same address."""
-    flags = cupy.cuda.runtime.hostAllocMapped | cupy.cuda.runtime.hostAllocPortable
-    memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size, flags), 0)
-    return np.frombuffer(memory, np.uint8, size)
-
-
-class Scratch(threading.local):
-    """One thread's memory on one GPU."""
+class _ByStream(threading.local):
+    """Keyed by the stream object, since a handle can come back for another stream."""
 
     def __init__(self) -> None:
-        # A call that waits has ended before this thread's next begins, on whatever stream.
-        self._waiting: Areas | None = None
-        # Keyed by the stream object, since a handle can come back for another stream.
-        self._by_stream: weakref.WeakKeyDictionary[Any, Areas] = weakref.WeakKeyDictionary()
+        self.areas: weakref.WeakKeyDictionary[Any, Areas] = weakref.WeakKeyDictionary()
+
+
+class Scratch:
+    """The memory on one GPU of calls that are made one after another."""
+
+    def __init__(self) -> None:
+        # A call that waits has ended before the next begins, on whatever stream.
+        self._waiting = Areas()
+        self._by_stream = _ByStream()
         self._mailbox: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._flag: NDArray[np.uint8] | None = None
+        self._flag: NDArray[np.uint32] | None = None
 
     def waiting(self, partial_bytes: int, counters: int) -> tuple[Any, Any]:
-        self._waiting = self._waiting or Areas()
-        old_counters = self._waiting.counters
+        before = self._waiting.reserve(0, 0)
         areas = self._waiting.reserve(partial_bytes, counters)
-        if areas[1] is not old_counters:
-            cupy.cuda.get_current_stream().synchronize()  # zeroed before any other stream's turn
+        if areas is not before:
+            cupy.cuda.get_current_stream().synchronize()  # ready before any other stream's turn
         return areas
 
     def on(self, stream: Any, partial_bytes: int, counters: int) -> tuple[Any, Any]:
@@ -60,10 +98,10 @@ class Scratch(threading.local):
             # be in use by work queued before the capture.
             with cupy.cuda.using_allocator(_fresh_memory):
                 areas = Areas().reserve(partial_bytes, counters)
-            kept_for_graphs.append(areas)
+            kept.append(areas)
             return areas
-        if (owned := self._by_stream.get(stream)) is None:
-            owned = self._by_stream[stream] = Areas()
+        if (owned := self._by_stream.areas.get(stream)) is None:
+            owned = self._by_stream.areas[stream] = Areas()
         return owned.reserve(partial_bytes, counters)
 
     def mailbox(self, size: int) -> NDArray[np.uint8]:
@@ -72,11 +110,17 @@ class Scratch(threading.local):
         return self._mailbox[:size]
 
     def flag(self) -> NDArray[np.uint32]:
-        """1 while no launch of this thread owes it a result."""
+        """1 while no launch owes the host a result."""
         if self._flag is None:
-            self._flag = pinned(64)
-            self._flag.view(np.uint32)[0] = 1
-        return self._flag.view(np.uint32)
+            self._flag = pinned(64).view(np.uint32)
+            self._flag[0] = 1
+        return self._flag
 
 
+def _map_host_memory(size: int) -> Any:
+    flags = runtime.hostAllocMapped | runtime.hostAllocPortable
+    return cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size, flags), 0)
+
+
+_pinned_pool = cupy.cuda.PinnedMemoryPool(_map_host_memory)  # freeing would stop the whole GPU
 _fresh_memory = cupy.cuda.MemoryPool().malloc

@@ -1,0 +1,1 @@
+"""Wrapping a call's arguments, and the checks that every family shares."""

@@ -1,0 +1,177 @@
+"""The checks that every family of operations shares. All are made before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latred.storage.overlap import overlapping, overlaps_itself
+from latred.storage.precision import PRECISIONS
+from latred.storage.storage import Storage
+
+
+class Use(NamedTuple):
+    """An argument as one call uses it. Uses in one `group` may be the very same field.
+
+    A kernel reads one that is `widened` from a float64 copy.
+    """
+
+    label: str
+    storage: Storage
+    written: bool = False
+    group: object = None
+    widened: bool = False
+    is_result: bool = False
+
+
+def result_uses(outs: Sequence[Any] | None) -> list[Use]:
+    """A result may replace a coefficient."""
+    theirs = (out for out in outs or () if isinstance(out, Storage))
+    return [Use("out", out, written=True, group="scalars", is_result=True) for out in theirs]
+
+
+def reference(uses: Sequence[Use]) -> Use:
+    """The argument that says most about the sites, and that the others must match."""
+    return max(
+        uses, key=lambda use: (use.storage.domain is not None, use.storage.site_shape is not None)
+    )
+
+
+def communicator(name: str, uses: Sequence[Use]) -> Any:
+    """The fields' one communicator. A plain array takes that of the fields beside it."""
+    shared = [use for use in uses if use.storage.comm is not None]
+    for use in uses if shared else ():
+        comm = use.storage.comm
+        if comm != shared[0].storage.comm and (comm is not None or use.storage.domain):
+            raise ValueError(
+                f"{name}: {use.label} and {shared[0].label} are not spread over the same ranks. "
+                "Use one communicator for all, or .local of all."
+            )
+    return shared[0].storage.comm if shared else None
+
+
+def same_device(name: str, uses: Sequence[Use]) -> None:
+    first = uses[0]
+    for use in uses:
+        if use.storage.device != first.storage.device:
+            raise ValueError(
+                f"{name}: {use.label} is on {use.storage.device} but {first.label} is on "
+                f"{first.storage.device}. Move one to the other's device, as with .to(device=...)."
+            )
+
+
+def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> None:
+    """Fields must agree in device, shape, sites, and in being real or complex."""
+    same_device(name, uses)
+    other, model, *_ = reference(uses)
+    for label, field, *_ in uses:
+        if field.precision not in PRECISIONS and not takes_integers:
+            raise TypeError(
+                f"{name}: {label} has type {field.dtype}. Convert it to float or complex."
+            )
+        if field.shape != model.shape:
+            way_out = "Give a plain array the shape of .data." if model.domain else "Reshape one."
+            if field.domain and model.domain:
+                subsets = f"They are {field.domain.subset} and {model.domain.subset}."
+                way_out = f"{subsets} Use one lattice and site shape, and full fields or halves."
+            raise ValueError(
+                f"{name}: {label} has shape {field.shape} but {other} has shape {model.shape}. "
+                + way_out
+            )
+        if field.site_shape not in (None, model.site_shape):
+            raise ValueError(
+                f"{name}: {label} has site shape {field.site_shape} but {other} has "
+                f"{model.site_shape}. Use one site shape."
+            )
+        if field.domain and model.domain and not _same_lattice(field, model):
+            raise ValueError(
+                f"{name}: {label} and {other} lie on different lattices or subsets. "
+                "Use fields of one lattice."
+            )
+        if field.is_complex != model.is_complex:
+            real, other_one = (other, label) if field.is_complex else (label, other)
+            raise TypeError(
+                f"{name}: {real} is real but {other_one} is complex. Make both complex."
+            )
+
+
+def _same_lattice(a: Storage, b: Storage) -> bool:
+    """An even field may meet an odd one."""
+    sides = [d and (d.lattice.dims, d.lattice.origin, d.ls, d.shape) for d in (a.domain, b.domain)]
+    return sides[0] == sides[1]
+
+
+def precisions(name: str, uses: Sequence[Use], higher: Collection[str]) -> None:
+    """The fields labelled in `higher` agree, the rest agree, and the first are not the lower."""
+    high = [use for use in uses if use.label.partition("[")[0] in higher]
+    low = [use for use in uses if use.label.partition("[")[0] not in higher]
+    for group in (low, high):
+        for use in group:
+            if use.storage.precision != group[0].storage.precision:
+                raise _mismatch(name, use, group[0], "They must have the same precision")
+    if high and low:
+        ranks = [PRECISIONS.index(group[0].storage.precision) for group in (high, low)]
+        if ranks[0] < ranks[1]:
+            rule = f"The precision of {high[0].label} must be at least that of {low[0].label}"
+            raise _mismatch(name, low[0], high[0], rule)
+
+
+def _mismatch(name: str, use: Use, model: Use, rule: str) -> TypeError:
+    ranks: dict[str, int] = {p: rank for rank, p in enumerate(PRECISIONS)}  # integers have none
+    low, high = sorted((use, model), key=lambda side: ranks.get(side.storage.precision, -1))
+    return TypeError(
+        f"{name}: {use.label} is {use.storage.precision} but {model.label} is "
+        f"{model.storage.precision}. {rule}. Convert {low.label} with "
+        f'.to(precision="{high.storage.precision}").'
+    )
+
+
+def outputs(name: str, uses: Sequence[Use]) -> None:
+    """An output is writable, and overlaps nothing but itself under another name in its group."""
+    for label, field, written, *_ in uses:
+        if written and not field.writable:
+            raise ValueError(
+                f"{name}: {label} is read-only, but is an output. Pass a writable copy."
+            )
+        if written and overlaps_itself(field):
+            raise ValueError(f"{name}: the elements of {label} overlap each other. Pass a copy.")
+    if not any(use.written for use in uses):
+        return
+    uses = [use for use in uses if not use.widened]
+    for i, j in overlapping([use.storage for use in uses], [use.written for use in uses]):
+        a, b = uses[i], uses[j]
+        if a.group is None or a.group != b.group or a.storage.identity != b.storage.identity:
+            output, other = (b, a) if b.written else (a, b)
+            raise ValueError(
+                f"{name}: the output {output.label} overlaps {other.label}, so the result would "
+                "depend on the order of the work. Pass a copy of one."
+            )
+
+
+def results(
+    name: str,
+    outs: Sequence[Storage] | None,
+    dtypes: Sequence[np.dtype[Any]],
+    shape: tuple[int, ...],
+) -> None:
+    """`out` has an array of the right type and shape for each result."""
+    if outs is None:
+        return
+    if len(outs) != len(dtypes) or not dtypes:
+        raise ValueError(
+            f"{name}: there are {len(dtypes)} results, but out has {len(outs)} arrays. "
+            "Pass a tuple with one for each."
+        )
+    for out, dtype in zip(outs, dtypes, strict=True):
+        if out.array.dtype != dtype or out.address % dtype.alignment:
+            raise TypeError(
+                f"{name}: out has type {out.array.dtype}. Pass an aligned {dtype} array."
+            )
+        if out.shape != shape and (out.size != 1 or max(shape, default=1) != 1 or 0 in shape):
+            raise ValueError(f"{name}: out has shape {out.shape}. Pass an array of shape {shape}.")
+        if len(out.shape) > 1 and not out.is_dense:
+            raise ValueError(f"{name}: out is strided. Pass a C-contiguous array.")
+    if len({out.address for out in outs}) < len(outs) and 0 not in shape:
+        raise ValueError(f"{name}: out names one array twice. Pass one for each result.")

@@ -1,0 +1,85 @@
+"""Coefficients: numbers go to a kernel by value, and arrays on its device by pointer."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latred.arguments.checks import Use
+from latred.storage.foreign import host_values, is_on_gpu, storage_of
+from latred.storage.storage import Operand, Storage
+
+NUMBER_TYPES = frozenset(
+    {int, float, complex, bool, np.float64, np.float32, np.complex128, np.complex64, np.int64}
+)
+
+
+class Coefficient(NamedTuple):
+    """One coefficient of one call. `parts` is 2 if the kernel takes an imaginary part."""
+
+    label: str
+    position: int
+    parts: int
+    value: Any
+
+    @property
+    def use(self) -> list[Use]:
+        """The memory that the kernel reads it from. A result may replace it there."""
+        if not isinstance(self.value, Storage):
+            return []
+        return [Use(self.label, self.value, group="scalars", widened=not is_wide(self.value))]
+
+    def check(self, name: str, is_real: bool, wanted_shape: tuple[int, ...]) -> None:
+        """It is one value, or has the shape of the results."""
+        shape = shape_of(self.value)
+        if math.prod(shape) != 1 and shape != wanted_shape:
+            wanted = f"one value, or {wanted_shape[0]}" if wanted_shape else "one value"
+            raise ValueError(f"{name}: {self.label} has shape {shape}. Pass {wanted}.")
+        if dtype_of(self.value).kind == "c" and self.parts == 1:
+            if is_real:
+                raise TypeError(
+                    f"{name}: {self.label} is complex, but this coefficient is real. "
+                    "Pass its .real, or use the complex form of the operation."
+                )
+            if isinstance(self.value, Storage):
+                raise needs_complex_fields(name, self.label)
+
+
+def wrap(value: Any, what: str) -> Any:
+    """Return a number, a NumPy array, or the Storage of an array to be read by the kernel."""
+    if type(value) in NUMBER_TYPES:
+        return value
+    if isinstance(value, Operand | Storage) or is_on_gpu(value, what):
+        resident = storage_of(value, what)
+        if resident.is_fixed:
+            raise TypeError(f"{what} is a {resident.precision} field. Pass numbers.")
+        return resident if is_wide(resident) else replace(resident)  # apart from a field's use
+    if isinstance(value, list | tuple) and any(is_on_gpu(x, what) for x in value):
+        raise TypeError(f"{what} is a list of GPU arrays. Pass one array with all the values.")
+    if isinstance(value, numbers.Complex) and not isinstance(value, np.generic):
+        return float(value) if isinstance(value, numbers.Real) else complex(value)
+    array = host_values(value, what)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{what} is a {type(value).__name__}. Pass a number, or an array of them.")
+    return array
+
+
+def is_wide(array: Storage) -> bool:
+    """Whether a kernel can read it as it is."""
+    return array.dtype.char in "dD" and array.is_dense
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return getattr(value, "shape", ())
+
+
+def dtype_of(value: Any) -> np.dtype[Any]:
+    return np.dtype(getattr(value, "dtype", type(value)))
+
+
+def needs_complex_fields(name: str, label: str) -> TypeError:
+    return TypeError(f"{name}: {label} is complex but the fields are real. Use complex fields.")

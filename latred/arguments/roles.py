@@ -1,0 +1,107 @@
+"""What a parameter takes: how to key an argument quickly, and how to wrap it.
+
+A key holds addresses, shapes and types, but no reference: a remembered call keeps no field alive,
+and is as good for whatever array later takes the same place. None means that there is no key.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latred.arguments import coefficients
+from latred.arguments.coefficients import NUMBER_TYPES
+from latred.storage import devices
+from latred.storage.foreign import is_cupy, storage_of
+from latred.storage.storage import Operand, Storage, address_of
+
+
+class Role(NamedTuple):
+    key: Callable[[Any], Any]
+    wrap: Callable[[Any, str], Any]  # of the argument, and its name in errors
+
+
+def _fields_key(value: Any) -> Any:
+    if isinstance(value, Operand):
+        return value._key or _owned_key(value._storage)
+    kind = type(value)
+    if kind is np.ndarray:
+        return address_of(value), value.shape, value.strides, value.dtype, value.flags.writeable
+    if kind is list or kind is tuple:
+        keys = tuple([(isinstance(v, Operand) and v._key) or _fields_key(v) for v in value])
+        return None if None in keys else keys
+    if is_cupy(value):
+        return value.data.ptr, value.shape, value.strides, value.dtype
+    if kind is Storage and value.owner is None:
+        return value.address, value.span, value.kind
+    return None
+
+
+def _owned_key(field: Storage) -> Any:
+    """On a GPU, each call must be ordered with the owner's stream."""
+    if field.owner is None or field.device != devices.HOST:
+        return None
+    field.owner.check()
+    return field.key, "owned"
+
+
+def _numbers_key(value: Any) -> Any:
+    """What goes to the kernel by value has no address in its key."""
+    kind = type(value)
+    if kind in NUMBER_TYPES:
+        return kind
+    if kind is np.ndarray or isinstance(value, np.generic):
+        return value.shape, value.dtype
+    if kind is list or kind is tuple:
+        kinds = tuple(map(type, value))
+        if NUMBER_TYPES.issuperset(kinds):
+            return kinds
+        rows = [
+            _numbers_key(row) if type(row) in (list, tuple, np.ndarray) else None for row in value
+        ]
+        return None if None in rows else tuple(rows)
+    return _fields_key(value)
+
+
+def _field(value: Any, what: str) -> Storage:
+    if isinstance(value, Operand):
+        return value._storage
+    if type(value) is not np.ndarray and isinstance(value, numbers.Number):
+        raise TypeError(
+            f"{what} is a {type(value).__name__}. Pass a field or an array. For a "
+            "coefficient of your own fusion, annotate it latred.Real or latred.Complex."
+        )
+    return storage_of(value, what)
+
+
+def _set(value: Any, what: str) -> list[Storage]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return [
+        x._storage if isinstance(x, Operand) else storage_of(x, f"{what}[{k}]")
+        for k, x in enumerate(listed)
+    ]
+
+
+def _batch(value: Any, what: str) -> Storage | list[Storage]:
+    return _set(value, what) if isinstance(value, (list, tuple)) else _field(value, what)
+
+
+def _outs(value: Any, what: str) -> list[Storage]:
+    return [_out(x, what) for x in (value if isinstance(value, tuple | list) else (value,))]
+
+
+def _out(out: Any, what: str) -> Storage:
+    if (isinstance(out, np.ndarray) or is_cupy(out)) and out.dtype.names:  # for a Reducer
+        writable = getattr(out.flags, "writeable", True)
+        return Storage(out, devices.of(out), out.shape, out.dtype, writable=writable)
+    return storage_of(out, what)
+
+
+FIELD = Role(_fields_key, _field)
+BATCH = Role(_fields_key, _batch)  # a field, or a list with one for each member
+SET = Role(_fields_key, _set)  # a list, or a field as a list of one
+OUTS = Role(_fields_key, _outs)
+NUMBERS = Role(_numbers_key, coefficients.wrap)

@@ -1,0 +1,57 @@
+"""The CPU, as the layers above see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from numpy.typing import NDArray
+
+from latred.backends.cpu import compiler, launcher, policies, shapes
+from latred.backends.protocol import Constant
+from latred.backends.sources import translation_unit
+from latred.storage.storage import Storage, address_of
+from latred.tuning.policy import CpuPolicy
+
+
+class CpuBackend:
+    policy_type: type = CpuPolicy
+    runs_ahead = False
+
+    default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
+    fused, site_kernel = shapes.fused, shapes.site_kernel
+    block_product, block_update = shapes.block_product, shapes.block_update
+    runner = staticmethod(launcher.runner)
+
+    def __init__(self) -> None:
+        self.processor = compiler.processor()[0]
+
+    def load(self, family: str, definitions: str) -> Any:
+        return _kernel(family, definitions)
+
+    def alignment(self, fields: Sequence[Storage]) -> int:
+        """Vector loads take any address, so one kernel serves all."""
+        return 16
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        return array
+
+    def constant(self, array: NDArray[Any]) -> Constant:
+        return Constant(array, address_of(array), True)
+
+    def keep_for_graph(self, memory: object) -> None:
+        """There are no graphs on the CPU."""
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def synchronize(self) -> None:
+        """A CPU launch has ended when it returns."""
+
+
+@cache
+def _kernel(family: str, definitions: str) -> Any:
+    function = compiler.load(translation_unit("cpu", family, definitions)).latred_kernel
+    function.restype = None
+    return function

@@ -1,0 +1,29 @@
+"""The CPU's default policies, which come from Xeons and EPYCs, and what a search may change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from latred.backends.protocol import Backend
+from latred.backends.work import Stage
+from latred.fusion.ir import Program
+from latred.tuning.policy import CpuPolicy
+
+_ZEN_5 = "family 26"
+
+
+def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
+    program = stage.functor.program
+    if "AMD" not in cpu.processor:
+        return CpuPolicy()
+    if _ZEN_5 in cpu.processor and not program.by_site:
+        return CpuPolicy(tile=32, prefetch_bytes=4096)
+    # Zen 4's own prefetcher does best left alone on several plain fields, and lags on the rest.
+    if len(program.reads) > 1 and not program.by_site:
+        return CpuPolicy(prefetch_bytes=0)
+    return CpuPolicy(prefetch_bytes=4096, prefetch_level=2)
+
+
+def policy_knobs(cpu: Backend, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
+    return ((k, v) for k, v in CpuPolicy.VALUES.items() if k != "tile" or not program.by_site)

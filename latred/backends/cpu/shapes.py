@@ -1,0 +1,73 @@
+"""How each family's work is cut into blocks for the CPU's threads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from latred.backends import abi
+from latred.backends.plan import Launch, Plan
+from latred.backends.protocol import Backend
+from latred.backends.work import BlockProduct, BlockUpdate, Fused
+
+# A unit of double complex fields stays in the second-level cache.
+_UNIT_ELEMENTS = 16384
+
+_PRODUCT_UNITS, _STAGE_BYTES = 64, 1 << 20
+_SUM_BYTES = 256  # a running sum on the widest vectors
+_ITEM_BYTES, _ITEMS, _GROUP, _MAX_STAGED_BYTES = 256, 256, 4, 1 << 24
+
+# A stencil does far more for each byte than a sum, so it is worth more threads.
+_STENCIL_WORK_FOR_A_BYTE = 8
+
+
+def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
+    knobs = f"{policy.tile}, {policy.prefetch_bytes}, {policy.prefetch_level}"
+    functor, length = work.stages[0].functor, work.stages[0].packed.layout.length
+    sites = 64 * max(1, _UNIT_ELEMENTS // functor.site_elements // 64)
+    longest = sites if functor.program.by_site else _UNIT_ELEMENTS
+    # The cut ignores the thread count, so that even an inexact Reducer's result does.
+    work.divide(max(1, -(-length // longest)), longest, longest)
+    return work.launch(cpu.load("fused", work.definitions(knobs, short_units=False)), 1)
+
+
+def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
+    """For each tile, a launch that leaves its partials, and one that completes them."""
+    products = f"StagedProducts<{work.formats(16)}>"
+    kernel = cpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
+    stage, model, launches = abi.BLOCK_STAGE_SITES, work.model, []
+    field_bytes = model.site_reals * stage * 8
+    most = max(1, min(abi.BLOCK_DOT_FIELDS, _STAGE_BYTES // (2 * field_bytes)))
+    for arg in work.tiles(plan, most, most):
+        entries, fields = arg.n * arg.m * work.sums, arg.n + arg.m
+        arg.unit_length = min(stage * max(16, -(-arg.sites // (_PRODUCT_UNITS * stage))), 1 << 22)
+        arg.units = max(1, -(-arg.sites // arg.unit_length))
+        last = type(arg).from_buffer_copy(arg)
+        last.completing = True
+        work.aim(plan, last)
+        partials = entries * arg.units * abi.PARTIAL_SUM_BYTES
+        effort = model.nbytes * (fields + entries // 4)
+        buffer_bytes = entries * _SUM_BYTES + fields * field_bytes
+        launches += [
+            Launch(kernel, arg, arg.units, effort, buffer_bytes, arg.completion, partials),
+            Launch(kernel, last, 1, 0, 0, last.completion, partials),
+        ]
+    return launches
+
+
+def block_update(cpu: Backend, work: BlockUpdate) -> list[Launch]:
+    element_bytes, launches = work.model.parts * work.real_bytes, []
+    for elements, arg in work.ranges(_ITEM_BYTES // element_bytes):
+        item_bytes, items = elements * element_bytes, arg.end_item - arg.first_item
+        work.check_room(cpu.processor, _MAX_STAGED_BYTES, item_bytes)
+        kernel = cpu.load("block_update", work.definitions(elements, 16, _GROUP))
+        arg.lanes = _ITEMS
+        effort = items * item_bytes * (arg.n + 2 * arg.m + arg.n * arg.m // 4)
+        staged = arg.n * item_bytes * work.in_place
+        launches.append(Launch(kernel, arg, -(-items // _ITEMS), effort, staged))
+    return launches
+
+
+def site_kernel(cpu: Backend, definitions: str, arg: Any, traffic: int) -> Launch:
+    blocks = -(-arg.geometry.sites // abi.SITE_KERNEL_THREADS)
+    kernel = cpu.load("site_kernel", definitions)
+    return Launch(kernel, arg, blocks, _STENCIL_WORK_FOR_A_BYTE * traffic)

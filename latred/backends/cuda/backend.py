@@ -1,0 +1,47 @@
+"""A GPU, as the layers above see it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+from cupy.cuda import get_current_stream
+from numpy.typing import NDArray
+
+from latred.backends.cuda import block_shapes, launcher, policies, scratch, shapes
+from latred.backends.cuda.gpu import Gpu
+from latred.backends.protocol import Constant
+from latred.tuning.policy import Policy
+
+
+class CudaBackend(Gpu):
+    policy_type: type = Policy
+    runs_ahead = True
+
+    default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
+    fused, site_kernel = shapes.fused, shapes.site_kernel
+    block_product, block_update = block_shapes.block_product, block_shapes.block_update
+    runner = launcher.runner
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        with cupy.cuda.Device(self.index):
+            return cupy.ndarray(
+                array.shape, array.dtype, scratch.upload(array, get_current_stream())
+            )
+
+    def constant(self, array: NDArray[Any]) -> Constant:
+        copy, is_filled = self.upload(array), not self.is_capturing()
+        if is_filled:
+            self.synchronize()
+        return Constant(copy, copy.data.ptr, is_filled)
+
+    def keep_for_graph(self, memory: object) -> None:
+        if self.is_capturing():
+            scratch.kept.append(memory)
+
+    def is_capturing(self) -> bool:
+        return scratch.is_capturing(get_current_stream(self.index))
+
+    def synchronize(self) -> None:
+        with cupy.cuda.Device(self.index):
+            get_current_stream().synchronize()

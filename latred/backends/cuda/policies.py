@@ -1,0 +1,54 @@
+"""A GPU's default policies, which come from an H100, and what a search may change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from latred.backends.cuda.gpu import Gpu
+from latred.backends.work import Stage
+from latred.fusion.ir import Program
+from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
+
+_SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
+# Fields that just overflow the second-level cache evict each other in turn, unless loads stream.
+_JUST_OVERFLOWING = range(32 << 20, 88 << 20)
+_MANY_SHORT_UNITS = 16384
+
+
+def default_policy(gpu: Gpu, stage: Stage) -> Policy:
+    program, fields = stage.functor.program, stage.fields
+    sums, writes = len(program.reductions), bool(program.stores)
+    streams = writes and sum(f.nbytes for f in fields) * stage.members in _JUST_OVERFLOWING
+    modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
+    if program.by_site:
+        return Policy(256, 1, 1, load_modifier=modifier)
+
+    # A pack is one 16-byte load from the narrowest field; a thread's packs must fit its registers.
+    vector = min(16 // min(field.dtype.itemsize for field in fields), 8)
+    pack_bytes = vector * sum(fields[slot].dtype.itemsize for slot in program.reads)
+    field_bytes = fields[0].size * stage.members * 16 // vector
+    most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
+    if stage.packed.layout.short_units > _MANY_SHORT_UNITS:
+        threads, packs = 64, 4
+    elif not sums or field_bytes < _SMALL_FIELD:
+        threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
+    elif writes:
+        threads, packs = 512, 4 if streams else 2 if field_bytes < _CACHED_FIELD else 8
+    elif pack_bytes <= 32:
+        threads, packs = 256 if pack_bytes > 16 and sums <= 2 else 512, 4
+    else:
+        threads, packs = 512, 2
+    items = min(min(packs, most) * vector, 16 if vector <= 2 else 8)
+    return Policy(threads, items, vector, load_modifier=modifier)
+
+
+def policy_knobs(gpu: Gpu, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
+    vector = start.vector_load_length
+    if not program.by_site:
+        yield "items_per_thread", [n * vector for n in (1, 2, 4, 8) if n * vector <= 32]
+        yield "vector_load_length", [n for n in (vector // 2, vector, 2 * vector) if n]
+    yield "block_threads", (128, 256, 512, 1024)
+    yield "load_modifier", [LoadModifier[name] for name in ("DEFAULT", "CG", "CS", "LDG")]
+    if program.reductions:
+        yield "block_algorithm", tuple(BlockAlgorithm)

@@ -1,0 +1,21 @@
+"""How fields are stored, in the terms of kernels/common/storage.h."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from latred.fusion.ir import c_type
+from latred.storage.storage import Storage
+
+
+def storage_format(field: Storage, reals: int, alignment: int) -> str:
+    """The field's format, for sites of so many reals."""
+    if field.is_fixed:
+        return f"Fixed<{c_type(field.array.dtype)}, {reals}, {field.array.shape[2]}>"
+    return f"Plain<{c_type(field.dtype)}, {reals}, {max(alignment, field.dtype.alignment)}>"
+
+
+def work_type(fields: Iterable[Storage]) -> str:
+    """The C++ type that the fields are worked in."""
+    types = {c_type(field.dtype) for field in fields}
+    return next((type for type in ("double", "float", "u64") if type in types), "i64")

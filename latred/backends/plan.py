@@ -1,0 +1,105 @@
+"""A plan: the launches of one call, and what each pointer in their arguments points to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.storage import devices
+from latred.storage.storage import Storage
+
+
+@dataclass
+class Launch:
+    """One run of a kernel over `blocks` blocks."""
+
+    kernel: Any
+    arg: Any
+    blocks: int
+    work: int = 0  # bytes moved, or their worth in arithmetic; enough is shared among CPU threads
+    buffer_bytes: int = 0  # for each block: shared memory, or a thread's own
+    completion: Any = None  # the part of arg that is to be given scratch memory
+    partial_bytes: int = 0
+    counters: int = 0
+
+
+class Pointer(NamedTuple):
+    """A member of a structure, which points `offset` bytes into something."""
+
+    structure: Any
+    member: str
+    offset: int
+
+
+class Purpose(Enum):
+    INBOX = auto()  # from the host to the kernels
+    MAILBOX = auto()  # from the kernels to the host, which waits
+    HANDOVER = auto()  # from one kernel to the next
+    BORROWED = auto()  # found for each call by the call's own code
+
+
+@dataclass(eq=False)
+class Area:
+    """Memory that is not the caller's. `host` is the host's side of an inbox or a mailbox."""
+
+    purpose: Purpose
+    size: int = 0
+    pointers: list[Pointer] = field(default_factory=list)
+    host: NDArray[np.uint8] = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.purpose is Purpose.INBOX:
+            self.host = devices.zeros((self.size,), np.uint8, devices.HOST)
+
+    def lend(self, address: int) -> None:
+        for structure, member, offset in self.pointers:
+            setattr(structure, member, address + offset)
+
+
+class Handover(Area):
+    """One stage's results, which the next takes as a coefficient."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    step: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Handover:
+        area = cls(Purpose.HANDOVER, math.prod(shape) * dtype.itemsize)
+        area.shape, area.dtype, area.step = shape, dtype, dtype.itemsize
+        return area
+
+
+class Plan:
+    """It knows the caller's arrays only by their ids, and so keeps none alive."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.launches: list[Launch] = []
+        self.links: list[tuple[Pointer, int, str]] = []  # to a Storage's address of that name
+        self.areas: dict[Area, None] = {}
+        self.writes_fields = False
+        self.partial: Any = None  # the scratch memory of the last launch, once it has some
+
+    def point(self, structure: Any, member: str, target: Storage | Area, offset: int = 0) -> None:
+        pointer = Pointer(structure, member, offset)
+        if isinstance(target, Area):
+            target.pointers.append(pointer)
+            self.areas[target] = None
+        else:
+            self.links.append((pointer, id(target), "address"))
+
+    def point_at_field(self, ref: Any, field: Storage) -> None:
+        """Fill an abi.FieldRef."""
+        self.point(ref, "data", field)
+        if field.is_fixed:
+            self.links.append((Pointer(ref, "scales", 0), id(field), "scales_address"))
+            ref.plane_stride = field.plane_stride
+
+    def areas_for(self, purpose: Purpose) -> list[Area]:
+        return [area for area in self.areas if area.purpose is purpose]

@@ -1,0 +1,179 @@
+"""What each family of kernels is asked to do. How to launch it is the back end's to say."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from latred.backends import abi
+from latred.backends.formats import storage_format, work_type
+from latred.backends.functor import Functor
+from latred.backends.plan import Area, Launch, Plan, Purpose
+from latred.storage.storage import Storage
+
+# Columns up to this long go to a few threads each, not to a block.
+_SHORT_COLUMN = 256
+
+
+@dataclass
+class Stage:
+    """A functor on the segments of some members, with its argument packed but for the units."""
+
+    functor: Functor
+    packed: Any
+    fields: Sequence[Storage]  # of the first member
+    members: int
+    map: str
+    run: int  # a vector load must divide this many elements, unless it is 0
+
+    @property
+    def traffic(self) -> int:
+        """The bytes that it reads and writes."""
+        return self.members * self.functor.traffic(self.fields)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether a table has cut it into units already."""
+        return bool(self.packed.layout.columns)
+
+    @property
+    def is_short(self) -> bool:
+        layout = self.packed.layout
+        columns = self.map == "Columns" and not self.is_listed
+        return columns and layout.length <= _SHORT_COLUMN and layout.segments > 64
+
+
+@dataclass
+class Fused:
+    """Stages that each work unit goes through in turn. `arg` holds their arguments."""
+
+    stages: Sequence[Stage]
+    arg: Any
+
+    def definitions(self, knobs: str, short_units: bool) -> str:
+        first, numbered = self.stages[0], list(enumerate(self.stages))
+        functors = [f"namespace stage{k} {{\n{stage.functor.source}}}\n" for k, stage in numbered]
+        ops = ", ".join(f"stage{k}::Op" for k, _ in numbered)
+        shape = f"Policy<{knobs}>, {first.map}, {int(first.is_listed)}, {int(short_units)}"
+        return "".join(functors) + f"using Kernel = FusedKernel<{shape}, {ops}>;"
+
+    def divide(self, units: int, stride: int, length: int, tile_stride: int = 0) -> None:
+        """Unit k of a segment has the items from k·stride on, with a tile at each tile_stride."""
+        first = self.stages[0]
+        layout = first.packed.layout
+        if first.is_short:
+            layout.units, layout.unit_length, layout.short_units = 1, layout.length, layout.segments
+        elif not first.is_listed:
+            layout.units, layout.unit_stride, layout.unit_length = units, stride, length
+            layout.tile_stride, layout.long_units = tile_stride, units * layout.segments
+
+    def launch(self, kernel: Any, short_units_a_block: int) -> Launch:
+        first = self.stages[0]
+        layout = first.packed.layout
+        blocks = layout.long_units + -(-layout.short_units // short_units_a_block)
+        launch = Launch(kernel, self.arg, blocks, sum(stage.traffic for stage in self.stages))
+        if first.functor.program.reductions and len(self.stages) == 1:
+            partials = layout.long_units if layout.units > 1 else 0
+            launch.completion = first.packed.completion
+            launch.partial_bytes = partials * first.functor.partial_bytes
+            launch.counters = 1 + (partials if first.is_listed else min(partials, layout.segments))
+        return launch
+
+
+@dataclass
+class BlockProduct:
+    """The inner products of each x with each y; `sums` is 2 if they are complex."""
+
+    xs: Sequence[Storage]
+    ys: Sequence[Storage]
+    model: Storage
+    sums: int
+    hermitian: bool
+    target: Storage | Area
+    unrounded: bool
+
+    def formats(self, alignment: int) -> str:
+        sets = self.xs, self.ys
+        formats = (storage_format(fields[0], self.model.site_reals, alignment) for fields in sets)
+        return f"{', '.join(formats)}, {self.model.parts}, {self.sums}"
+
+    def tiles(self, plan: Plan, most_rows: int, most_columns: int) -> Iterator[Any]:
+        """The kernel's argument for each of some even tiles of the matrix."""
+
+        def cuts(count: int, most: int) -> list[range]:
+            size = -(-count // -(-count // most))
+            return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+        across = cuts(len(self.ys), most_columns)
+        for rows, columns in itertools.product(cuts(len(self.xs), most_rows), across):
+            if self.hermitian and rows.start >= columns.stop:
+                continue
+            arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.model.sites)
+            arg.first_row, arg.first_column = rows.start, columns.start
+            arg.columns, arg.hermitian = len(self.ys), self.hermitian
+            for refs, fields, chosen in ((arg.x, self.xs, rows), (arg.y, self.ys, columns)):
+                for ref, k in zip(refs, chosen, strict=False):
+                    plan.point_at_field(ref, fields[k])
+            yield arg
+
+    def aim(self, plan: Plan, arg: Any) -> None:
+        """Send the results of the launch that completes a tile to the target."""
+        if self.unrounded:
+            plan.point(arg.completion, "totals", self.target)
+        else:
+            arg.complete[0].stride = 8
+            plan.point(arg.complete[0], "data", self.target)
+
+
+@dataclass
+class BlockUpdate:
+    """z = y + X·A, or in place, z = X·A with z the first of the x."""
+
+    name: str
+    xs: Sequence[Storage]
+    ys: Sequence[Storage]
+    zs: Sequence[Storage]
+    is_complex: bool  # of the matrix, whose entries are in working precision
+    triangle: int
+    in_place: bool
+
+    def __post_init__(self) -> None:
+        self.fields = [*self.xs, *self.ys, *self.zs]
+        self.model = max(self.fields, key=lambda field: field.is_fixed)
+        self.work = work_type(self.fields)
+        self.real_bytes = 8 if self.work == "double" else 4
+        self.table_bytes = -(-len(self.fields) * abi.FIELD_REF_BYTES // 16) * 16
+
+    def inbox(self, plan: Plan, with_matrix: bool) -> Area:
+        """The table of fields, and then room for the matrix."""
+        entries = len(self.xs) * len(self.ys) * (1 + self.is_complex) * with_matrix
+        inbox = Area(Purpose.INBOX, self.table_bytes + entries * self.real_bytes)
+        refs = (abi.FieldRef * len(self.fields)).from_buffer(inbox.host)
+        for ref, field in zip(refs, self.fields, strict=True):
+            plan.point_at_field(ref, field)
+        return inbox
+
+    def ranges(self, vector: int) -> Iterator[tuple[int, Any]]:
+        """The elements of an item and the argument, for whole items and for what is left over."""
+        model = self.model
+        vector = model.site_elements if model.is_fixed else vector
+        whole = model.size // vector
+        for elements, first, end in ((vector, 0, whole), (1, whole * vector, model.size)):
+            if first < end:
+                shape = {"n": len(self.xs), "m": len(self.ys), "triangle": self.triangle}
+                yield elements, abi.BlockUpdateArg(first_item=first, end_item=end, **shape)
+
+    def definitions(self, elements: int, alignment: int, group: int) -> str:
+        reals, sides = elements * self.model.parts, (self.fields[0], self.ys[0])
+        formats = ", ".join(storage_format(field, reals, alignment) for field in sides)
+        traits = f"{self.work}, {int(self.is_complex)}, {int(self.in_place)}, {group}"
+        return f"using Kernel = BlockUpdateKernel<BlockUpdate<{formats}, {traits}>>;"
+
+    def check_room(self, processor: str, limit: int, item_bytes: int) -> None:
+        if self.in_place and len(self.xs) * item_bytes > limit:
+            raise ValueError(
+                f"{self.name}: {processor} can rotate {limit // item_bytes} such fields, not "
+                f"{len(self.xs)}. Use block.caxpy into a second set."
+            )

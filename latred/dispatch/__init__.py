@@ -1,1 +1,0 @@
-"""From a Python call to a launch: checks, plans and the ReduceArg."""

@@ -1,0 +1,1 @@
+"""The one path from a call to its launch, and the prepared calls that it remembers."""

@@ -1,0 +1,94 @@
+"""The one path that every call takes. It stops as early as it can:
+
+1. These very arguments were seen before: bind, if need be, and launch.
+2. Others of their kind were: wrap them, and point the ReduceArg at their addresses.
+3. Otherwise the operation checks them, and a ReduceArg is prepared.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from latred.arguments.roles import OUTS
+from latred.engine.operation import Operation
+from latred.engine.outline import outline_of
+from latred.engine.reduce_arg import ReduceArg, Run
+from latred.storage.storage import Storage
+from latred.workspace import Workspace, context
+
+
+def caller(operation: Operation) -> Callable[..., Any]:
+    """The function that makes an operation's calls. It is quicker to call than an object."""
+    token, count, out_key, apply = operation.token, len(operation.roles), OUTS.key, operator.call
+    keys = [role.key for role in operation.roles.values()]
+
+    def call(*args: Any, out: Any = None, **named: Any) -> Any:
+        if named or len(args) != count:
+            if out is not None and "out" in operation.roles:
+                named["out"], out = out, None
+            args = operation.positional(args, named)
+        key = (token, out is not None and out_key(out), *map(apply, keys, args))
+        workspace = context.workspace
+        while workspace.busy:
+            workspace = workspace.inner
+        try:
+            workspace.busy = True
+            binding = workspace.bound.get(key)
+            if binding is None:
+                return _call_by_kind(operation, args, out, key, workspace)
+            arg, pointers, run = binding
+            if arg.pointers is not pointers:
+                arg.bind(pointers)
+            return run(args, out)
+        finally:
+            workspace.busy = False
+
+    return call
+
+
+def _call_by_kind(
+    operation: Operation,
+    args: Sequence[Any],
+    out: Any,
+    key: tuple[Hashable, ...],
+    workspace: Workspace,
+) -> Any:
+    has_key = None not in key
+    if not has_key and (result := operation.intercept(args, out)) is not NotImplemented:
+        return result
+    values, outs = operation.wrap(args, out)
+    arrays, shape = outline_of(values, outs)
+    kind = operation.token, operation.variant(values), shape
+    arg, lasts = workspace.prepared.get(kind), True
+    if arg is None:
+        arg = ReduceArg.prepared(operation, values, outs, workspace.scratch)
+        lasts = arg.lasts and workspace.remember_prepared(kind, arg, arg.nbytes)
+    if not (has_key and lasts) or arg.needs_copies:
+        return arg.run_on(values, arrays, out)
+
+    arg.bind(pointers := arg.pointers_into(arrays))
+    owned = [arrays[k] for k in arg.written if arrays[k].owner]
+    run = _telling_owners(arg.run, [*values, outs], owned) if owned else arg.run
+    workspace.remember_bound(key, (arg, pointers, run), arg.binding_bytes)
+    return run(args, out)
+
+
+def _telling_owners(run: Run, values: list[Any], owned: list[Storage]) -> Run:
+    """Only a Field has both a key and an owner, so it is found again by its place in the call."""
+    chosen = set(owned)
+    places = [
+        (position, k)
+        for position, value in enumerate(values)
+        for k, array in enumerate(value if isinstance(value, list) else [value])
+        if isinstance(array, Storage) and array in chosen
+    ]
+
+    def tell_and_run(args: Sequence[Any], out: Any) -> Any:
+        for position, k in places:
+            field = args[position] if position < len(args) else out
+            (field[k] if isinstance(field, (list, tuple)) else field)._storage.owner.note_write()
+        return run(args, out)
+
+    return tell_and_run

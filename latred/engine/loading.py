@@ -1,0 +1,147 @@
+"""Getting each call's coefficients to its kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from latred.arguments.coefficients import (
+    NUMBER_TYPES,
+    Coefficient,
+    dtype_of,
+    needs_complex_fields,
+    shape_of,
+)
+from latred.backends.plan import Area, Handover, Plan, Purpose
+from latred.engine.operation import Loader
+from latred.float_mode import in_default_mode
+from latred.storage.storage import Storage
+
+Table = tuple[Any, int]  # a kernel's argument, with its `values` and `sources`, and its members
+
+
+def loader(
+    name: str,
+    coefficients: Sequence[Coefficient],
+    tables: Sequence[Table],
+    plan: Plan,
+    first_part: int | None = None,
+) -> Loader | None:
+    """Point the tables at what is read by pointer, and return a function that writes the rest.
+
+    With `first_part`, there is one table, whose segments are the parts of a region from there on.
+    """
+    starts = [0, *itertools.accumulate(members for _, members in tables)]
+    columns = [0, *itertools.accumulate(c.parts for c in coefficients)]
+    by_value, steps = [], []
+    for c, column in zip(coefficients, columns, strict=False):
+        source, count = c.value, math.prod(shape_of(c.value))
+        if isinstance(source, Storage | Handover):
+            parts = 1 + (source.dtype.kind == "c")
+        elif first_part is not None and count != 1:  # too many to pass by value
+            source, parts = Area(Purpose.INBOX, 8 * c.parts * count), c.parts
+            target = source.host.view((float, complex)[parts - 1]).reshape(shape_of(c.value))
+            steps.append(copier(name, c, target))
+        else:
+            by_value.append((c, column))
+            continue
+        stride = 8 * parts * (count > 1)
+        for (arg, _), start in zip(tables, starts, strict=False):
+            for part in range(min(parts, c.parts)):
+                arg.sources[column + part].stride = stride
+                offset = (start + (first_part or 0)) * stride + 8 * part
+                plan.point(arg.sources[column + part], "data", source, offset)
+
+    if (
+        len(by_value) == len(coefficients)
+        and starts[-1] == 1
+        and all(map(_is_number, coefficients))
+    ):
+        steps += [_number_loader(coefficients, tables[0][0].values)] if by_value else []
+    elif by_value:
+        steps.append(_table_loader(name, by_value, tables, starts, columns[-1]))
+    return in_turn(steps)
+
+
+def in_turn(steps: Sequence[Loader]) -> Loader | None:
+    if len(steps) < 2:
+        return next(iter(steps), None)
+    return lambda args: [step(args) for step in steps]
+
+
+def copier(name: str, coefficient: Coefficient, target: Any) -> Loader:
+    """Copies a coefficient from the host into an array."""
+    label, position, _, value = coefficient
+
+    def copy(args: Sequence[Any]) -> None:
+        target[...] = args[position]
+
+    def copy_real(args: Sequence[Any]) -> None:
+        values = np.asarray(args[position])
+        if values.imag.any():
+            raise needs_complex_fields(name, label)
+        target[...] = values.real
+
+    if dtype_of(value).kind == "c" and target.dtype.kind != "c":
+        return in_default_mode(copy_real)
+    is_exact = dtype_of(value).char in "dD" and target.dtype.char in "dD"
+    return copy if is_exact or dtype_of(value) == target.dtype else in_default_mode(copy)
+
+
+def _table_loader(
+    name: str,
+    by_value: list[tuple[Coefficient, int]],
+    tables: Sequence[Table],
+    starts: list[int],
+    width: int,
+) -> Loader:
+    """A row for each member, which is filled here and then dealt out to the launches."""
+    rows = [np.frombuffer(arg.values)[: members * width] for arg, members in tables]
+    table = rows[0] if len(rows) == 1 else np.zeros(starts[-1] * width)
+    steps = []
+    for c, column in by_value:
+        cells = table.reshape(-1, width)[:, column : column + c.parts]
+        target = cells.view((float, complex)[c.parts - 1])[:, 0]
+        # One value may come in any number of axes.
+        steps.append(copier(name, c, target[(None,) * max(len(shape_of(c.value)) - 1, 0)]))
+
+    def deal(args: Sequence[Any]) -> None:
+        for row, start in zip(rows, starts, strict=False):
+            row[:] = table[start * width : start * width + row.size]
+
+    return in_turn(steps + [deal] * (len(rows) > 1)) or deal
+
+
+def _is_number(coefficient: Coefficient) -> bool:
+    value = coefficient.value
+    return type(value) in NUMBER_TYPES and (coefficient.parts == 2 or dtype_of(value).kind != "c")
+
+
+def _number_loader(coefficients: Sequence[Coefficient], values: Any) -> Loader:
+    """The short path, for one launch and plain numbers."""
+    pack = struct.Struct(f"{sum(c.parts for c in coefficients)}d").pack_into
+    places = [(c.position, c.parts) for c in coefficients]
+    first, pick = places[0][0], itemgetter(*(position for position, _ in places))
+
+    def load_one(args: Sequence[Any]) -> None:
+        values[0] = args[first]
+
+    def load_reals(args: Sequence[Any]) -> None:
+        pack(values, 0, *pick(args))
+
+    def load_any(args: Sequence[Any]) -> None:
+        reals: list[float] = []
+        for position, parts in places:
+            reals += (args[position].real, args[position].imag)[:parts]
+        pack(values, 0, *reals)
+
+    are_real = all(parts == 1 for _, parts in places)
+    load = load_any if not are_real else load_one if len(places) == 1 else load_reals
+    widens = any(dtype_of(c.value).char in "fF" for c in coefficients)
+    return in_default_mode(load) if widens else load

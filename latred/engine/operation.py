@@ -1,0 +1,73 @@
+"""What a family of operations tells the engine."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from latred.arguments.checks import Use
+from latred.arguments.roles import NUMBERS, OUTS, Role
+from latred.backends.plan import Plan
+from latred.backends.work import Stage
+from latred.engine.delivery import Delivery
+from latred.storage.storage import Storage
+
+# Of the arguments, wrapped or not. What it returns is kept until the launch.
+Loader = Callable[[Sequence[Any]], object]
+Outs = list[Storage] | None
+
+
+@dataclass
+class Recipe:
+    """A checked call: what it launches, what must be written first, and how its results return."""
+
+    plan: Plan
+    uses: Sequence[Use]
+    load: Loader | None
+    delivery: Delivery
+    traffic: int
+    in_place: bool = False  # whether the kernels take these fields even if they are not dense
+    lasts: bool = True  # whether it may serve a later call
+    extra_bytes: int = 0  # that `load` keeps
+    stage: Stage | None = None  # the first, if it runs the fused kernel
+
+
+class Operation(ABC):
+    """A name, parameters, and a way to prepare each kind of call."""
+
+    signature: inspect.Signature
+
+    def __init__(self, name: str, roles: dict[str, Role]) -> None:
+        self.name, self.roles = name, roles
+        self.token = object()  # stands for it in the cache, which must keep nothing of a user's
+        self._wrappers = [(role.wrap, f"{name}: {label}") for label, role in roles.items()]
+        self.coefficient_places = [
+            (k, label) for k, (label, role) in enumerate(roles.items()) if role is NUMBERS
+        ]
+
+    @abstractmethod
+    def prepare(self, values: list[Any], outs: Outs) -> Recipe:
+        """Check wrapped arguments, and plan their call. The recipe must hold on to no array."""
+
+    def variant(self, values: list[Any]) -> Hashable:
+        """What a recipe depends on beyond the arguments' kinds."""
+        return None
+
+    def intercept(self, args: Sequence[Any], out: Any) -> Any:
+        """The result of a call that launches nothing, as inside a fusion; else NotImplemented."""
+        return NotImplemented
+
+    def wrap(self, args: Sequence[Any], out: Any) -> tuple[list[Any], Outs]:
+        values = [wrap(arg, what) for (wrap, what), arg in zip(self._wrappers, args)]  # noqa: B905
+        return values, None if out is None else OUTS.wrap(out, f"{self.name}: out")
+
+    def positional(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self.signature.bind(*args, **named)
+        except TypeError as error:
+            raise TypeError(f"{self.name}({', '.join(self.roles)}): {error}") from None
+        bound.apply_defaults()
+        return bound.args

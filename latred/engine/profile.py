@@ -1,0 +1,74 @@
+"""`latred.profile()`: calls, time and bandwidth for each operation."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from latred.backends import backend
+from latred.workspace import context, scope
+
+
+@dataclass
+class Tally:
+    """One operation's totals."""
+
+    calls: int = 0
+    seconds: float = 0.0
+    bytes: int = 0
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile(dict[str, Tally]):
+    """Maps each operation's name to its Tally, and prints as a table."""
+
+    def _add(self, name: str, seconds: float, size: int) -> None:
+        tally = self.setdefault(name, Tally())
+        tally.calls += 1
+        tally.seconds += seconds
+        tally.bytes += size
+
+    def __str__(self) -> str:
+        from tabulate import tabulate
+
+        slowest_first = sorted(self.items(), key=lambda item: -item[1].seconds)
+        rows = [(n, t.calls, 1e3 * t.seconds, t.gigabytes_per_second) for n, t in slowest_first]
+        return tabulate(rows, ("operation", "calls", "time/ms", "GB/s"), floatfmt=".3f")
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Time this thread's operations. Each waits for the GPU, so that its time is its own.
+
+    Checking and compiling are left out, and so are calls that a CUDA graph captures.
+    """
+    tallies = Profile()
+    with scope(observers=(*context.observers, tallies._add)):
+        yield tallies
+
+
+def observed(run: Callable[..., Any], name: str, device: str, size: int) -> Callable[..., Any]:
+    """Return a prepared call, timed if a profile is being taken."""
+    observers, runner = context.observers, backend(device)
+    if not observers:
+        return run
+
+    def timed(*args: Any) -> Any:
+        if runner.is_capturing():
+            return run(*args)
+        runner.synchronize()
+        start = time.perf_counter()
+        result = run(*args)
+        runner.synchronize()
+        seconds = time.perf_counter() - start
+        for observe in observers:
+            observe(name, seconds, size)
+        return result
+
+    return timed

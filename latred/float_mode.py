@@ -1,0 +1,55 @@
+"""The processor's floating-point mode, which another library may have changed for this thread."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)  # FE_DFL_ENV, in the C libraries of Linux
+_SUBNORMAL, _NUDGE = 1e-310, 1e-18
+
+
+def is_default() -> bool:
+    """Whether subnormals are kept, and rounding is to nearest."""
+    return _SUBNORMAL + _SUBNORMAL > 0.0 and 1.0 + _NUDGE == 1.0 - _NUDGE
+
+
+@contextmanager
+def default_arithmetic() -> Iterator[None]:
+    """Keep subnormals and round to nearest, in this thread, as latred's own calls do.
+
+    It serves as a decorator too, for Python arithmetic between the calls of a solver.
+    """
+    if is_default():
+        yield
+        return
+    found = ctypes.create_string_buffer(256)
+    _libm().fegetenv(found)
+    try:
+        _libm().fesetenv(_DEFAULT_ENVIRONMENT)
+        yield
+    finally:
+        _libm().fesetenv(found)
+
+
+def in_default_mode(function: Callable[P, R]) -> Callable[P, R]:
+    """The decorator, for a function that must stay quick."""
+
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        if is_default():
+            return function(*args, **kwargs)
+        with default_arithmetic():
+            return function(*args, **kwargs)
+
+    return guarded
+
+
+@cache
+def _libm() -> ctypes.CDLL:
+    return ctypes.CDLL(None)  # Python itself links it

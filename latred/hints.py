@@ -1,0 +1,7 @@
+"""Names for the choices that options take, for annotating your own code."""
+
+from latred.fields.noise import Kind as Noise
+from latred.geometry.domain import Subset
+from latred.storage.precision import Precision
+
+__all__ = ["Noise", "Precision", "Subset"]

@@ -1,0 +1,1 @@
+"""What passes between ranks: the totals of reductions, and halos."""

@@ -1,0 +1,100 @@
+"""From checked requests to the launches of the fused kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from latred.backends import abi, backend
+from latred.backends.functor import Functor
+from latred.backends.plan import Plan
+from latred.backends.work import Fused, Stage
+from latred.engine.delivery import Delivery, Ranks
+from latred.engine.loading import in_turn, loader
+from latred.engine.operation import Recipe
+from latred.ranks.totals import totals_of
+from latred.regions import WHOLE
+from latred.traced import policies
+from latred.traced.request import Member, Request, distinct
+
+# The traced program behind a functor takes about this much for each character of its source.
+_PROGRAM_BYTES = 16
+
+
+def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = False) -> Recipe:
+    """Plan requests that run in turn on the same segments, each handing over to the next.
+
+    A trial of a `policy` runs `alone`, with no word to other ranks.
+    """
+    first = requests[0]
+    plan, groups = Plan(first.model.device), [list(request.groups()) for request in requests]
+    # Where each segment is a single work unit, one launch takes it through all the stages.
+    together = len(requests) > 1 and first.segmentation.layout.get("units") == 1
+    types = [functor.arg_type for group in groups for functor, _ in group]
+    joined = abi.struct("Stages", **{f"stage{k}": kind for k, kind in enumerate(types)})()
+    args = (getattr(joined, name) for name, _ in joined._fields_)
+
+    stages, loaders = [], []
+    for request, group in zip(requests, groups, strict=True):
+        delivery, own, start = _delivery(request, group[0][0], alone), [], 0
+        for functor, members in group:
+            own.append(_stage(request, functor, members, next(args), plan))
+            _aim(own[-1], delivery, start + request.segmentation.first, plan)
+            start += len(members)
+        first_part = None if request.region is WHOLE else request.segmentation.first
+        tables = [(stage.packed, stage.members) for stage in own]
+        loaders.append(loader(request.name, request.coefficients, tables, plan, first_part))
+        stages += [(request, stage) for stage in own]
+
+    for request, stage in stages[:1] if together else stages:
+        work = Fused([s for _, s in stages], joined) if together else Fused([stage], stage.packed)
+        chosen = policy or policies.choose(request, stage, partial(recipe_of, alone=True))
+        plan.launches.append(backend(plan.device).fused(work, chosen))
+    return Recipe(
+        plan,
+        [use for request in requests for use in request.uses],
+        in_turn([load for load in loaders if load]),
+        delivery,
+        sum(stage.traffic for _, stage in stages),
+        in_place=len(requests) == 1 and first.in_place,
+        lasts=all(request.segmentation.lasts for request in requests),
+        extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
+        stage=stages[0][1],
+    )
+
+
+def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:
+    dtypes, ranks = [output.dtype for output in request.program.outputs], None
+    if dtypes and request.comm is not None and not alone:
+        ranks = Ranks(request.comm, totals_of(functor.source, functor.total_bytes))
+    shape, as_tuple = request.segmentation.shape, request.formula.trace.returns_tuple
+    return Delivery(request.model.device, dtypes, shape, as_tuple, request.outs, ranks)
+
+
+def _stage(
+    request: Request, functor: Functor, members: list[Member], packed: Any, plan: Plan
+) -> Stage:
+    cut, model = request.segmentation, request.model
+    fields = [field for member in members for field in distinct(member)]
+    for ref, field in zip(packed.fields, fields, strict=False):
+        plan.point_at_field(ref, field)
+    row = max(cut.elements_in_a_row, 1)
+    indices = {"first_index": request.first_index // row}
+    if functor.skips and model.domain:
+        indices = model.domain.global_indices(model.site_elements // row)
+    segments = len(members) if request.batched else cut.count
+    packed.layout = abi.Layout(length=cut.length, segments=segments, **cut.layout | indices)
+    return Stage(functor, packed, distinct(members[0]), len(members), cut.map, cut.run)
+
+
+def _aim(stage: Stage, delivery: Delivery, first: int, plan: Plan) -> None:
+    """Send a stage's results to the delivery's, from result `first` on."""
+    for complete, (memory, offset, stride) in zip(
+        stage.packed.complete, delivery.targets, strict=False
+    ):
+        complete.stride = stride
+        plan.point(complete, "data", memory, offset + first * stride)
+    if delivery.totals:
+        offset = first * stage.functor.total_bytes
+        plan.point(stage.packed.completion, "totals", delivery.totals, offset)

@@ -1,0 +1,179 @@
+"""A call of a formula with its arguments wrapped, and the checks on it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latred.arguments import checks
+from latred.arguments.checks import Use
+from latred.arguments.coefficients import Coefficient
+from latred.backends import backend
+from latred.backends.formats import storage_format, work_type
+from latred.backends.functor import Functor
+from latred.engine.staging import in_one_order
+from latred.fusion.ir import Level, Program
+from latred.fusion.lower import CallKind
+from latred.lazy import lazy
+from latred.regions import WHOLE, Region, Segmentation
+from latred.storage.precision import check_site_size
+from latred.storage.storage import Storage
+from latred.traced.formula import Formula
+
+Member = tuple[Storage, ...]
+
+
+def distinct(member: Sequence[Storage]) -> list[Storage]:
+    """The field in each slot."""
+    return list({field.identity: field for field in member}.values())
+
+
+@dataclass
+class Request:
+    """`values` has an entry for each parameter; that of a field in a batch is a list."""
+
+    name: str
+    formula: Formula
+    region: Region
+    values: list[Any]
+    outs: Sequence[Any] | None
+    first_index: int = 0  # of this rank's part of the fields
+
+    @lazy
+    def _fields(self) -> list[Any]:
+        pairs = zip(self.formula.parameters, self.values, strict=True)
+        return [value for (_, role), value in pairs if role == "field"]
+
+    @lazy
+    def batched(self) -> bool:
+        return any(isinstance(value, list) for value in self._fields)
+
+    @lazy
+    def members(self) -> list[Member]:
+        """The fields of each member. A single field in a batch is shared by all."""
+        named = zip(self.formula.field_names, self._fields, strict=True)
+        lengths = {label: len(value) for label, value in named if isinstance(value, list)}
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{label} has {length}" for label, length in lengths.items())
+            raise ValueError(
+                f"{self.name}: the lists of a batch must have one length, but {found}."
+            )
+        count = max(lengths.values(), default=1)
+        columns = (v if isinstance(v, list) else [v] * count for v in self._fields)
+        return list(zip(*columns, strict=True))
+
+    @lazy
+    def field_uses(self) -> list[Use]:
+        columns = self.formula.field_names, self._fields, self.formula.written
+        described = list(zip(*columns, strict=True))
+        return [
+            Use(f"{label}[{k}]" if isinstance(value, list) else label, field, written, k)
+            for k, member in enumerate(self.members)
+            for field, (label, value, written) in zip(member, described, strict=True)
+        ]
+
+    @lazy
+    def uses(self) -> list[Use]:
+        """All of the caller's memory that the kernel touches."""
+        scalars = [use for coefficient in self.coefficients for use in coefficient.use]
+        return self.field_uses + scalars + checks.result_uses(self.outs)
+
+    @lazy
+    def model(self) -> Storage:
+        return checks.reference(self.field_uses).storage
+
+    @lazy
+    def comm(self) -> Any:
+        return None if self.region.is_local else checks.communicator(self.name, self.field_uses)
+
+    @lazy
+    def coefficients(self) -> list[Coefficient]:
+        pairs = enumerate(zip(self.formula.parameters, self.values, strict=True))
+        return [
+            Coefficient(label, position, self.model.parts if role == "complex" else 1, value)
+            for position, ((label, role), value) in pairs
+            if role != "field"
+        ]
+
+    def kind(self, member: Member) -> CallKind:
+        slots: dict[object, int] = {}
+        numbers = iter([slots.setdefault(field.identity, len(slots)) for field in member])
+        return CallKind(
+            tuple(
+                next(numbers) if role == "field" else None for _, role in self.formula.parameters
+            ),
+            work_type(member),
+            self.model.parts,
+            any(field.is_fixed for field in member) and not self.region.by_element,
+        )
+
+    @lazy
+    def program(self) -> Program:
+        """That of the first member. The others' differ at most in which fields are the same."""
+        return self.formula.program(self.kind(self.members[0]))
+
+    @lazy
+    def segmentation(self) -> Segmentation:
+        item_elements = self.model.site_elements if self.program.by_site else 1
+        cut = self.region.cut(self.name, self.model, item_elements, self.comm is not None)
+        count = len(self.members)
+        return replace(cut, count=count, shape=(count,)) if self.batched else cut
+
+    def check(self) -> None:
+        name, formula, uses = self.name, self.formula, self.field_uses
+        checks.same_sites(name, uses, formula.takes_integers)
+        width = len(formula.field_names)
+        if formula.higher is not None:
+            checks.precisions(name, uses[:width], formula.higher)
+        for column in range(width if self.batched else 0):
+            checks.precisions(name, uses[column::width], ())
+        if self.program.by_site:
+            if self.model.site_shape is None:
+                raise TypeError(
+                    f"{name}: this works site by site, but {uses[0].label} is a plain array, which "
+                    "has no sites. Wrap it with as_field(array, site_shape=...)."
+                )
+            check_site_size(name, self.model.site_reals)
+        shape = self.segmentation.shape
+        self.region.check(name, [use.storage for use in uses])
+        for c in self.coefficients:
+            c.check(name, formula.parameters[c.position].role == "real", shape)
+        if all(isinstance(out, Storage) for out in self.outs or ()):
+            checks.results(
+                name, self.outs, [output.dtype for output in self.program.outputs], shape
+            )
+        checks.same_device(name, self.uses)
+        checks.outputs(name, self.uses)
+
+    @lazy
+    def in_place(self) -> bool:
+        """Whether fields that are not dense need no copy, since any order of elements will do."""
+        any_order = self.region is WHOLE and not self.program.by_site and not self.program.indexed
+        return any_order and in_one_order([use.storage for use in self.field_uses])
+
+    def groups(self) -> Iterator[tuple[Functor, list[Member]]]:
+        """The members of each launch. A batch needs several if it is long, or aliases unalike."""
+        alignment = backend(self.model.device).alignment([u.storage for u in self.field_uses])
+        for kind, group in itertools.groupby(self.members, key=self.kind):
+            members = list(group)
+            functor = self._functor(kind, members[0], alignment)
+            for start in range(0, len(members), functor.members):
+                yield functor, members[start : start + functor.members]
+
+    def _functor(self, kind: CallKind, member: Member, alignment: int) -> Functor:
+        model, program = self.model, self.formula.program(kind)
+        has_sites = program.by_site or any(field.is_fixed for field in member)
+        elements = model.site_elements if has_sites else 1
+        formats = tuple(
+            storage_format(field, elements * model.parts, alignment) for field in distinct(member)
+        )
+        skips = program.indexed and self.comm is not None and model.domain is not None
+        functor = Functor(program, formats, elements, self.batched, skips)
+        return self.formula.functors.setdefault((kind, formats, self.batched, skips), functor)
+
+    def flops(self) -> int:
+        flops, model = self.program.flops, self.model
+        member = flops(Level.ELEMENT) * model.size + flops(Level.SITE) * model.sites
+        return member * len(self.members)

@@ -1,0 +1,88 @@
+"""The source that a GPU gets for every family compiles with NVRTC, which needs no GPU."""
+
+import numpy as np
+import pytest
+from reducers import Fragments
+
+import latred
+from latred import Policy, blas, block, qcd, timeslice, tuning
+
+pytest.importorskip("cupy")
+from offline_gpu import offline_gpu
+
+from latred.backends.cuda import compiler
+
+LATTICE = latred.Lattice((2, 2, 2, 2))
+
+
+def field(precision="double", **shape):
+    return latred.SpinorField.zeros(LATTICE, precision, "cuda", **shape)
+
+
+def fields(count, precision="double", **shape):
+    return [field(precision, **shape) for _ in range(count)]
+
+
+CALLS = {
+    "update": lambda: blas.caxpy(1j, field("single"), field()),
+    "reduction": lambda: blas.axpy_norm(1, field(), field()),
+    "fixed point": lambda: blas.axpy_cg_norm(1, field("quarter"), field("half")),
+    "per site": lambda: blas.heavy_quark_residual_norm(field(), field()),
+    "extremes": lambda: blas.max_deviation(field("single"), field("single")),
+    "batch": lambda: blas.norm2([field()]),
+    "time slices": lambda: timeslice.norm2(field()),
+    "x slices": lambda: timeslice.norm2(field("half", spin=1), "x"),
+    "columns": lambda: latred.reduce(np.zeros((4, 200), "i2"), "argmin", axis=0),
+    "reducer": lambda: latred.reduce(
+        np.zeros(4), Fragments("f8", "", "*dst = fabs(*src);", "*accumulated += *value;")
+    ),
+    "stages": lambda: latred.Segments([0], [4]).center(np.zeros((4, 3))),
+    "block product": lambda: block.c_dot_product([field("single")], [field()]),
+    "small-site product": lambda: block.re_dot_product(fields(2, "half", spin=1), field(spin=1)),
+    "block update": lambda: block.caxpy([[1j]], [field("half")], [field("single")]),
+    "rotation": lambda: block.rotate(fields(20), np.eye(20) * 1j),
+    "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
+}
+
+
+def cubins(call, model="H100"):
+    with offline_gpu(model) as compiled:
+        call()
+    assert compiled
+    assert all('#include "cuda/' in source for source in compiled)
+    assert all(b"latred_kernel" in cubin for cubin in compiled.values())
+    return compiled
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_kernels_compile_for_hopper(name):
+    cubins(CALLS[name])
+
+
+@pytest.mark.parametrize("name", ["reduction", "stages", "block product", "rotation"])
+def test_kernels_compile_for_turing(name):
+    cubins(CALLS[name], "T4")
+
+
+def test_only_hopper_gets_the_matrix_unit():
+    for model, expected in (("H100", True), ("T4", False)):
+        assert (
+            any("MatrixUnit" in text for text in cubins(CALLS["block product"], model)) == expected
+        )
+
+
+def test_each_algorithm_and_modifier_gives_code_of_its_own():
+    policies = [Policy(block_algorithm=algorithm) for algorithm in tuning.BlockAlgorithm]
+    policies += [Policy(load_modifier=m) for m in tuning.LoadModifier if m != "DEFAULT"]
+
+    def call():
+        for policy in policies:
+            with tuning.force(policy):
+                CALLS["reduction"]()
+
+    assert len(set(cubins(call).values())) == len(policies)
+
+
+def test_a_compile_error_carries_the_log():
+    with pytest.raises(latred.CompileError, match="no_such_name"):
+        compiler.build("__global__ void f() { no_such_name; }", "90")

@@ -1,0 +1,133 @@
+"""The command line's errors, its progress bar, and `latred info`."""
+
+import io
+import json
+import sys
+
+import children
+import numpy as np
+import pytest
+from lime_writer import ildg_records, lime_bytes
+
+import latred
+from latred.cli import main
+
+TINY = ["solve", "--lattice", "2", "2", "2", "2", "--mass", "2", "--device", "cpu"]
+UNIT_LINKS = np.broadcast_to(np.eye(3), (4, 3, 1, 2, 4, 3, 3))
+
+
+def status_of(args):
+    try:
+        return main([str(arg) for arg in args])
+    except SystemExit as stop:
+        return stop.code
+
+
+def error_lines(text):
+    return [line for line in text.splitlines() if line.startswith("latred: error: ")]
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ([], "COMMAND"),
+        (["solve", "--mass", "heavy"], "--mass"),
+        (["solve", "--precision", "triple"], "--precision"),
+        (["solve", "no\nsuch.lime"], "such.lime: No such file"),
+        (["solve", "."], "directory"),
+        (["solve", __file__], "not a LIME file"),
+        (["info", __file__], "not a LIME file"),
+        (["solve", __file__, "--seed", 0], "--seed"),
+        (["solve", "--lattice", 3, 4, 4, 4], "x extent"),
+        (["solve", "--lattice", 0, 4, 4, 4], "positive"),
+        (["solve", "--lattice", *[10000] * 4], "limit"),
+        ([*TINY, "--seed", -1], "seed"),
+        ([*TINY, "--mass", "nan"], "mass"),
+        ([*TINY, "--rtol", -1], "rtol"),
+        ([*TINY, "--device", "tpu"], "'tpu'"),
+        ([*TINY, "--device", "cuda:99"], "GPUs"),
+        ([*TINY, "--maxiter", 2], "did not converge"),
+        ([*TINY, "--maxiter", 2, "--solver", "bicgstab", "--precision", "single"], "not converge"),
+    ],
+)
+def test_an_error_is_one_line_and_a_failing_status(args, words, capsys):
+    assert status_of(args) in (1, 2)
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert error_lines(err) == [err.removesuffix("\n")]
+    assert words in err
+
+
+@pytest.mark.parametrize("command", ["solve", "info"])
+def test_a_damaged_gauge_file_is_one_line(command, tmp_path, capsys):
+    data, path = lime_bytes(ildg_records(UNIT_LINKS)), tmp_path / "damaged.lime"
+    for damaged, words in (
+        (data[:5000], "cut off"),
+        (data.replace(b"\xf0", b"\xf1", 1), "corrupt"),
+    ):
+        path.write_bytes(damaged)
+        assert status_of([command, path]) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        assert words in line
+        assert str(path) in line
+
+
+def test_python_dash_m_gives_the_version_and_the_status():
+    assert children.python("-m", "latred", "--version").stdout == f"latred {latred.__version__}\n"
+    job = children.python("-m", "latred", "solve", "missing.lime")
+    assert (job.returncode, len(job.stderr.splitlines())) == (1, 1)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_progress_bar_is_drawn_only_on_a_terminal(is_terminal, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    assert main(TINY) == 0
+    assert "/12" in stream.getvalue() if is_terminal else stream.getvalue() == ""
+
+
+def test_info_describes_the_machine(capsys):
+    assert main(["info", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["devices"] == latred.available_devices()
+    assert (facts["latred"], facts["numpy"]) == (latred.__version__, np.__version__)
+
+    assert main(["info"]) == 0
+    assert facts["cache"] in capsys.readouterr().out
+
+
+def test_info_describes_a_gauge_file(tmp_path, capsys):
+    path = tmp_path / "unit.lime"
+    path.write_bytes(lime_bytes(ildg_records(UNIT_LINKS, bits=32)[:2]))
+    assert main(["info", str(path), "--json"]) == 0
+    expected = {"lattice": [2, 1, 3, 4], "bits": 32, "checksum": None, "plaquette": 1}
+    assert json.loads(capsys.readouterr().out) == expected
+
+
+def test_a_job_without_mpi4py_says_so(monkeypatch, capsys):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert main(TINY) == 1
+    assert "latred[mpi]" in capsys.readouterr().err
+
+
+def test_an_error_that_all_ranks_meet_is_printed_once():
+    job = children.python("-m", "latred", *TINY, ranks=3)
+    assert job.returncode != 0
+    (line,) = error_lines(job.stderr)
+    assert "cannot be split evenly over 3 ranks" in line
+
+
+def test_an_error_on_one_rank_ends_the_job(tmp_path):
+    # Only rank 0 finds its file, and goes on to wait for the other.
+    (tmp_path / "0").write_bytes(lime_bytes(ildg_records(UNIT_LINKS)))
+    program = (
+        "import sys; from mpi4py import MPI; from latred.cli import main\n"
+        "main(['solve', f'{sys.argv[1]}/{MPI.COMM_WORLD.rank}', '--device', 'cpu'])"
+    )
+    job = children.python("-c", program, tmp_path, ranks=2)
+    assert job.returncode != 0
+    assert error_lines(job.stderr) == [
+        f"latred: error: rank 1: {tmp_path}/1: No such file or directory."
+    ]

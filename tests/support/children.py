@@ -1,0 +1,69 @@
+"""Running Python in other processes, alone or under mpiexec."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TIMEOUT_SECONDS = 400
+
+
+def _spawn(command, environment):
+    """The settings are added to this process's; None removes one."""
+    ours = [path for path in sys.path if Path(path).is_relative_to(Path(__file__).parents[1])]
+    paths = os.pathsep.join([*ours, *filter(None, [os.environ.get("PYTHONPATH")])])
+    merged = os.environ | {"PYTHONPATH": paths} | environment
+    return subprocess.Popen(
+        list(map(str, command)),
+        env={name: str(value) for name, value in merged.items() if value is not None},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def _wait(child):
+    """A child that hangs is ended, and fails."""
+    with child:
+        try:
+            output, errors = child.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            child.terminate()  # which mpiexec passes on to its ranks
+            pytest.fail(f"{child.args} did not end: {child.communicate()}")
+    return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
+
+
+def python(*args, ranks=None, **environment):
+    """Run the interpreter to its end, and return the CompletedProcess."""
+    command = [*(_mpiexec(ranks) if ranks else ()), sys.executable, *args]
+    return _wait(_spawn(command, {"LATRED_THREADS": None} | environment))
+
+
+def _mpiexec(ranks):
+    found = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    if not (found and importlib.util.find_spec("mpi4py")):
+        pytest.skip("needs mpi4py and mpiexec")
+    return found, "-n", ranks
+
+
+def start(script, *arguments, under=(), **environment):
+    return _spawn([*under, sys.executable, "-c", textwrap.dedent(script), *arguments], environment)
+
+
+def finish(child):
+    """Return what the child printed on each stream. It must succeed."""
+    done = _wait(child)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout, done.stderr
+
+
+def run(script, *arguments, **environment):
+    """Return the words that the script prints."""
+    return finish(start(script, *arguments, **environment))[0].split()

@@ -1,0 +1,48 @@
+"""Small helpers that tests share."""
+
+import numpy as np
+import pytest
+
+import latred
+
+HAS_GPU = len(latred.available_devices()) > 1
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"))]
+
+
+def host(array):
+    """A NumPy or CuPy array as a NumPy array."""
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def bits(value):
+    """The bytes of a number, a tuple of numbers or an array, for exact comparison."""
+    return np.ascontiguousarray(host(value)).tobytes()
+
+
+def gaussian_integers(seed, *shape):
+    """Small enough for every sum of products to be exact, even in single precision."""
+    return np.random.default_rng(seed).integers(-9, 10, (*shape, 2)) @ [1, 1j]
+
+
+def unaligned(values):
+    array = np.zeros(values.nbytes + 1, np.uint8)[1:].view(values.dtype).reshape(values.shape)
+    array[...] = values
+    return array
+
+
+def captured(cupy, function):
+    """Return a function that replays what `function` enqueues."""
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            function()
+        finally:
+            graph = stream.end_capture()
+
+    def replay():
+        cupy.cuda.Device().synchronize()
+        graph.launch(stream)
+        stream.synchronize()
+
+    return replay

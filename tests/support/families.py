@@ -1,0 +1,94 @@
+"""One small piece of work from each family of kernels, none of which waits for the host."""
+
+import numpy as np
+from common import bits
+from reducers import ARGMAX
+
+import latred
+from latred import Segments, blas, block, timeslice
+
+SHIFT = latred.SiteKernel(
+    """template <class Out, class In>
+    LATRED_INLINE void shift(const Site& site, Out out, In x, double a) {
+      auto values = x.load(site.neighbour(1, 1));
+      for (auto& value : values.element) value = Real(a) * value;
+      out.store(site, values);
+    }""",
+    "shift",
+    out="write",
+    x="stencil",
+    a="real",
+)
+
+
+class Work:
+    """Fresh, seeded inputs. Each method in FAMILIES changes them, or writes to `outs`."""
+
+    def __init__(self, xp, precision="double", dims=(6, 5, 3, 7)):
+        device, lattice = "cpu" if xp is np else "cuda", latred.Lattice(dims)
+        self.fields = [
+            latred.SpinorField.random(lattice, seed, precision, device, spin=1) for seed in range(5)
+        ]
+        self.atoms = xp.asarray(np.random.default_rng(1).normal(size=(3, 40_003, 3)))
+        self.short = Segments([3, 50, 20], [9, 2000, 0])
+        self.long = Segments([40, 1], [39_963, 30])
+        self.outs = {
+            "number": xp.zeros(1),
+            "batch": xp.zeros(2),
+            "matrix": xp.zeros((3, 2), complex),
+            "slices": xp.zeros(dims[3]),
+            "planes": xp.zeros(dims[0]),
+            "columns": xp.zeros(3, np.int64),
+            "systems": xp.zeros((2, 3)),
+            "structure": xp.asarray(np.zeros(2)).view(ARGMAX.output),
+        }
+
+    def state(self):
+        arrays = [field.to_numpy() for field in self.fields]
+        return [bits(array) for array in (*arrays, self.atoms, *self.outs.values())]
+
+    def blas(self):
+        x, y, z = self.fields[:3]
+        blas.axpy_norm(0.3, x, y, out=self.outs["number"])
+        blas.axpy_norm(self.outs["number"], x, z, out=self.outs["number"])
+
+    def batch(self):
+        blas.axpy_norm([0.3, -0.7], self.fields[:2], self.fields[2:4], out=self.outs["batch"])
+
+    def block(self):
+        x, y = self.fields[:3], self.fields[3:]
+        block.c_dot_product(x, y, out=self.outs["matrix"])
+        block.caxpy(self.outs["matrix"], x, y)
+        block.rotate(x, np.arange(9).reshape(3, 3) * 0.1j)
+
+    def timeslice(self):
+        x, y = self.fields[:2]
+        timeslice.norm2(x, out=self.outs["slices"])
+        timeslice.axpby(self.outs["slices"], x, np.arange(self.outs["slices"].size) / 3, y)
+        timeslice.norm2(y, "x", out=self.outs["planes"])
+
+    def reduce(self):
+        latred.reduce(self.atoms[0], "argmax", axis=0, out=self.outs["columns"])
+        latred.reduce(self.atoms[1], "sum", init=1, out=self.outs["number"])
+        latred.transform_reduce(list(self.atoms[:2]), abs, "max", out=self.outs["batch"])
+
+    def reducer(self):
+        latred.reduce(self.atoms, ARGMAX, out=self.outs["structure"])
+
+    def segments(self):
+        self.short.normalize(self.atoms[0])
+        self.long.center(self.atoms[1])
+        self.short.conjugate_gradient(*self.atoms)
+        self.long.reduce(self.atoms[2], out=self.outs["systems"])
+
+    def site_kernel(self):
+        SHIFT(self.fields[0], self.fields[1], 0.3)
+
+
+FAMILIES = ["blas", "batch", "block", "timeslice", "reduce", "reducer", "segments", "site_kernel"]
+
+
+def outcome(xp, family, **options):
+    work = Work(xp, **options)
+    getattr(work, family)()
+    return work.state()
