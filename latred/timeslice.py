@@ -44,7 +44,7 @@ class _AlongAxes(dict[object, Callable[..., Any]]):
             self[axis] = self[letter] = variant(fusion, self._name, Slices(axis))
 
     def along(self, axis: object) -> Callable[..., Any]:
-        if not isinstance(axis, (str, numbers.Integral)) or axis not in self:
+        if not isinstance(axis, (str, int, numbers.Integral)) or axis not in self:
             raise ValueError(f'{self._name}: axis is {axis!r}. Use "x", "y", "z", "t" or 0 to 3.')
         return self[axis]
 

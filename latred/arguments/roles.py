@@ -16,7 +16,7 @@ from latred.arguments import coefficients
 from latred.arguments.coefficients import NUMBER_TYPES
 from latred.storage import devices
 from latred.storage.foreign import is_cupy, storage_of
-from latred.storage.storage import Operand, Storage, address_of
+from latred.storage.storage import ARRAY_DATA, Operand, Storage, word_at
 
 
 class Role(NamedTuple):
@@ -29,7 +29,8 @@ def _fields_key(value: Any) -> Any:
         return value._key or _owned_key(value._storage)
     kind = type(value)
     if kind is np.ndarray:
-        return address_of(value), value.shape, value.strides, value.dtype, value.flags.writeable
+        address = word_at(id(value) + ARRAY_DATA).value  # address_of, inlined
+        return address, value.shape, value.strides, value.dtype, value.flags.writeable
     if kind is list or kind is tuple:
         keys = tuple([(isinstance(v, Operand) and v._key) or _fields_key(v) for v in value])
         return None if None in keys else keys

@@ -21,15 +21,25 @@ from latred.workspace import Workspace, context
 
 def caller(operation: Operation) -> Callable[..., Any]:
     """The function that makes an operation's calls. It is quicker to call than an object."""
-    token, count, out_key, apply = operation.token, len(operation.roles), OUTS.key, operator.call
+    token, count, out_key = operation.token, len(operation.roles), OUTS.key
     keys = [role.key for role in operation.roles.values()]
+    first, second, third, *_ = keys * 3
 
     def call(*args: Any, out: Any = None, **named: Any) -> Any:
         if named or len(args) != count:
             if out is not None and "out" in operation.roles:
                 named["out"], out = out, None
             args = operation.positional(args, named)
-        key = (token, out is not None and out_key(out), *map(apply, keys, args))
+        results = out is not None and out_key(out)
+        key: tuple[Hashable, ...]
+        if count == 1:  # spelled out, the shortest calls take a sixth less time
+            key = token, results, first(args[0])
+        elif count == 2:
+            key = token, results, first(args[0]), second(args[1])
+        elif count == 3:
+            key = token, results, first(args[0]), second(args[1]), third(args[2])
+        else:
+            key = (token, results, *map(operator.call, keys, args))
         workspace = context.workspace
         while workspace.busy:
             workspace = workspace.inner

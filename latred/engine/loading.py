@@ -129,6 +129,9 @@ def _number_loader(coefficients: Sequence[Coefficient], values: Any) -> Loader:
     places = [(c.position, c.parts) for c in coefficients]
     first, pick = places[0][0], itemgetter(*(position for position, _ in places))
 
+    starts = itertools.accumulate((parts for _, parts in places), initial=0)
+    columns = [(k, start, parts == 2) for (k, parts), start in zip(places, starts, strict=False)]
+
     def load_one(args: Sequence[Any]) -> None:
         values[0] = args[first]
 
@@ -136,10 +139,11 @@ def _number_loader(coefficients: Sequence[Coefficient], values: Any) -> Loader:
         pack(values, 0, *pick(args))
 
     def load_any(args: Sequence[Any]) -> None:
-        reals: list[float] = []
-        for position, parts in places:
-            reals += (args[position].real, args[position].imag)[:parts]
-        pack(values, 0, *reals)
+        for position, column, is_complex in columns:
+            value = args[position]
+            values[column] = value.real
+            if is_complex:
+                values[column + 1] = value.imag
 
     are_real = all(parts == 1 for _, parts in places)
     load = load_any if not are_real else load_one if len(places) == 1 else load_reals

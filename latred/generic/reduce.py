@@ -44,7 +44,7 @@ def reduce(
     first index wins a tie. `init` is combined once with a sum, min or max.
     """
     if axis is None and init is None and type(op) is str:
-        return _PLAIN[op](array, out=out)
+        return _PLAIN[op](array) if out is None else _PLAIN[op](array, out=out)
     if axis not in (None, 0, -1):
         raise _bad_axis(axis)
     return _ALONG[axis if axis is None else int(axis)].run(array, op, None, init, out)

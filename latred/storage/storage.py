@@ -18,8 +18,8 @@ from latred.storage import devices
 from latred.storage.owners import Owner
 from latred.storage.precision import CODE_TYPES, check_site_size, decoded_type
 
-_pointer_at = ctypes.c_size_t.from_address
-_OBJECT_HEADER = object.__basicsize__
+word_at = ctypes.c_size_t.from_address
+ARRAY_DATA = object.__basicsize__
 _serials = itertools.count(1)
 
 
@@ -27,7 +27,7 @@ def address_of(array: Any) -> int:
     """The address of an array's first element."""
     if isinstance(array, np.ndarray):
         # NumPy's ABI keeps it right behind the object header. array.ctypes takes ten times as long.
-        return _pointer_at(id(array) + _OBJECT_HEADER).value
+        return word_at(id(array) + ARRAY_DATA).value
     return int(array.data.ptr)
 
 
@@ -120,12 +120,16 @@ class Storage:
     def part(self, index: tuple[int, ...], domain: Domain | None = None) -> Storage:
         """A view of the sites at an index into the leading axes."""
         shape = self.shape[len(index) :]
-        if not self.is_fixed:
-            return replace(self, array=self.array[index], shape=shape, domain=domain)
-        count = math.prod(shape) // self.site_elements
-        start = count * int(np.ravel_multi_index(index, self.shape[: len(index)]))
-        codes, scales = self.array[:, start : start + count], self.scales[start : start + count]
-        return replace(self, array=codes, scales=scales, shape=shape, domain=domain)
+        if self.is_fixed:
+            count = math.prod(shape) // self.site_elements
+            start = count * int(np.ravel_multi_index(index, self.shape[: len(index)]))
+            array, scales = self.array[:, start : start + count], self.scales[start : start + count]
+        else:
+            array, scales = self.array[index], None
+        kept = self.comm, self.writable, self.owner
+        return Storage(
+            array, self.device, shape, self.dtype, scales, self.site_shape, domain, *kept
+        )
 
     @property
     def is_fixed(self) -> bool:
