@@ -46,6 +46,8 @@ def blas_call(name, lattice, precision, device, site="wilson"):
     """In a pair such as "half-double", the fields that may have the higher precision get it."""
     function, (low, *high) = getattr(blas, name), precision.split("-")
     higher = [line.split()[0] for line in function.__doc__.splitlines() if "higher pre" in line]
+    if name == "copy":  # in either direction
+        higher = ["dst"]
     args = [
         COEFFICIENTS.get(parameter.annotation)
         or fields(device, 1, lattice, high[0] if high and label in higher else low, site)[0]
@@ -202,7 +204,8 @@ GROUPS = {
     "products": _all(["block.c_dot_product"], _PRODUCTS, ["24^4"], _PLAIN)
     | _all(["block.c_dot_product"], ("16x1", "8x8", "32x32"), ["24^4"], _PLAIN, ["plain"])
     | _all(["block.c_dot_product"], ("16x1", "8x8"), ["24^4 half"]),
-    "mixed": _all(_MIXED, ["48^3x96"], _PAIRS),
+    "mixed": _all(_MIXED, ["48^3x96"], _PAIRS)
+    | _all(["copy 48^3x96"], map("-".join, itertools.permutations(PRECISIONS, 2))),
     "fixed": _all(
         _REDUCTIONS, ("48^3x96 quarter", "48^3x96 half staggered", "32^3x64 half coarse")
     ),

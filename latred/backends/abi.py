@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import Structure, c_double, c_int64, c_void_p
+from ctypes import Structure, c_double, c_int64, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
@@ -16,16 +16,22 @@ SHORT_UNIT_THREADS = 4
 SITE_KERNEL_THREADS = 128
 BLOCK_KERNEL_THREADS = 256
 BLOCK_STAGE_SITES = 32
-BLOCK_DOT_FIELDS = 32
-BLOCK_PIPELINE_DEPTH = 3
+MATRIX_PRODUCT_THREADS = 512
+MAX_PRODUCT_FIELDS = 160  # in a block's tile
+UPDATE_PIPELINE_DEPTH = 4
+
+# What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
+LISTED_FIELDS, INLINED_BYTES = 64, 1280
 
 _CONSTANTS = {
     "max_deposits": MAX_DEPOSITS,
     "short_unit_threads": SHORT_UNIT_THREADS,
     "site_kernel_threads": SITE_KERNEL_THREADS,
     "block_kernel_threads": BLOCK_KERNEL_THREADS,
-    "block_pipeline_depth": BLOCK_PIPELINE_DEPTH,
     "block_stage_sites": BLOCK_STAGE_SITES,
+    "matrix_product_threads": MATRIX_PRODUCT_THREADS,
+    "max_product_fields": MAX_PRODUCT_FIELDS,
+    "update_pipeline_depth": UPDATE_PIPELINE_DEPTH,
 }
 
 
@@ -50,12 +56,20 @@ def struct(name: str, /, **members: Any) -> Any:
     return type(name, (Structure,), {"_fields_": list(members.items())})
 
 
+def inverse(divisor: int) -> int:
+    """What a kernel multiplies by, in place of dividing."""
+    return (2**64 - 1) // divisor
+
+
 def _integers(names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), c_int64)
 
 
 FieldRef = struct("FieldRef", data=c_void_p, scales=_FloatPointer, plane_stride=c_int64)
 FIELD_REF_BYTES = ctypes.sizeof(FieldRef)
+
+# One axis of a view. The stride is in bytes.
+Axis = struct("Axis", extent=c_uint64, inverse=c_uint64, stride=c_int64)
 
 # One value for each segment; the stride is in bytes.
 Strided = struct("Strided", data=c_void_p, stride=c_int64)
@@ -70,8 +84,10 @@ Completion = struct(
 Layout = struct(
     "Layout",
     **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
-    **_integers("segment_stride width columns parity half_stride first_index"),
+    **_integers("segment_stride width columns parity half_stride first_index mirror strip"),
+    width_inverse=c_uint64,
     row_extents=c_int64 * 3,
+    row_inverses=c_uint64 * 3,
     spans=c_int64 * 4,
     skips=c_int64 * 4,
     table=_TablePointer,
@@ -79,7 +95,7 @@ Layout = struct(
 
 Geometry = struct(
     "Geometry",
-    **_integers("sites half_volume slices first_parity"),
+    **_integers("sites half_volume slices first_parity backwards"),
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,
@@ -88,19 +104,22 @@ Geometry = struct(
 
 BlockDotArg = struct(
     "BlockDotArg",
-    x=FieldRef * BLOCK_DOT_FIELDS,
-    y=FieldRef * BLOCK_DOT_FIELDS,
-    **_integers("n m sites units unit_length stage_sites completing"),
+    fields=_FieldsPointer,
+    **_integers("n m sites units unit_length passing completing backwards"),
+    **_integers("stage_sites depth tile_rows tile_columns x_pitch y_pitch"),
     **_integers("first_row first_column columns hermitian"),
     complete=Strided * 1,
     completion=Completion,
+    listed=FieldRef * LISTED_FIELDS,
 )
 
 BlockUpdateArg = struct(
     "BlockUpdateArg",
     fields=_FieldsPointer,
     matrix=c_void_p,
-    **_integers("n m triangle first_item end_item lanes"),
+    **_integers("n m pitch triangle first_item end_item lanes backwards"),
+    **_integers("chunk_fields x_pitch table_bytes _unused"),
+    inlined=c_int64 * (INLINED_BYTES // 8),  # on a multiple of 16 bytes
 )
 
 TotalsArg = struct("TotalsArg", totals=c_void_p, others=c_void_p, count=c_int64, complete=c_void_p)
@@ -112,13 +131,19 @@ Job = struct(
 
 
 @cache
-def reduce_arg_type(members: int, slots: int, coefficients: int, outputs: int) -> Any:
+def view_ref_type(rank: int) -> Any:
+    """A FieldRef with room for the axes of a view."""
+    return struct("ViewRef", **dict(FieldRef._fields_), axes=Axis * rank) if rank else FieldRef
+
+
+@cache
+def reduce_arg_type(members: int, slots: int, rank: int, coefficients: int, outputs: int) -> Any:
     """The fused kernel's argument. A coefficient comes from its source if it has one."""
     return struct(
         "Arg",
         values=c_double * max(members * coefficients, 1),
         sources=Strided * max(coefficients, 1),
-        fields=FieldRef * (members * slots),
+        fields=view_ref_type(rank) * (members * slots),
         complete=Strided * max(outputs, 1),
         layout=Layout,
         completion=Completion,
@@ -140,7 +165,7 @@ def site_arg_type(slots: int, coefficients: int) -> Any:
 
 def declaration(structure: Any) -> str:
     """The structure in C++."""
-    names = {c_double: "double", c_int64: "i64", c_void_p: "void*"}
+    names = {c_double: "double", c_int64: "i64", c_uint64: "u64", c_void_p: "void*"}
     members = []
     for name, kind in structure._fields_:
         base, extent = (kind._type_, f"[{kind._length_}]") if _is_array(kind) else (kind, "")
@@ -157,6 +182,6 @@ def _is_array(kind: type) -> bool:
 @cache
 def prelude() -> str:
     """The declarations that every kernel starts with."""
-    shared = FieldRef, Strided, Completion, Layout, Geometry, BlockDotArg, BlockUpdateArg, TotalsArg
+    shared = FieldRef, Axis, Strided, Completion, Layout, Geometry, BlockDotArg, BlockUpdateArg
     constants = [f"constexpr int {name} = {value};" for name, value in _CONSTANTS.items()]
-    return "\n".join([*constants, *map(declaration, (*shared, Job))])
+    return "\n".join([*constants, *map(declaration, (*shared, TotalsArg, Job))])

@@ -26,6 +26,7 @@ class Functor:
     site_elements: int
     batched: bool
     skips: bool
+    rank: int = 0  # the most axes of a view among the fields
 
     @lazy
     def members(self) -> int:
@@ -37,7 +38,9 @@ class Functor:
 
     def _arg_type(self, members: int) -> Any:
         outputs = sum(len(output.parts) for output in self.program.outputs)
-        return abi.reduce_arg_type(members, len(self.formats), self.program.coefficients, outputs)
+        return abi.reduce_arg_type(
+            members, len(self.formats), self.rank, self.program.coefficients, outputs
+        )
 
     @lazy
     def arg_type(self) -> Any:
@@ -55,6 +58,7 @@ class Functor:
     def source(self) -> str:
         """The C++ text. It is named Op whatever the operation, so users' names are never code."""
         members = [
+            *[abi.declaration(abi.view_ref_type(self.rank))] * (self.rank > 0),
             abi.declaration(self.arg_type),
             f"using Slots = Tuple<{', '.join(map(self._slot, range(len(self.formats))))}>;",
             f"static constexpr int members = {self.members}, site_elements = {self.site_elements};",

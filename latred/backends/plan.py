@@ -26,6 +26,7 @@ class Launch:
     completion: Any = None  # the part of arg that is to be given scratch memory
     partial_bytes: int = 0
     counters: int = 0
+    turn: Pointer | None = None  # a member, and the value that makes the kernel run backwards
 
 
 class Pointer(NamedTuple):
@@ -49,6 +50,7 @@ class Area:
 
     purpose: Purpose
     size: int = 0
+    in_words: bool = False  # whether kernels write all of it, eight bytes at a time
     pointers: list[Pointer] = field(default_factory=list)
     host: NDArray[np.uint8] = field(init=False)
 

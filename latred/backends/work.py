@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from latred.backends import abi
 from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
@@ -32,6 +34,10 @@ class Stage:
     def traffic(self) -> int:
         """The bytes that it reads and writes."""
         return self.members * self.functor.traffic(self.fields)
+
+    @property
+    def footprint(self) -> int:
+        return self.members * sum(field.nbytes for field in self.fields)
 
     @property
     def is_listed(self) -> bool:
@@ -113,13 +119,19 @@ class BlockProduct:
             arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.model.sites)
             arg.first_row, arg.first_column = rows.start, columns.start
             arg.columns, arg.hermitian = len(self.ys), self.hermitian
-            for refs, fields, chosen in ((arg.x, self.xs, rows), (arg.y, self.ys, columns)):
-                for ref, k in zip(refs, chosen, strict=False):
-                    plan.point_at_field(ref, fields[k])
+            fields = [*(self.xs[i] for i in rows), *(self.ys[j] for j in columns)]
+            refs, arg.passing = arg.listed, True
+            if len(fields) > len(refs):
+                inbox = Area(Purpose.INBOX, len(fields) * abi.FIELD_REF_BYTES)
+                refs = (abi.FieldRef * len(fields)).from_buffer(inbox.host)
+                plan.point(arg, "fields", inbox)
+            for ref, field in zip(refs, fields, strict=False):
+                plan.point_at_field(ref, field)
             yield arg
 
-    def aim(self, plan: Plan, arg: Any) -> None:
-        """Send the results of the launch that completes a tile to the target."""
+    def complete_in(self, arg: Any, plan: Plan) -> None:
+        """Have this launch complete its tile, and send the results to the target."""
+        arg.completing = True
         if self.unrounded:
             plan.point(arg.completion, "totals", self.target)
         else:
@@ -138,22 +150,40 @@ class BlockUpdate:
     is_complex: bool  # of the matrix, whose entries are in working precision
     triangle: int
     in_place: bool
+    on_host: bool  # the matrix
 
     def __post_init__(self) -> None:
         self.fields = [*self.xs, *self.ys, *self.zs]
         self.model = max(self.fields, key=lambda field: field.is_fixed)
         self.work = work_type(self.fields)
         self.real_bytes = 8 if self.work == "double" else 4
-        self.table_bytes = -(-len(self.fields) * abi.FIELD_REF_BYTES // 16) * 16
+        self.dtype = np.dtype(("dD" if self.work == "double" else "fF")[self.is_complex])
 
-    def inbox(self, plan: Plan, with_matrix: bool) -> Area:
-        """The table of fields, and then room for the matrix."""
-        entries = len(self.xs) * len(self.ys) * (1 + self.is_complex) * with_matrix
-        inbox = Area(Purpose.INBOX, self.table_bytes + entries * self.real_bytes)
-        refs = (abi.FieldRef * len(self.fields)).from_buffer(inbox.host)
+    def place(self, plan: Plan, launches: list[Launch], pitch: int, may_inline: bool) -> None:
+        """Find room for the table of fields, and for a matrix whose rows are `pitch` apart.
+
+        `matrix` is then the host's array to write it to, or the area to lend its memory to.
+        """
+        table_bytes = -(-len(self.fields) * abi.FIELD_REF_BYTES // 16) * 16
+        self.padded_shape = len(self.xs), pitch
+        size = table_bytes + len(self.xs) * pitch * self.dtype.itemsize * self.on_host
+        inbox = Area(Purpose.INBOX, size)
+        is_inlined = may_inline and len(launches) == 1 and size <= abi.INLINED_BYTES
+        host = np.frombuffer(launches[0].arg.inlined, np.uint8, size) if is_inlined else inbox.host
+        refs = (abi.FieldRef * len(self.fields)).from_buffer(host)
         for ref, field in zip(refs, self.fields, strict=True):
             plan.point_at_field(ref, field)
-        return inbox
+        self.matrix: Any = Area(Purpose.BORROWED)
+        for arg in (launch.arg for launch in launches):
+            arg.pitch, arg.table_bytes = pitch, table_bytes
+            if not is_inlined:
+                plan.point(arg, "fields", inbox)
+            if not self.on_host:
+                plan.point(arg, "matrix", self.matrix)
+            elif not is_inlined:
+                plan.point(arg, "matrix", inbox, table_bytes)
+        if self.on_host:
+            self.matrix = host[table_bytes:].view(self.dtype).reshape(self.padded_shape)
 
     def ranges(self, vector: int) -> Iterator[tuple[int, Any]]:
         """The elements of an item and the argument, for whole items and for what is left over."""
@@ -165,11 +195,11 @@ class BlockUpdate:
                 shape = {"n": len(self.xs), "m": len(self.ys), "triangle": self.triangle}
                 yield elements, abi.BlockUpdateArg(first_item=first, end_item=end, **shape)
 
-    def definitions(self, elements: int, alignment: int, group: int) -> str:
+    def update_type(self, elements: int, alignment: int, group: int) -> str:
         reals, sides = elements * self.model.parts, (self.fields[0], self.ys[0])
         formats = ", ".join(storage_format(field, reals, alignment) for field in sides)
         traits = f"{self.work}, {int(self.is_complex)}, {int(self.in_place)}, {group}"
-        return f"using Kernel = BlockUpdateKernel<BlockUpdate<{formats}, {traits}>>;"
+        return f"BlockUpdate<{formats}, {traits}>"
 
     def check_room(self, processor: str, limit: int, item_bytes: int) -> None:
         if self.in_place and len(self.xs) * item_bytes > limit:

@@ -13,7 +13,7 @@ from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient, dtype_of, needs_complex_fields, shape_of
 from latred.arguments.roles import FIELD, NUMBERS, SET
 from latred.backends import backend
-from latred.backends.plan import Area, Plan, Purpose
+from latred.backends.plan import Plan
 from latred.backends.work import BlockUpdate
 from latred.block.sets import uses_of
 from latred.engine.delivery import Delivery
@@ -54,7 +54,9 @@ class Update(Operation):
             uses += uses_of("z", zs, written=True) if len(others) == 2 else []
         entries = [Coefficient("the matrix", 0, 2, matrix)]
         is_complex = _check(name, uses, entries, higher=("y",) if len(others) == 1 else ())
-        work = BlockUpdate(name, xs, ys, zs, is_complex, self._triangle, in_place)
+        work = BlockUpdate(
+            name, xs, ys, zs, is_complex, self._triangle, in_place, _on_host(entries)
+        )
         return _recipe(uses, [(work, entries)])
 
     def _check_lengths(
@@ -90,7 +92,11 @@ class TwoUpdates(Operation):
         if y.precision != z.precision:
             passes = [([y], columns[:1]), ([z], columns[1:])]
         return _recipe(
-            uses, [(BlockUpdate(name, xs, ys, ys, is_complex, 0, False), c) for ys, c in passes]
+            uses,
+            [
+                (BlockUpdate(name, xs, ys, ys, is_complex, 0, False, _on_host(c)), c)
+                for ys, c in passes
+            ],
         )
 
 
@@ -107,60 +113,49 @@ def _check(name: str, uses: list[Use], entries: list[Coefficient], higher: Seque
     return uses[0].storage.is_complex and any(dtype_of(c.value).kind == "c" for c in entries)
 
 
+def _on_host(entries: list[Coefficient]) -> bool:
+    return not any(isinstance(c.value, Storage) for c in entries)
+
+
 def _recipe(uses: list[Use], updates: list[tuple[BlockUpdate, list[Coefficient]]]) -> Recipe:
     """Each update has the coefficient that is its matrix, or one for each column."""
     plan, loaders, traffic = Plan(uses[0].storage.device), [], 0
     for work, entries in updates:
-        launches = backend(plan.device).block_update(work)
-        on_host = not any(isinstance(c.value, Storage) for c in entries)
-        inbox, shape = work.inbox(plan, with_matrix=on_host), (len(work.xs), len(work.ys))
-        dtype = np.dtype(("dD" if work.work == "double" else "fF")[work.is_complex])
-        if on_host:
-            matrix, offset = inbox, work.table_bytes
-            targets = _targets(inbox.host[offset:].view(dtype).reshape(shape), entries)
+        plan.launches += backend(plan.device).block_update(work, plan)
+        if work.on_host:
+            targets = _targets(work.matrix[:, : len(work.ys)], len(entries))
             loaders += [copier(work.name, *pair) for pair in zip(entries, targets, strict=True)]
         else:
-            matrix, offset = Area(Purpose.BORROWED), 0
-            loaders.append(_assembler(work.name, plan.device, matrix, shape, dtype, entries))
-        for launch in launches:
-            plan.point(launch.arg, "fields", inbox)
-            plan.point(launch.arg, "matrix", matrix, offset)
-        plan.launches += launches
+            loaders.append(_assembler(work, entries))
         moved = [*work.xs, *work.zs] if work.in_place else work.fields
         traffic += sum(field.nbytes for field in moved)
     return Recipe(plan, uses, in_turn(loaders), Delivery(), traffic)
 
 
-def _targets(matrix: Any, entries: list[Coefficient]) -> list[Any]:
-    """The part of the matrix that each coefficient fills, in a shape that takes its own."""
-    parts = [matrix] if len(entries) == 1 else list(matrix.T)
-    shapes = [shape_of(c.value) for c in entries]
-    return [
-        part.reshape(shape if math.prod(shape) == part.size else (*shape[1:], -1))
-        for part, shape in zip(parts, shapes, strict=True)
-    ]
+def _targets(matrix: Any, count: int) -> list[Any]:
+    """The part of the matrix that each of so many coefficients fills."""
+    return [matrix] if count == 1 else list(matrix.T)
 
 
-def _assembler(
-    name: str,
-    device: str,
-    area: Area,
-    shape: tuple[int, int],
-    dtype: np.dtype[Any],
-    entries: list[Coefficient],
-) -> Loader:
+def _assembler(work: BlockUpdate, entries: list[Coefficient]) -> Loader:
     """Builds the matrix on the device, where some of it lies already."""
-    resident = [isinstance(c.value, Storage) for c in entries]
-    outlines = [c._replace(value=np.broadcast_to(0, shape_of(c.value))) for c in entries]
+    device, area, shape, dtype = work.model.device, work.matrix, work.padded_shape, work.dtype
+    columns, sources = len(work.ys), []
+    for c in entries:
+        host = None if isinstance(c.value, Storage) else np.empty(shape[0], dtype)
+        sources.append((c.position, host, host is not None and copier(work.name, c, host)))
 
     def assemble(args: Sequence[Any]) -> Any:
         matrix = devices.empty(shape, dtype, device)
-        for c, is_there, target in zip(outlines, resident, _targets(matrix, outlines), strict=True):
-            source = storage_of(args[c.position], "").array if is_there else args[c.position]
-            if not is_there:
-                host = np.empty(target.shape, dtype)
-                copier(name, c._replace(value=np.asarray(source)), host)(args)
+        targets = _targets(matrix[:, :columns], len(sources))
+        for (position, host, copy), target in zip(sources, targets, strict=True):
+            if copy and host is not None:
+                copy(args)
                 source = backend(device).upload(host)
+            else:
+                source = storage_of(args[position], "").array
+            with devices.current(device):
+                source = source.reshape(target.shape if source.size == target.size else ())
             devices.assign(target, source, device)
         backend(device).keep_for_graph(matrix)
         area.lend(address_of(matrix))

@@ -72,7 +72,10 @@ class Delivery:
             ]
         elif dtypes:
             is_mailed = count <= _MAX_MAILED
-            self._area = Area(Purpose.MAILBOX, size) if is_mailed else Area(Purpose.BORROWED)
+            in_words = all(dtype.char in "dDlLqQ" for dtype in dtypes)
+            self._area = (
+                Area(Purpose.MAILBOX, size, in_words) if is_mailed else Area(Purpose.BORROWED)
+            )
             self.targets = [Target(self._area, *place) for place in self._places()]
 
     def _places(self) -> list[tuple[int, int]]:

@@ -78,18 +78,23 @@ def in_turn(steps: Sequence[Loader]) -> Loader | None:
 def copier(name: str, coefficient: Coefficient, target: Any) -> Loader:
     """Copies a coefficient from the host into an array."""
     label, position, _, value = coefficient
+    shape = target.shape if math.prod(shape_of(value)) == target.size else ()
 
-    def copy(args: Sequence[Any]) -> None:
+    def copy_as_given(args: Sequence[Any]) -> None:
         target[...] = args[position]
+
+    def copy_reshaped(args: Sequence[Any]) -> None:
+        target[...] = np.asarray(args[position]).reshape(shape)
 
     def copy_real(args: Sequence[Any]) -> None:
         values = np.asarray(args[position])
         if values.imag.any():
             raise needs_complex_fields(name, label)
-        target[...] = values.real
+        target[...] = values.real.reshape(shape)
 
     if dtype_of(value).kind == "c" and target.dtype.kind != "c":
         return in_default_mode(copy_real)
+    copy = copy_as_given if shape_of(value) in (shape, ()) else copy_reshaped
     is_exact = dtype_of(value).char in "dD" and target.dtype.char in "dD"
     return copy if is_exact or dtype_of(value) == target.dtype else in_default_mode(copy)
 
@@ -108,8 +113,7 @@ def _table_loader(
     for c, column in by_value:
         cells = table.reshape(-1, width)[:, column : column + c.parts]
         target = cells.view((float, complex)[c.parts - 1])[:, 0]
-        # One value may come in any number of axes.
-        steps.append(copier(name, c, target[(None,) * max(len(shape_of(c.value)) - 1, 0)]))
+        steps.append(copier(name, c, target))
 
     def deal(args: Sequence[Any]) -> None:
         for row, start in zip(rows, starts, strict=False):

@@ -20,15 +20,6 @@ class Copy(NamedTuple):
     written: bool
 
 
-def in_one_order(fields: Sequence[Storage]) -> bool:
-    """Whether the fields are all dense under one permutation of axes, as Fortran arrays are."""
-    if any(field.is_fixed or not field.is_native for field in fields):
-        return False
-    strides = fields[0].array.strides
-    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-    return all(field.array.transpose(order).flags.c_contiguous for field in fields)
-
-
 @contextmanager
 def staged(arrays: Sequence[Storage], copies: Sequence[Copy]) -> Iterator[list[Storage]]:
     """Yield the arrays with some replaced by copies, and afterwards copy the outputs back."""

@@ -19,6 +19,8 @@ from latred.traced.formula import Formula
 from latred.traced.planning import recipe_of
 from latred.traced.request import Request
 
+_MAX_AXES = 16  # within which every stage takes views in place, or none does
+
 
 def _gather_norm(v: Array) -> float:
     return blas.norm(v)
@@ -76,10 +78,11 @@ class InStages(Operation):
                 )
         if len({field.identity for field in values}) < len(values) and values[0].size:
             raise ValueError(f"{name}: f, g and d overlap. Pass three arrays.")
+        may_step = all(field.is_native and len(field.shape) <= _MAX_AXES for field in values)
         for formula in self._formulas:
             fields = values[: len(formula.field_names)]
             coefficients: list[Any] = [handed] * (len(formula.parameters) - len(fields))
-            request = Request(name, formula, self._region, coefficients + fields, None)
+            request = Request(name, formula, self._region, coefficients + fields, None, 0, may_step)
             request.check()
             for output in request.program.outputs:
                 request.outs = [Handover.of(request.segmentation.shape, output.dtype)]

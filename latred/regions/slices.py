@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from latred.backends.abi import inverse
 from latred.regions.region import Region, Segmentation
 from latred.storage.storage import Storage
 
@@ -28,6 +29,7 @@ class Slices(Region):
         if self.axis:
             run = math.prod(extents[: self.axis]) // 2 * site_items
             layout: dict[str, Any] = {"segment_stride": run, "width": run}
+            layout["width_inverse"] = inverse(run)
             return Segmentation("Slices", count, items // count, shape, layout, first, run)
         half = items // len(parities)
         layout = {
@@ -35,8 +37,11 @@ class Slices(Region):
             "parity": sum(lattice.origin) + parities[0],
             "half_stride": half * (len(parities) - 1),
             "row_extents": extents[1:],
+            "width_inverse": inverse(site_items),
+            "row_inverses": tuple(map(inverse, extents[1:])),
         }
-        return Segmentation("Checkered", count, half // (count // 2), shape, layout, first, run=1)
+        map_name = "Checkered" if len(parities) == 2 else "HalfCheckered"
+        return Segmentation(map_name, count, half // (count // 2), shape, layout, first, site_items)
 
     def check(self, name: str, fields: Sequence[Storage]) -> None:
         if self.axis == 0 and len({field.domain.subset for field in fields if field.domain}) > 1:

@@ -196,7 +196,10 @@ class Storage:
     def is_native(self) -> bool:
         """Whether a kernel can read each number where it lies."""
         dtype: np.dtype[Any] = self.array.dtype
-        return dtype.isnative and self.address % dtype.alignment == 0
+        steps = (
+            stride for stride, n in zip(self.array.strides, self.array.shape, strict=True) if n > 1
+        )
+        return dtype.isnative and math.gcd(self.address, *steps) % dtype.alignment == 0
 
     @lazy
     def is_dense(self) -> bool:

@@ -57,7 +57,7 @@ def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = Fal
         in_turn([load for load in loaders if load]),
         delivery,
         sum(stage.traffic for _, stage in stages),
-        in_place=len(requests) == 1 and first.in_place,
+        in_place=first.in_place,
         lasts=all(request.segmentation.lasts for request in requests),
         extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
         stage=stages[0][1],
@@ -79,6 +79,8 @@ def _stage(
     fields = [field for member in members for field in distinct(member)]
     for ref, field in zip(packed.fields, fields, strict=False):
         plan.point_at_field(ref, field)
+        for k, (extent, stride) in enumerate(request.axes(field)):
+            ref.axes[k] = extent, abi.inverse(extent), stride
     row = max(cut.elements_in_a_row, 1)
     indices = {"first_index": request.first_index // row}
     if functor.skips and model.domain:

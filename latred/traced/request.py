@@ -5,24 +5,27 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
-from latred.backends import backend
+from latred.backends import abi, backend
 from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
-from latred.engine.staging import in_one_order
 from latred.fusion.ir import Level, Program
 from latred.fusion.lower import CallKind
 from latred.lazy import lazy
 from latred.regions import WHOLE, Region, Segmentation
+from latred.storage import views
 from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage
 from latred.traced.formula import Formula
 
 Member = tuple[Storage, ...]
+
+_MAX_REF_BYTES = 1536  # of a kernel's argument; an axis takes as much as a field
 
 
 def distinct(member: Sequence[Storage]) -> list[Storage]:
@@ -40,6 +43,7 @@ class Request:
     values: list[Any]
     outs: Sequence[Any] | None
     first_index: int = 0  # of this rank's part of the fields
+    may_step: bool = True
 
     @lazy
     def _fields(self) -> list[Any]:
@@ -149,28 +153,41 @@ class Request:
 
     @lazy
     def in_place(self) -> bool:
-        """Whether fields that are not dense need no copy, since any order of elements will do."""
-        any_order = self.region is WHOLE and not self.program.by_site and not self.program.indexed
-        return any_order and in_one_order([use.storage for use in self.field_uses])
+        """Whether the kernel steps through fields that are not dense, so that they need no copy."""
+        fields = [use.storage for use in self.field_uses]
+        if not (self.may_step and all(field.is_fixed or field.is_native for field in fields)):
+            return False
+        rank = max(len(views.axes_of(field, self._order)) for field in fields)
+        return (1 + rank) * len(self.formula.field_names) * abi.FIELD_REF_BYTES <= _MAX_REF_BYTES
+
+    @lazy
+    def _order(self) -> list[int] | None:
+        """That of the axes, where any order of elements will do: Fortran's arrays are dense too."""
+        if self.region is not WHOLE or self.program.by_site or self.program.indexed:
+            return None
+        return views.memory_order(max(self.field_uses, key=lambda use: use.written).storage)
+
+    def axes(self, field: Storage) -> views.Axes:
+        return views.axes_of(field, self._order) if self.in_place else ()
 
     def groups(self) -> Iterator[tuple[Functor, list[Member]]]:
-        """The members of each launch. A batch needs several if it is long, or aliases unalike."""
-        alignment = backend(self.model.device).alignment([u.storage for u in self.field_uses])
-        for kind, group in itertools.groupby(self.members, key=self.kind):
+        """The members of each launch. A batch needs several if it is long, or they are unalike."""
+        dense = [use.storage for use in self.field_uses if not self.axes(use.storage)]
+        functor_of = partial(self._functor, backend(self.model.device).alignment(dense))
+        for functor, group in itertools.groupby(self.members, key=functor_of):
             members = list(group)
-            functor = self._functor(kind, members[0], alignment)
             for start in range(0, len(members), functor.members):
                 yield functor, members[start : start + functor.members]
 
-    def _functor(self, kind: CallKind, member: Member, alignment: int) -> Functor:
-        model, program = self.model, self.formula.program(kind)
+    def _functor(self, alignment: int, member: Member) -> Functor:
+        model, program = self.model, self.formula.program(kind := self.kind(member))
         has_sites = program.by_site or any(field.is_fixed for field in member)
         elements = model.site_elements if has_sites else 1
-        formats = tuple(
-            storage_format(field, elements * model.parts, alignment) for field in distinct(member)
-        )
+        slots = [(field, self.axes(field)) for field in distinct(member)]
+        formats = tuple(storage_format(f, elements * model.parts, alignment, a) for f, a in slots)
         skips = program.indexed and self.comm is not None and model.domain is not None
-        functor = Functor(program, formats, elements, self.batched, skips)
+        rank = max(len(axes) for _, axes in slots)
+        functor = Functor(program, formats, elements, self.batched, skips, rank)
         return self.formula.functors.setdefault((kind, formats, self.batched, skips), functor)
 
     def flops(self) -> int:

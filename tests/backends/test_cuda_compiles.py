@@ -33,6 +33,9 @@ CALLS = {
     "time slices": lambda: timeslice.norm2(field()),
     "x slices": lambda: timeslice.norm2(field("half", spin=1), "x"),
     "columns": lambda: latred.reduce(np.zeros((4, 200), "i2"), "argmin", axis=0),
+    "long columns": lambda: latred.reduce(np.zeros((400, 12), "f4"), axis=0),
+    "views": lambda: blas.axpy_norm(1, field().data[..., :2, :], field(spin=2).data),
+    "mixed sites": lambda: blas.axpy_zpbx(1, field("half"), field(), field("half"), 2),
     "reducer": lambda: latred.reduce(
         np.zeros(4), Fragments("f8", "", "*dst = fabs(*src);", "*accumulated += *value;")
     ),
@@ -40,6 +43,8 @@ CALLS = {
     "block product": lambda: block.c_dot_product([field("single")], [field()]),
     "small-site product": lambda: block.re_dot_product(fields(2, "half", spin=1), field(spin=1)),
     "block update": lambda: block.caxpy([[1j]], [field("half")], [field("single")]),
+    "half product": lambda: block.c_dot_product(fields(2, "quarter"), field("half")),
+    "tiled update": lambda: block.axpy(np.ones((2, 2)), fields(2, "single"), fields(2, "single")),
     "rotation": lambda: block.rotate(fields(20), np.eye(20) * 1j),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
@@ -59,7 +64,9 @@ def test_kernels_compile_for_hopper(name):
     cubins(CALLS[name])
 
 
-@pytest.mark.parametrize("name", ["reduction", "stages", "block product", "rotation"])
+@pytest.mark.parametrize(
+    "name", ["reduction", "mixed sites", "stages", "block product", "rotation"]
+)
 def test_kernels_compile_for_turing(name):
     cubins(CALLS[name], "T4")
 

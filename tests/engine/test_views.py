@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 from blas_reference import decoded, dot, integers, n2
-from common import bits, host, unaligned
+from common import bits, gaussian_integers, host, unaligned
 from numpy.testing import assert_array_equal
 
 import latred
 from latred import blas
+from latred.engine import reduce_arg
 
 SHAPE = (6, 5, 3)
 CUTS = {
@@ -103,3 +104,43 @@ def test_a_memory_mapped_file_is_updated(tmp_path):
     blas.ax(2j, mapped)
     mapped.flush()
     assert (np.fromfile(tmp_path / "field", ">c16") == 2j).all()
+
+
+REGULAR = {
+    "upper spins": lambda a: a[..., :2, :],
+    "one colour": lambda a: a[..., 1],
+    "a box": lambda a: a[1:, 1:-1, ::-1, 1:],
+    "permuted": lambda a: a.transpose(2, 0, 3, 1)[::2],
+}
+
+
+@pytest.mark.parametrize("cut", REGULAR.values(), ids=REGULAR)
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float32])
+def test_regular_strides_run_in_place(xp, cut, dtype, monkeypatch):
+    values = gaussian_integers(0, 2, 7, 301, 4, 3)
+    values = (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
+    x, y = xp.array(values[0]), xp.array(values[1])
+    dense = xp.ascontiguousarray(cut(x))
+    monkeypatch.setattr(reduce_arg, "staged", None)
+    for source in (cut(x), dense):
+        expected = cut(values[1])
+        expected += 2 * cut(values[0])
+        assert blas.axpy_norm(2.0, source, cut(y)) == np.sum(
+            abs(expected.astype(complex) ** 2).round()
+        )
+        assert_array_equal(host(y), values[1])
+    assert_array_equal(latred.reduce(cut(x), axis=0), cut(values[0]).sum(0))
+    assert latred.reduce(cut(x).real, "argmax") == cut(values[0]).real.argmax()
+
+
+def test_views_with_sites_run_in_place(xp, monkeypatch):
+    parent = xp.asarray(np.random.default_rng(0).normal(size=(1031, 4, 3, 2)) @ [1, 1j])
+    view = latred.as_field(parent[:, 1:3], site_shape=(2, 3))
+    dense, half, systems = view.copy(), view.to("half"), latred.Segments([1, 40], [30, 900])
+    monkeypatch.setattr(reduce_arg, "staged", None)
+    outcomes = [
+        (blas.axpy_cg_norm(0.3, half, y), blas.heavy_quark_residual_norm(y, y), systems.center(y))
+        for y in (view, dense)
+    ]
+    assert outcomes[0] == outcomes[1]
+    assert_array_equal(host(parent[:, 1:3]), host(dense.data))

@@ -124,4 +124,4 @@ def test_a_wait_ends_with_the_streams_error(monkeypatch):
     statuses = iter([not_ready, not_ready, launch_failure])
     monkeypatch.setattr(launcher.runtime, "streamQuery", lambda _: next(statuses))
     with pytest.raises(RuntimeError, match="cudaErrorLaunchFailure"):
-        launcher._wait_long([0], SimpleNamespace(ptr=0))
+        launcher._wait_long(lambda: launcher._UNWRITTEN, SimpleNamespace(ptr=0))

@@ -36,14 +36,13 @@ def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
     kernel = cpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
     stage, model, launches = abi.BLOCK_STAGE_SITES, work.model, []
     field_bytes = model.site_reals * stage * 8
-    most = max(1, min(abi.BLOCK_DOT_FIELDS, _STAGE_BYTES // (2 * field_bytes)))
+    most = max(1, min(abi.LISTED_FIELDS // 2, _STAGE_BYTES // (2 * field_bytes)))
     for arg in work.tiles(plan, most, most):
         entries, fields = arg.n * arg.m * work.sums, arg.n + arg.m
         arg.unit_length = min(stage * max(16, -(-arg.sites // (_PRODUCT_UNITS * stage))), 1 << 22)
         arg.units = max(1, -(-arg.sites // arg.unit_length))
         last = type(arg).from_buffer_copy(arg)
-        last.completing = True
-        work.aim(plan, last)
+        work.complete_in(last, plan)
         partials = entries * arg.units * abi.PARTIAL_SUM_BYTES
         effort = model.nbytes * (fields + entries // 4)
         buffer_bytes = entries * _SUM_BYTES + fields * field_bytes
@@ -54,16 +53,18 @@ def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
     return launches
 
 
-def block_update(cpu: Backend, work: BlockUpdate) -> list[Launch]:
+def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
     element_bytes, launches = work.model.parts * work.real_bytes, []
     for elements, arg in work.ranges(_ITEM_BYTES // element_bytes):
         item_bytes, items = elements * element_bytes, arg.end_item - arg.first_item
         work.check_room(cpu.processor, _MAX_STAGED_BYTES, item_bytes)
-        kernel = cpu.load("block_update", work.definitions(elements, 16, _GROUP))
+        update = work.update_type(elements, 16, _GROUP)
+        kernel = cpu.load("block_update", f"using Kernel = BlockUpdateKernel<{update}>;")
         arg.lanes = _ITEMS
         effort = items * item_bytes * (arg.n + 2 * arg.m + arg.n * arg.m // 4)
         staged = arg.n * item_bytes * work.in_place
         launches.append(Launch(kernel, arg, -(-items // _ITEMS), effort, staged))
+    work.place(plan, launches, len(work.ys), may_inline=False)
     return launches
 
 

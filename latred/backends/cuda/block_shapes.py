@@ -6,79 +6,158 @@ from typing import Any
 
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
-from latred.backends.cuda.shapes import in_waves
+from latred.backends.cuda.shapes import in_waves, turn_if_cached
 from latred.backends.plan import Launch, Plan
 from latred.backends.work import BlockProduct, BlockUpdate
+from latred.storage.storage import Storage
 
-# Each leaves room for two blocks on a multiprocessor.
-_STAGE_BYTES, _COPY_BYTES = 48 << 10, 30 << 10
 _THREADS = abi.BLOCK_KERNEL_THREADS
+_STAGE_BYTES = 48 << 10  # leaves room for two blocks on a multiprocessor
+_PIPELINE_BYTES = 216 << 10  # of Hopper's 227 KiB, for one block or two
+_THIN_STAGE_BYTES = 28 << 10
+_FEW_RESULTS = 64  # which one block completes sooner than a second launch would
+_MAX_TILED_OUTPUTS = 512
 
 
 def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
-    """For each tile, a launch that leaves its partials, and one that completes them."""
     fields, reals = [*work.xs, *work.ys], work.model.site_reals
     alignment = gpu.alignment(fields)
-    plain = alignment == 16 and not any(field.is_fixed for field in fields)
-    on_matrix_unit = gpu.has_matrix_unit and plain and work.model.is_complex and reals % 8 == 0
+    in_groups = work.model.is_complex and reals % 8 == 0 and alignment == 16
+    on_matrix_unit = gpu.has_matrix_unit and in_groups
     method = "MatrixUnitProducts" if on_matrix_unit else "StagedProducts"
     products = f"{method}<{work.formats(alignment)}>"
     kernel = gpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
-    most = max(1, min(abi.BLOCK_DOT_FIELDS, (_STAGE_BYTES // _pitch(reals) - 1) // 2))
+    # Large sites leave room for fewer fields.
+    if on_matrix_unit:
+        site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
+        room = min(abi.MAX_PRODUCT_FIELDS, _PIPELINE_BYTES // 3 // site_bytes)
+        most = (128, 64) if room >= 96 else (max(2, min(room // 2, 32)),) * 2
+    else:
+        room = (_STAGE_BYTES // _float64_pitch(reals) - 1) // 2
+        most = (max(1, min(abi.LISTED_FIELDS // 2, room)),) * 2
+
     launches = []
-    for arg in work.tiles(plan, most, most):
-        lanes, staged = (_staged_as_stored if on_matrix_unit else _staged_in_float64)(arg, work)
+    for arg in work.tiles(plan, *most):
+        shape = _on_matrix_unit(arg, work, room) if on_matrix_unit else _in_float64(arg, reals)
+        tiles, lanes, shared = shape
         stages, longest = -(-arg.sites // arg.stage_sites), abi.MAX_DEPOSITS * lanes
-        arg.units = in_waves(gpu.resident_blocks(kernel), stages, longest // arg.stage_sites)
-        last = type(arg).from_buffer_copy(arg)
-        last.completing = True
-        work.aim(plan, last)
-        entries = arg.n * arg.m * work.sums
-        partials = entries * arg.units * abi.PARTIAL_SUM_BYTES
-        shared = max(staged, _THREADS * abi.PARTIAL_SUM_BYTES)
-        launches += [
-            Launch(kernel, arg, arg.units, 0, shared, arg.completion, partials, 1),
-            Launch(kernel, last, entries, 0, 0, last.completion, partials, 1),
-        ]
+        resident = gpu.resident_blocks(kernel, shared)
+        arg.units = in_waves(resident, stages, longest // arg.stage_sites, tiles)
+        results = arg.n * arg.m * work.sums
+        partials = results * arg.units * abi.PARTIAL_SUM_BYTES
+        launch = Launch(kernel, arg, tiles * arg.units, 0, shared, arg.completion, partials, 2)
+        launches.append(turn_if_cached(launch, arg, work.model.nbytes * (arg.n + arg.m)))
+        if results > _FEW_RESULTS:
+            arg = type(arg).from_buffer_copy(arg)
+            arg.passing, blocks = False, -(-results // (kernel.threads // 32))
+            launches.append(Launch(kernel, arg, blocks, 0, 0, arg.completion, partials, 2))
+        work.complete_in(arg, plan)
     return launches
 
 
-def _pitch(reals: int) -> int:
-    """The bytes of one field's site in shared memory."""
+def _pitch(field: Storage, sites: int) -> int:
+    """The bytes of a field in a stage, padded so that neighbours start in different banks."""
+    size = field.array.itemsize if field.is_fixed else field.dtype.itemsize // 2
+    return int(-(-sites * (size * field.site_reals + 4 * field.is_fixed) // 128) * 128 + 8 * size)
+
+
+def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, int]:
+    """Shape the tiles and stages. Return the tiles, the warps to a patch, and the shared memory."""
+    warps = abi.MATRIX_PRODUCT_THREADS // 32
+    across = _evenly(-(-arg.m // 8), 4)
+    down = _evenly(-(-arg.n // 16), max(1, min(warps // across, (room - 8 * across) // 16)))
+    arg.tile_rows, arg.tile_columns = min(arg.n, 16 * down), min(arg.m, 8 * across)
+    lanes = warps // (down * across)
+
+    def stage_bytes(sites: int) -> int:
+        arg.x_pitch, arg.y_pitch = (_pitch(side[0], sites) for side in (work.xs, work.ys))
+        arg.x_pitch += -arg.x_pitch % 16 * (arg.y_pitch % 16 == 0)  # as aligned as the y need
+        arg.stage_sites = sites
+        return int(arg.tile_rows * arg.x_pitch + arg.tile_columns * arg.y_pitch)
+
+    # Where there is little to compute, short stages waste less at the start and the end.
+    is_thin = down * across <= 2 and 5 * stage_bytes(lanes) <= _PIPELINE_BYTES
+    arg.depth, wanted = (5, _THIN_STAGE_BYTES) if is_thin else (3, _PIPELINE_BYTES // 3)
+    choices = [*range(lanes * (256 // lanes), 0, -lanes), *range(lanes - 1, 0, -1)]
+    limit = max(wanted, stage_bytes(lanes) * is_thin)
+    size = next(size for sites in choices if (size := stage_bytes(sites)) <= limit)
+    posted = abi.MATRIX_PRODUCT_THREADS * 4 * work.sums * abi.PARTIAL_SUM_BYTES
+    tiles = -(-arg.n // arg.tile_rows) * -(-arg.m // arg.tile_columns)
+    return tiles, min(lanes, arg.stage_sites), max(arg.depth * size, posted)
+
+
+def _evenly(count: int, most: int) -> int:
+    """The size of the fewest equal pieces that are no larger than `most`."""
+    return -(-count // -(-count // most))
+
+
+def _float64_pitch(reals: int) -> int:
+    """The bytes of one field's site in shared memory: an odd number of 16-byte banks."""
     return 16 * ((reals + 1) // 2 | 1)
 
 
-def _staged_in_float64(arg: Any, work: BlockProduct) -> tuple[int, int]:
-    """Set the sites of a stage of StagedProducts. Return its lanes and its shared memory."""
-    site_bytes = (arg.n + arg.m | 1) * _pitch(work.model.site_reals)
-    room = max(1, _STAGE_BYTES // site_bytes)
+def _in_float64(arg: Any, reals: int) -> tuple[int, int, int]:
+    """The same for StagedProducts, whose pitches are those of a field and of a site."""
+    arg.x_pitch = _float64_pitch(reals)
+    arg.y_pitch = (arg.n + arg.m | 1) * arg.x_pitch
+    room = max(1, _STAGE_BYTES // arg.y_pitch)
     lanes = min(room, _THREADS // (-(-arg.n // 2) * -(-arg.m // 2)))
     arg.stage_sites = room // lanes * lanes
-    return lanes, arg.stage_sites * site_bytes
+    return 1, lanes, max(arg.stage_sites * arg.y_pitch, _THREADS * abi.PARTIAL_SUM_BYTES)
 
 
-def _staged_as_stored(arg: Any, work: BlockProduct) -> tuple[int, int]:
-    """The same for MatrixUnitProducts."""
-    reals, sides = work.model.site_reals, ((arg.n, work.xs[0]), (arg.m, work.ys[0]))
-    sizes = [(count, field.dtype.itemsize // 2) for count, field in sides]
-    room = max(1, _COPY_BYTES // sum(count * size * reals for count, size in sizes))
-    lanes = min(room, _THREADS // (32 * -(-arg.n // 16) * -(-arg.m // 8)))
-    arg.stage_sites = sites = room // lanes * lanes
-    pitches = [(count, -(-sites * size * reals // 128) * 128 + 8 * size) for count, size in sizes]
-    return lanes, abi.BLOCK_PIPELINE_DEPTH * sum(count * pitch for count, pitch in pitches)
-
-
-def block_update(gpu: Gpu, work: BlockUpdate) -> list[Launch]:
-    launches = []
-    for elements, arg in work.ranges(16 // min(field.dtype.itemsize for field in work.fields)):
+def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
+    """A launch for the items that fill a vector, and one for the elements left over."""
+    alignment, m = gpu.alignment(work.fields), len(work.ys)
+    can_tile = gpu.has_matrix_unit and alignment == 16 and not work.model.is_fixed
+    is_tiled = can_tile and 1 < m <= _MAX_TILED_OUTPUTS and bool(work.xs) and not work.triangle
+    vector, launches = 16 // min(field.dtype.itemsize for field in work.fields), []
+    for elements, arg in work.ranges(vector):
         item_bytes = elements * work.model.parts * work.real_bytes
-        work.check_room(gpu.processor, gpu.shared_bytes, item_bytes)
-        group, staged = max(1, min(8, 192 // item_bytes)), arg.n * item_bytes * work.in_place
-        # Items to a block: a power of two that leaves threads for each group, and room to stage.
-        most = min(_THREADS // min(-(-arg.m // group), 8), max(1, _STAGE_BYTES // (staged or 1)))
-        arg.lanes = 1 << most.bit_length() - 1
-        definitions = work.definitions(elements, gpu.alignment(work.fields), group)
-        blocks = -(-(arg.end_item - arg.first_item) // arg.lanes)
-        kernel = gpu.load("block_update", definitions)
-        launches.append(Launch(kernel, arg, blocks, 0, staged * arg.lanes))
+        group = max(1, min(8, 192 // item_bytes))
+        update = work.update_type(elements, alignment, group)
+        # Both are loaded, so that a set that grows or shrinks compiles nothing.
+        kernel = gpu.load("block_update", f"using Kernel = BlockUpdateKernel<{update}>;")
+        if can_tile and elements == vector:
+            tiled = gpu.load("block_update", f"using Kernel = TiledUpdateKernel<{update}>;")
+        if is_tiled and elements == vector:
+            launch = _tiled(gpu, tiled, arg, work, elements)
+        else:
+            work.check_room(gpu.processor, gpu.shared_bytes, item_bytes)
+            groups = -(-m // group)
+            staged = arg.n * item_bytes * (work.in_place and groups > 1)
+            # Items to a block: a power of two that leaves threads for each group, and room.
+            most = min(_THREADS // min(groups, 8), max(1, _STAGE_BYTES // (staged or 1)))
+            arg.lanes = 1 << most.bit_length() - 1
+            blocks = -(-(arg.end_item - arg.first_item) // arg.lanes)
+            launch = Launch(kernel, arg, blocks, 0, staged * arg.lanes)
+        launches.append(turn_if_cached(launch, arg, work.model.nbytes * (arg.n + m)))
+    pitch = _tiled_pitch(m) if is_tiled else m
+    work.place(plan, launches, pitch, may_inline=not is_tiled)
     return launches
+
+
+def _tiled_pitch(m: int) -> int:
+    """Whole groups of eight entries, and four more to put the next row in other banks."""
+    return -(-m // 8) * 8 + 4
+
+
+def _tiled(gpu: Gpu, kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
+    entry_bytes = work.real_bytes * (1 + work.is_complex)
+    if work.work == "double":  # a warp has 16 pairs of 32 outputs, and takes a step of fields
+        groups, step = -(-arg.m // 32), 64 // entry_bytes
+        threads = 256 if groups <= 2 else 512
+        arg.lanes = threads // 32 // groups * 16
+    else:  # a thread has 4 pairs of 8 outputs
+        groups, step = -(-arg.m // 8), 1
+        threads = 256 if groups <= 16 else 512
+        arg.lanes = threads // groups // 4 * 16
+    pair_bytes = 2 * work.xs[0].dtype.itemsize // work.model.parts
+    arg.x_pitch = (arg.lanes + 2 * (step > 1)) * pair_bytes
+    field_bytes = arg.x_pitch + _tiled_pitch(arg.m) * entry_bytes
+    room = _PIPELINE_BYTES * threads // 512 // abi.UPDATE_PIPELINE_DEPTH // field_bytes
+    arg.chunk_fields = step * _evenly(-(-arg.n // step), min(room, 128) // step)
+    shared = abi.UPDATE_PIPELINE_DEPTH * arg.chunk_fields * field_bytes
+    kernel = kernel._replace(threads=threads)
+    tiles = -(-arg.end_item * elements * work.model.parts // (2 * arg.lanes))
+    return Launch(kernel, arg, min(tiles, gpu.resident_blocks(kernel, shared)), 0, shared)

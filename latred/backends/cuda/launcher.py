@@ -15,41 +15,47 @@ from cupy.cuda import driver, get_current_stream, runtime
 from latred.backends.cuda import scratch as memory
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.scratch import Scratch
-from latred.backends.plan import Launch, Plan, Purpose
+from latred.backends.plan import Area, Launch, Plan, Purpose
 from latred.backends.protocol import cannot_wait
 from latred.storage.storage import address_of
 
 _NOT_READY = 600  # cudaErrorNotReady
-_POLLS = range(2000)  # about 50 µs
+_POLLS = range(800)  # about 50 µs
 _ROUNDS_BEFORE_SLEEP = 100
+
+# A flag needs a fence across the bus, so the host watches a few results themselves, until none is
+# this mark. One that happens to equal it only makes the host wait for the stream instead.
+_UNWRITTEN = bytes.fromhex("9b1d5ce3a7f2f47f")
+_MAX_WATCHED_BYTES = 1024
 
 Step = Callable[[Any], None]  # of a stream
 
 
-def runner(gpu: Gpu, plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
+def runner(gpu: Gpu, plan: Plan, scratches: dict[str, Any]) -> Callable[[], object]:
     index, current_device = gpu.index, runtime.getDevice
     with cupy.cuda.Device(index):
         runtime.free(0)
-        if plan.device not in scratch:
-            scratch[plan.device] = Scratch()
-        run = _with_temporaries(plan, _enqueuer(plan))
+        if plan.device not in scratches:
+            scratches[plan.device] = Scratch()
+        scratch = scratches[plan.device]
+        enqueue = _turning(gpu, plan, _with_temporaries(plan, _enqueuer(plan)))
         reducing = [launch for launch in plan.launches if launch.completion is not None]
-        for area in (mailboxes := plan.areas_for(Purpose.MAILBOX)):
-            area.host = scratch[plan.device].mailbox(area.size)
-            area.lend(address_of(area.host))
-        if mailboxes and any(launch.blocks for launch in reducing):
-            run = _waiting(plan, run, reducing, scratch[plan.device])
-        elif reducing:
-            run = _not_waiting(plan, run, reducing, scratch[plan.device])
+        for mailbox in plan.areas_for(Purpose.MAILBOX):
+            mailbox.host = scratch.mailbox(mailbox.size)
+            mailbox.lend(address_of(mailbox.host))
+            if any(launch.blocks for launch in reducing):
+                return _waiting(index, plan, enqueue, reducing, mailbox, scratch)
+        if reducing:
+            enqueue = _not_waiting(plan, enqueue, reducing, scratch)
 
-    def run_on_device() -> None:
+    def run() -> None:
         if current_device() == index:
-            run(get_current_stream(index))
+            enqueue(get_current_stream(index))
         else:
             with cupy.cuda.Device(index):
-                run(get_current_stream(index))
+                enqueue(get_current_stream(index))
 
-    return run_on_device
+    return run
 
 
 def _enqueuer(plan: Plan) -> Step:
@@ -61,10 +67,10 @@ def _enqueuer(plan: Plan) -> Step:
         for x, arg in zip(launches, pointers, strict=True)
     ]
     launch_kernel = driver.launchKernel
+    function, blocks, threads, shared, arg = next(iter(steps), (0,) * 5)
 
     def enqueue(stream: Any, _alive: object = (launches, pointers)) -> None:
-        for function, blocks, threads, shared, arg in steps:
-            launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, arg, 0)
+        launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, arg, 0)
 
     def enqueue_together(stream: Any, _alive: object = (launches, pointers)) -> None:
         """No bytecode runs between these launches, so Ctrl-C cannot leave a field half updated."""
@@ -72,6 +78,19 @@ def _enqueuer(plan: Plan) -> Step:
         deque(starmap(launch_kernel, calls), 0)
 
     return enqueue if len(steps) == 1 else enqueue_together
+
+
+def _turning(gpu: Gpu, plan: Plan, enqueue: Step) -> Step:
+    """Every other launch runs backwards, and so starts on what the last left in the cache."""
+    turns = [launch.turn for launch in plan.launches if launch.turn]
+
+    def run(stream: Any) -> None:
+        gpu.backwards = backwards = not gpu.backwards
+        for structure, member, value in turns:
+            setattr(structure, member, backwards and value)
+        enqueue(stream)
+
+    return run if turns else enqueue
 
 
 def _with_temporaries(plan: Plan, enqueue: Step) -> Step:
@@ -88,29 +107,42 @@ def _with_temporaries(plan: Plan, enqueue: Step) -> Step:
     return run if areas else enqueue
 
 
-def _waiting(plan: Plan, enqueue: Step, launches: list[Launch], scratch: Scratch) -> Step:
+def _waiting(
+    index: int, plan: Plan, enqueue: Step, launches: list[Launch], mailbox: Area, scratch: Scratch
+) -> Callable[[], object]:
     if memory.is_capturing(get_current_stream()):
         raise cannot_wait()
-    areas, words = scratch.waiting(*_needs(launches)), scratch.flag()
-    _lend(plan, areas, launches)
-    launches[-1].completion.flag = address_of(words)
-    flag, in_use = words.data, (areas, words, *(a.host for a in plan.areas_for(Purpose.MAILBOX)))
+    _lend(plan, areas := scratch.waiting(*_needs(launches)), launches)
+    is_flagged = not mailbox.in_words or mailbox.size > _MAX_WATCHED_BYTES
+    watched = scratch.flag() if is_flagged else mailbox.host
+    if is_flagged:
+        launches[-1].completion.flag = address_of(watched)
+    view, current_device = watched.data, runtime.getDevice
+    blank, look, in_use = _UNWRITTEN * (watched.size // 8), view.tobytes, (areas, watched, mailbox)
 
-    def run(stream: Any) -> None:
+    def run() -> None:
+        if current_device() != index:
+            with cupy.cuda.Device(index):
+                return run()
+        stream = get_current_stream(index)
         if stream.ptr and stream.is_capturing():
             raise cannot_wait()
-        if not flag[0]:  # the last wait was interrupted, and its kernel may still be running
+        if scratch.is_owed:  # the last wait was interrupted, and its kernel may still be running
             runtime.deviceSynchronize()
-        flag[0] = 0
+        view[:] = blank
         try:
+            scratch.is_owed = True
             enqueue(stream)
             for _ in _POLLS:
-                if flag[0]:
-                    return
-            _wait_long(flag, stream)
+                if _UNWRITTEN not in look():
+                    break
+            else:
+                _wait_long(look, stream)
+            scratch.is_owed = False
         except BaseException:
             memory.kept.append(in_use)
             raise
+        return None
 
     return run
 
@@ -139,7 +171,7 @@ def _lend(plan: Plan, areas: tuple[Any, Any], launches: list[Launch]) -> None:
         launch.completion.partial, launch.completion.arrivals = (a.data.ptr for a in areas)
 
 
-def _wait_long(flag: memoryview, stream: Any) -> None:
+def _wait_long(look: Callable[[], bytes], stream: Any) -> None:
     """Keep polling, and ask after the stream. CuPy's `stream.done` would hide a failed kernel."""
     rounds = 0
     while (status := runtime.streamQuery(stream.ptr)) == _NOT_READY:
@@ -147,8 +179,6 @@ def _wait_long(flag: memoryview, stream: Any) -> None:
         if rounds > _ROUNDS_BEFORE_SLEEP:
             time.sleep(1e-5)
         for _ in _POLLS if rounds <= _ROUNDS_BEFORE_SLEEP else range(1):
-            if flag[0]:
+            if _UNWRITTEN not in look():
                 return
     runtime.check_status(status)
-    if not flag[0]:
-        raise RuntimeError("latred: a kernel ended without delivering its result.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.work import Stage
 from latred.fusion.ir import Program
@@ -19,10 +20,12 @@ _MANY_SHORT_UNITS = 16384
 def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     program, fields = stage.functor.program, stage.fields
     sums, writes = len(program.reductions), bool(program.stores)
-    streams = writes and sum(f.nbytes for f in fields) * stage.members in _JUST_OVERFLOWING
+    streams = writes and stage.footprint in _JUST_OVERFLOWING
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if program.by_site:
-        return Policy(256, 1, 1, load_modifier=modifier)
+        return _by_site(gpu, stage, modifier)
+    if shapes.is_in_strips(stage):
+        return Policy(512, 16 if fields[0].dtype.itemsize <= 8 else 8, 1)
 
     # A pack is one 16-byte load from the narrowest field; a thread's packs must fit its registers.
     vector = min(16 // min(field.dtype.itemsize for field in fields), 8)
@@ -43,9 +46,21 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     return Policy(threads, items, vector, load_modifier=modifier)
 
 
+def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
+    """Few sites are spread over all the multiprocessors, and many take several to a thread."""
+    each = stage.fields[0].sites * stage.members // gpu.multiprocessors
+    threads, staged = 128 if each <= 128 else 256, sum(shapes.site_pitches(stage))
+    while threads > 32 and 2 * threads * staged > shapes.staging_room(gpu, stage, threads):
+        threads //= 2
+    items = max(1, min(shapes.most_sites(stage), each // 2048))
+    return Policy(threads, 1 << items.bit_length() - 1, 1, load_modifier=modifier)
+
+
 def policy_knobs(gpu: Gpu, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
     vector = start.vector_load_length
-    if not program.by_site:
+    if program.by_site:
+        yield "items_per_thread", (1, 2, 4)
+    else:
         yield "items_per_thread", [n * vector for n in (1, 2, 4, 8) if n * vector <= 32]
         yield "vector_load_length", [n for n in (vector // 2, vector, 2 * vector) if n]
     yield "block_threads", (128, 256, 512, 1024)

@@ -83,7 +83,8 @@ class Scratch:
         self._waiting = Areas()
         self._by_stream = _ByStream()
         self._mailbox: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._flag: NDArray[np.uint32] | None = None
+        self._flag: NDArray[np.uint8] | None = None
+        self.is_owed = False  # whether a launch may still write there
 
     def waiting(self, partial_bytes: int, counters: int) -> tuple[Any, Any]:
         before = self._waiting.reserve(0, 0)
@@ -109,11 +110,10 @@ class Scratch:
             self._mailbox = pinned(max(4096, 1 << size.bit_length()))
         return self._mailbox[:size]
 
-    def flag(self) -> NDArray[np.uint32]:
-        """1 while no launch owes the host a result."""
+    def flag(self) -> NDArray[np.uint8]:
+        """A word that the last launch of a call changes once its results are there."""
         if self._flag is None:
-            self._flag = pinned(64).view(np.uint32)
-            self._flag[0] = 1
+            self._flag = pinned(8)
         return self._flag
 
 

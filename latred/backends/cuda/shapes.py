@@ -7,33 +7,104 @@ from typing import Any
 
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
-from latred.backends.plan import Launch
-from latred.backends.work import Fused
+from latred.backends.plan import Launch, Pointer
+from latred.backends.work import Fused, Stage
 
 _WRITING_UNIT_BYTES, _MAX_BLOCKS = 512 << 10, 1 << 30
+_FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
+_SITE_BYTES_IN_FLIGHT = 224  # for one thread
+_MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
+# Smaller fields stay in the second-level cache anyway, and of larger ones it holds too little.
+_PARTLY_CACHED = range(40 << 20, 3 << 30)
 
 
 def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
     first, threads = work.stages[0], policy.block_threads
-    program, layout = first.functor.program, first.packed.layout
-    vector = math.gcd(policy.vector_load_length, policy.items_per_thread, first.run)
+    functor, layout = first.functor, first.packed.layout
+    program, items, pitches = functor.program, policy.items_per_thread, []
+    if program.by_site:
+        pitches = site_pitches(first)
+        pitches = pitches if threads * sum(pitches) <= staging_room(gpu, first, threads) else []
+        items = min(items, most_sites(first))
     # One stage may write what another only reads.
     unsafe = len(work.stages) > 1 and policy.load_modifier == "LDG"
-    knobs = (
-        f"{threads}, {policy.items_per_thread}, {vector}, "
-        f"BlockAlgorithm::{policy.block_algorithm}, "
-        f"LoadModifier::{'DEFAULT' if unsafe else policy.load_modifier}"
-    )
-    kernel = gpu.load("fused", work.definitions(knobs, first.is_listed or first.is_short))
+    knobs = [
+        *(threads, items, math.gcd(policy.vector_load_length, items, first.run)),
+        f"BlockAlgorithm::{policy.block_algorithm}",
+        f"LoadModifier::{'DEFAULT' if unsafe else policy.load_modifier}",
+        *pitches,
+    ]
+    text = ", ".join(map(str, knobs))
+    if is_in_strips(first) and threads * functor.total_bytes <= gpu.shared_bytes:
+        return _in_strips(gpu, work, text, threads, items)
+    kernel = gpu.load("fused", work.definitions(text, first.is_listed or first.is_short))
 
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     wanted = first.traffic // _WRITING_UNIT_BYTES if program.stores else 0
     wanted = wanted if program.reductions else _MAX_BLOCKS
-    tile = threads * (1 if program.by_site else policy.items_per_thread)
-    tiles, most = -(-layout.length // tile), threads * abi.MAX_DEPOSITS // tile
-    units = in_waves(gpu.resident_blocks(kernel), tiles, most, layout.segments, wanted)
+    tile, shared = threads * items, threads * sum(pitches)
+    tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // items
+    units = in_waves(gpu.resident_blocks(kernel, shared), tiles, most, layout.segments, wanted)
     work.divide(units, tile, layout.length, units * tile)
-    return work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
+    launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
+    launch.buffer_bytes = shared
+    # An inexact Reducer's result would depend on the direction.
+    may_turn = not (first.is_listed or first.is_short or program.fragments) and tiles > 2
+    if may_turn and first.map != "HalfCheckered" and first.footprint in _PARTLY_CACHED:
+        launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
+    return launch
+
+
+def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:
+    if footprint in _PARTLY_CACHED:
+        launch.turn = Pointer(structure, "backwards", 1)
+    return launch
+
+
+def site_pitches(stage: Stage) -> list[int]:
+    """The bytes of each slot's site in shared memory, or 0 if its threads read it directly."""
+    pitches = []
+    for field, format in zip(stage.fields, stage.functor.formats, strict=True):
+        size = stage.functor.site_elements * field.dtype.itemsize
+        access = math.gcd(size, 16)
+        is_staged = format.startswith("Plain") and stage.map == "Contiguous" and size > 16
+        pitches.append((size // access | 1) * access * is_staged)  # odd, to spread over the banks
+    return pitches if any(pitches) else []
+
+
+def staging_room(gpu: Gpu, stage: Stage, threads: int) -> int:
+    """The shared memory that the merges leave."""
+    return gpu.shared_bytes - threads * 32 - (threads // 32 + 2) * stage.functor.total_bytes * 2
+
+
+def most_sites(stage: Stage) -> int:
+    """How many sites a thread may load at once."""
+    if not all(field.is_fixed and field.site_elements <= 48 for field in stage.fields):
+        return 1
+    site_bytes = sum(field.site_reals * field.array.itemsize + 4 for field in stage.fields)
+    return max(1, min(8, _SITE_BYTES_IN_FLIGHT // site_bytes))
+
+
+def is_in_strips(stage: Stage) -> bool:
+    columns = stage.map == "Columns" and not (stage.is_listed or stage.is_short)
+    return columns and stage.functor.total_bytes <= _MAX_COLUMN_TOTAL_BYTES
+
+
+def _in_strips(gpu: Gpu, work: Fused, knobs: str, threads: int, items: int) -> Launch:
+    functor, packed = work.stages[0].functor, work.stages[0].packed
+    layout, shared = packed.layout, threads * functor.total_bytes
+    kernel = gpu.load("fused", f"{functor.source}using Kernel = ColumnKernel<Policy<{knobs}>, Op>;")
+    layout.strip = max(
+        1, layout.segments if layout.segments <= threads else min(threads, _WIDE_STRIP)
+    )
+    strips, tile = -(-layout.segments // layout.strip), threads // layout.strip * items
+    tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // items
+    units = in_waves(gpu.resident_blocks(kernel, shared), tiles, most, strips)
+    work.divide(units, tile, layout.length, units * tile)
+    partials = units * layout.segments * functor.partial_bytes * (units > 1)
+    return Launch(
+        kernel, packed, units * strips, 0, shared, packed.completion, partials, 1 + strips
+    )
 
 
 def in_waves(resident: int, tiles: int, most: int, segments: int = 1, wanted: int = 0) -> int:
@@ -43,9 +114,12 @@ def in_waves(resident: int, tiles: int, most: int, segments: int = 1, wanted: in
     """
     needed = -(-tiles // most)
     waves = max(1, wanted // resident, -(-needed * segments // resident))
-    return max(1, min(tiles, max(needed, waves * resident // max(segments, 1))))
+    units = max(1, min(tiles, max(needed, waves * resident // max(segments, 1))))
+    rounds = max(1, -(-tiles // units))
+    return max(1, -(-tiles // rounds)) if waves == 1 and rounds <= _FEW_ROUNDS else units
 
 
 def site_kernel(gpu: Gpu, definitions: str, arg: Any, traffic: int) -> Launch:
     blocks = -(-arg.geometry.sites // abi.SITE_KERNEL_THREADS)
-    return Launch(gpu.load("site_kernel", definitions), arg, blocks)
+    launch = Launch(gpu.load("site_kernel", definitions), arg, blocks)
+    return turn_if_cached(launch, arg.geometry, traffic)

@@ -62,7 +62,7 @@ def block_caxpy(matrix: Any, x: Any, y: Any) -> Forms:
     columns = cupy.asfortranarray(matrix)
     yield lambda: cublas.gemm("N", "N", x.T, columns, y.T, 1.0, 1.0).T
     if len(y) == 1:
-        yield lambda: cublas.gemv("N", 1.0, x.T, columns[:, 0], 1.0, y[0])[None]
+        yield in_turn(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 1.0, y[0]), lambda: y)
 
 
 def block_rotate(matrix: Any, x: Any, y: Any) -> Forms:
@@ -70,4 +70,4 @@ def block_rotate(matrix: Any, x: Any, y: Any) -> Forms:
     columns = cupy.asfortranarray(matrix)
     yield lambda: cublas.gemm("N", "N", x.T, columns, y.T).T
     if len(y) == 1:
-        yield lambda: cublas.gemv("N", 1.0, x.T, columns[:, 0], 0.0, y[0])[None]
+        yield in_turn(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 0.0, y[0]), lambda: y)

@@ -21,6 +21,15 @@ LATRED_INLINE float absolute(float x) { return __builtin_fabsf(x); }
 LATRED_INLINE int leading_zeros(u64 x) { return __builtin_clzll(x); }
 #endif
 
+// Division by a number whose inverse, (2^64 - 1) / divisor, is known. Leaves the remainder in x.
+LATRED_INLINE u64 divide_out(u64& x, u64 divisor, u64 inverse) {
+  const u64 estimate = u64(u128(x) * inverse >> 64);
+  x -= estimate * divisor;
+  const bool is_short = x >= divisor;
+  x -= is_short ? divisor : 0;
+  return estimate + is_short;
+}
+
 // Integers wrap, as NumPy's do; in C++ only unsigned ones may.
 LATRED_INLINE i64 add(i64 a, i64 b) { return u64(a) + u64(b); }
 LATRED_INLINE i64 subtract(i64 a, i64 b) { return u64(a) - u64(b); }

@@ -76,6 +76,9 @@ struct Choose<false, Then, Else> { using Type = Else; };
 template <bool Condition, class Then, class Else>
 using If = typename Choose<Condition, Then, Else>::Type;
 
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+
 template <int I>
 struct Index { static constexpr int value = I; };
 

@@ -1,5 +1,5 @@
-// Inner products of n fields with m fields. A first launch leaves each unit's partials, and a
-// second, with `completing` set, merges them: one block alone would take too long over so many.
+// Inner products of n fields with m fields. A launch that is `passing` leaves each unit's
+// partials, and one that is `completing` merges them.
 #pragma once
 
 #include "common/segments.h"
@@ -26,6 +26,9 @@ LATRED_INLINE void add_products(int first, const X& x, const Y& y, double* sums)
   });
 }
 
+// The x and then the y. A few come within the argument.
+LATRED_INLINE const FieldRef* fields_of(const BlockDotArg& arg) { return arg.fields ? arg.fields : arg.listed; }
+
 LATRED_INLINE Bins<i64>& block_partial(const BlockDotArg& arg, i64 result, i64 unit) {
   return static_cast<Bins<i64>*>(arg.completion.partial)[result * arg.units + unit];
 }
@@ -36,6 +39,11 @@ LATRED_INLINE Bins<i128> negated(Bins<i128> bins) {
   return bins;
 }
 
+template <int Sums>
+LATRED_INLINE bool is_mirrored(const BlockDotArg& arg, int result) {
+  return arg.hermitian && arg.first_row + result / Sums / int(arg.m) > arg.first_column + result / Sums % int(arg.m);
+}
+
 // Writes a result of this tile to its place in the whole matrix, and to its mirror image.
 template <int Sums>
 LATRED_INLINE void complete_entry(const BlockDotArg& arg, int result, const Bins<i128>& total) {
@@ -44,8 +52,8 @@ LATRED_INLINE void complete_entry(const BlockDotArg& arg, int result, const Bins
     if (arg.completion.totals) static_cast<Bins<i128>*>(arg.completion.totals)[place] = value;
     else at<double>(arg.complete[0], place) = rounded(value);
   };
-  const i64 i = arg.first_row + result / Sums / arg.m, j = arg.first_column + result / Sums % arg.m;
-  if (!arg.hermitian || i <= j) write(i, j, total);
+  const i64 i = arg.first_row + result / Sums / int(arg.m), j = arg.first_column + result / Sums % int(arg.m);
+  write(i, j, total);
   if (arg.hermitian && i < j) write(j, i, result % Sums ? negated(total) : total);
 }
 

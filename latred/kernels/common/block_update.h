@@ -17,36 +17,47 @@ template <class X, class Y, class Work, bool ComplexMatrix, bool InPlace, int Gr
 struct BlockUpdate {
   using Input = X;
   using Output = Y;
-  static constexpr int reals = X::reals, group = Group;
+  using Real = Work;
+  static constexpr int reals = X::reals, group = Group, entry_parts = ComplexMatrix ? 2 : 1;
   static constexpr bool in_place = InPlace;
   // A part is one number on a GPU, and a vector on a CPU.
   static constexpr int item_parts = reals * sizeof(Work) / sizeof(Part<Work, reals>);
   struct alignas(gcd(reals * sizeof(Work), on_gpu ? 16 : 64)) Item { Part<Work, reals> v[item_parts]; };
 
-  LATRED_INLINE static Item load_x(const BlockUpdateArg& arg, int i, i64 item) {
+  const FieldRef* const fields;  // the x, the y and the z
+  const Work* const matrix;
+  const int n, m, pitch;
+  const int triangle;  // 1 for i <= j, -1 for i >= j, and 0 for the whole matrix
+
+  // A small table and matrix come within the argument.
+  LATRED_INLINE BlockUpdate(const BlockUpdateArg& arg)
+      : fields(arg.fields ? arg.fields : reinterpret_cast<const FieldRef*>(arg.inlined)),
+        matrix(static_cast<const Work*>(arg.matrix ? arg.matrix : (const char*)fields + arg.table_bytes)),
+        n(arg.n), m(arg.m), pitch(arg.pitch), triangle(arg.triangle) {}
+
+  LATRED_INLINE Item load_x(int i, i64 item) const {
     Item x;
-    load_values<X, reals>(arg.fields[i], item, 0, x.v);
+    load_values<X, reals>(fields[i], item, 0, x.v);
     return x;
   }
 
-  // Outputs first to first + Group of one item, in registers while all the x pass by.
-  template <class Fetch>
-  LATRED_INLINE static void update(const BlockUpdateArg& arg, i64 item, int first, const Fetch& fetch_x) {
-    const int n = arg.n, m = arg.m;
-    const FieldRef* y = arg.fields + n;
-    const FieldRef* z = y + m;
-    Item sums[Group] = {};
-    LATRED_UNROLL_FULLY
-    for (int g = 0; g < Group; ++g) {
-      if (!InPlace && first + g < m) load_values<Y, reals>(y[first + g], item, 0, sums[g].v);
+  // Outputs first to first + Count of one item, in registers while the x from begin to end pass by.
+  template <int Count>
+  struct Sums {
+    const BlockUpdate& update;
+    const int first, begin, end;
+    Item sums[Count] = {};
+
+    LATRED_INLINE Sums(const BlockUpdate& update, i64 item, int first)
+        : update(update), first(first), begin(update.triangle < 0 ? first : 0),
+          end(update.triangle > 0 ? lesser(first + Count, update.n) : update.n) {
+      LATRED_UNROLL_FULLY
+      for (int g = 0; g < Count; ++g) {
+        if (!InPlace && first + g < update.m) load_values<Y, reals>(update.fields[update.n + first + g], item, 0, sums[g].v);
+      }
     }
 
-    // A triangle is 1 for i <= j, -1 for i >= j, and 0 for the whole matrix.
-    const int triangle = arg.triangle;
-    const int begin = triangle < 0 ? first : 0, end = triangle > 0 ? lesser(first + Group, n) : n;
-    LATRED_UNROLL_BY_4
-    for (int i = begin; i < end; ++i) {
-      const Item x = fetch_x(i);
+    LATRED_INLINE void add(int i, const Item& x) {
       Item ix;
       LATRED_UNROLL_FULLY
       for (int k = 0; ComplexMatrix && k < item_parts; k += on_gpu ? 2 : 1) {
@@ -54,27 +65,34 @@ struct BlockUpdate {
         else ix.v[k] = times_i(x.v[k]);
       }
       LATRED_UNROLL_FULLY
-      for (int g = 0; g < Group; ++g) {
+      for (int g = 0; g < Count; ++g) {
         const int j = first + g;
-        if (j < m && triangle * (j - i) >= 0) add_multiple(arg, i64(i) * m + j, x, ix, sums[g]);
+        if (j >= update.m || update.triangle * (j - i) < 0) continue;
+        Work a[entry_parts];
+        load_run<LoadModifier::DEFAULT, entry_parts>(a, update.matrix + (i64(i) * update.pitch + j) * entry_parts);
+        LATRED_UNROLL_FULLY
+        for (int k = 0; k < item_parts; ++k) {
+          sums[g].v[k] = fma(a[0], x.v[k], sums[g].v[k]);
+          if constexpr (ComplexMatrix) sums[g].v[k] = fma(a[1], ix.v[k], sums[g].v[k]);
+        }
       }
     }
 
-    LATRED_UNROLL_FULLY
-    for (int g = 0; g < Group; ++g) {
-      if (first + g < m) store_values<Y, reals>(z[first + g], item, sums[g].v);
+    LATRED_INLINE void store(i64 item) const {
+      const FieldRef* z = update.fields + update.n + update.m;
+      LATRED_UNROLL_FULLY
+      for (int g = 0; g < Count; ++g) {
+        if (first + g < update.m) store_values<Y, reals>(z[first + g], item, sums[g].v);
+      }
     }
-  }
+  };
 
-  LATRED_INLINE static void add_multiple(const BlockUpdateArg& arg, i64 entry, const Item& x, const Item& ix, Item& sum) {
-    constexpr int parts = ComplexMatrix ? 2 : 1;
-    Work a[parts];
-    load_run<LoadModifier::DEFAULT, parts>(a, static_cast<const Work*>(arg.matrix) + entry * parts);
-    LATRED_UNROLL_FULLY
-    for (int k = 0; k < item_parts; ++k) {
-      sum.v[k] = fma(a[0], x.v[k], sum.v[k]);
-      if constexpr (ComplexMatrix) sum.v[k] = fma(a[1], ix.v[k], sum.v[k]);
-    }
+  template <class Fetch>
+  LATRED_INLINE void run(i64 item, int first, const Fetch& fetch_x) const {
+    Sums<Group> sums(*this, item, first);
+    LATRED_UNROLL_BY_4
+    for (int i = sums.begin; i < sums.end; ++i) sums.add(i, fetch_x(i));
+    sums.store(item);
   }
 };
 

@@ -68,26 +68,35 @@ struct Columns {
 struct Slices : Contiguous {
   static constexpr bool contiguous = false;
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
-    const i64 run = u64(i) / u64(layout.width), within = i - run * layout.width;
-    return {unit.origin + run * layout.width * layout.segments + within, layout.width - within};
+    u64 within = i;
+    const i64 run = divide_out(within, layout.width, layout.width_inverse);
+    return {unit.origin + run * layout.width * layout.segments + i64(within), layout.width - i64(within)};
   }
 };
 
 // A slice at fixed x: one site of `width` items from each row, in the half that has its parity.
 struct Checkered : Contiguous {
-  static constexpr bool contiguous = false, gaps = true;
+  static constexpr bool contiguous = false;
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
-    const i64 row = u64(i) / u64(layout.width), within = i - row * layout.width;
+    u64 within = i;
+    const i64 row = divide_out(within, layout.width, layout.width_inverse);
     u32 rest = u32(row), parity = u32(unit.segment + layout.parity);
     LATRED_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      parity += rest % u32(layout.row_extents[axis]);
-      rest /= u32(layout.row_extents[axis]);
+      // Under 2^32, an inverse rounded up needs no correction.
+      const u32 above = layout.row_extents[axis] == 1 ? rest : u32(u128(layout.row_inverses[axis] + 1) * rest >> 64);
+      parity += rest - above * u32(layout.row_extents[axis]);
+      rest = above;
     }
     const i64 half = parity & 1, site = row * (layout.segments / 2) + unit.segment / 2;
-    const i64 index = half * layout.half_stride + site * layout.width + within;
-    return {half && !layout.half_stride ? -1 : index, layout.width - within};
+    const i64 index = half * layout.half_stride + site * layout.width + i64(within);
+    return {half && !layout.half_stride ? -1 : index, layout.width - i64(within)};
   }
+};
+
+// The same in a field of one parity, which lacks half of those sites.
+struct HalfCheckered : Checkered {
+  static constexpr bool gaps = true;
 };
 
 // The place that local element i has in the field of all ranks. A part of a lattice skips
@@ -116,7 +125,7 @@ LATRED_INLINE T& record(void* array, i64 i) {
 // An operation bound to one segment: its functor, with the coefficients worked out, and its fields.
 template <class Op>
 struct Bound {
-  const FieldRef* fields;
+  decltype(+static_cast<const typename Op::Arg*>(nullptr)->fields) fields;  // to FieldRef, or ViewRef
   Op op;
 
   LATRED_INLINE Bound(const typename Op::Arg& arg, i64 segment) {

@@ -16,15 +16,43 @@ namespace latred {
 template <class T, int Reals, int Alignment>
 struct Plain {
   using Stored = T;
-  static constexpr bool fixed = false;
+  static constexpr bool fixed = false, stepped = false;
   static constexpr int reals = Reals;
   static constexpr int run = Alignment / sizeof(T);  // numbers that one access may cover
 
-  LATRED_INLINE static T* address(const FieldRef& field, i64 site, int k) {
+  template <class Ref>
+  LATRED_INLINE static T* address(const Ref& field, i64 site, int k) {
     return static_cast<T*>(field.data) + site * Reals + k;
   }
   template <class Work>
   LATRED_INLINE static Work decode(T stored, float) { return Work(stored); }
+};
+
+// A view: elements of Parts numbers along Rank axes with any strides, the fastest axis first.
+template <class T, int Reals, int Alignment, int Parts, int Rank>
+struct Stepped : Plain<T, Reals, Alignment> {
+  static constexpr bool stepped = true;
+
+  // Also says how many elements from there on lie along the first axis.
+  template <class Ref>
+  LATRED_INLINE static char* locate(const Ref& field, u64 element, i64& run) {
+    char* place = static_cast<char*>(field.data);
+    LATRED_UNROLL
+    for (int d = 0; d < Rank; ++d) {
+      const Axis& axis = field.axes[d];
+      u64 index = element;
+      if (d + 1 < Rank) element = divide_out(index, axis.extent, axis.inverse);
+      if (d == 0) run = axis.extent - index;
+      place += i64(index) * axis.stride;
+    }
+    return place;
+  }
+
+  template <class Ref>
+  LATRED_INLINE static T* address(const Ref& field, i64 site, int k) {
+    i64 run;
+    return reinterpret_cast<T*>(locate(field, site * (Reals / Parts) + k / Parts, run)) + k % Parts;
+  }
 };
 
 // Integer codes with one float32 scale a site. A site is cut into chunks, and each chunk has a
@@ -32,18 +60,19 @@ struct Plain {
 template <class Code, int Reals, int Chunk>
 struct Fixed {
   using Stored = Code;
-  static constexpr bool fixed = true;
+  static constexpr bool fixed = true, stepped = false;
   static constexpr int reals = Reals;
   static constexpr int run = Chunk;
   static constexpr float largest_code = sizeof(Code) == 1 ? 127 : 32767;
 
-  LATRED_INLINE static Code* address(const FieldRef& field, i64 site, int k) {
+  template <class Ref>
+  LATRED_INLINE static Code* address(const Ref& field, i64 site, int k) {
     return static_cast<Code*>(field.data) + (k / Chunk * field.plane_stride + site) * Chunk +
            k % Chunk;
   }
   template <class Work>
   LATRED_INLINE static Work decode(i32 code, float scale) {
-    return Work(multiply(float(code), scale));
+    return Work(multiply(to_float(code), scale));
   }
 
   // A site's peak is the largest of these. As integers, infinity and NaN come out on top.
@@ -82,8 +111,8 @@ struct Pack {
   Stored raw[Count];
   float scale;
 
-  template <LoadModifier Modifier = LoadModifier::DEFAULT>
-  LATRED_INLINE void load(const FieldRef& field, i64 site, int first = 0) {
+  template <LoadModifier Modifier = LoadModifier::DEFAULT, class Ref>
+  LATRED_INLINE void load(const Ref& field, i64 site, int first = 0) {
     LATRED_UNROLL
     for (int k = 0; k < Count; k += run) {
       load_run<Modifier, run>(raw + k, Format::address(field, site, first + k));
@@ -92,7 +121,8 @@ struct Pack {
     if constexpr (Format::fixed) load_run<Modifier, 1>(&scale, field.scales + site);
   }
 
-  LATRED_INLINE void store(const FieldRef& field, i64 site, int first = 0) const {
+  template <class Ref>
+  LATRED_INLINE void store(const Ref& field, i64 site, int first = 0) const {
     LATRED_UNROLL
     for (int k = 0; k < Count; k += run) {
       store_run<run>(Format::address(field, site, first + k), raw + k);

@@ -19,7 +19,7 @@ constexpr u32 saw_nan = saw_positive_infinity | saw_negative_infinity;
 // The counts of bins top, top - 1 and top - 2. All-zero bytes are an empty sum.
 // A work unit's counts fit in i64 (see max_deposits); anything larger needs i128.
 template <class Count>
-struct Bins {
+struct alignas(on_gpu ? 16 : alignof(Count)) Bins {
   Count count[3];
   int top;
   u32 special;
@@ -79,6 +79,8 @@ LATRED_RARE double rounded(const Bins<i128>& bins) {
       double(u64(magnitude)) * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
   return value < 0 ? -result : result;
 }
+
+LATRED_INLINE double rounded(double already) { return already; }
 
 LATRED_INLINE int peak_exponent(const double* terms, int count) {
   // The GPU has 32-bit integer units; the CPU would pay to narrow its vectors.

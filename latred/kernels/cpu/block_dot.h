@@ -37,8 +37,8 @@ struct BlockDotKernel<StagedProducts<X, Y, Parts, Sums>> {
     Staged* y = x + arg.n;
     for (; start < end; start += lanes) {
       const int count = int(lesser<i64>(lanes, end - start));
-      for (int i = 0; i < arg.n; ++i) load_stage<X>(arg.x[i], start, count, x[i]);
-      for (int j = 0; j < arg.m; ++j) load_stage<Y>(arg.y[j], start, count, y[j]);
+      for (int i = 0; i < arg.n; ++i) load_stage<X>(arg.listed[i], start, count, x[i]);
+      for (int j = 0; j < arg.m; ++j) load_stage<Y>(arg.listed[arg.n + j], start, count, y[j]);
       for (int i = 0; i < arg.n; ++i) {
         for (int j = 0; j < arg.m; ++j) add_pair(x[i], y[j], sums + (i * arg.m + j) * Sums);
       }
@@ -73,6 +73,7 @@ struct BlockDotKernel<StagedProducts<X, Y, Parts, Sums>> {
 
   static void merge_partials(const Arg& arg, int results) {
     for (int r = 0; r < results; ++r) {
+      if (is_mirrored<Sums>(arg, r)) continue;
       Bins<i128> total{};
       for (i64 unit = 0; unit < arg.units; ++unit) merge(total, block_partial(arg, r, unit));
       complete_entry<Sums>(arg, r, total);

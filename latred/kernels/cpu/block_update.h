@@ -17,16 +17,17 @@ struct BlockUpdateKernel {
 
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
     auto* staged = static_cast<typename Update::Item*>(buffer);
+    const Update update(arg);
     const i64 begin = arg.first_item + block * arg.lanes;
     for (i64 item = begin; item < lesser(begin + arg.lanes, arg.end_item); ++item) {
-      prefetch_ahead<typename Update::Input>(arg.fields, arg.n, item);
-      if (!Update::in_place) prefetch_ahead<typename Update::Output>(arg.fields + arg.n, arg.m, item);
+      prefetch_ahead<typename Update::Input>(update.fields, arg.n, item);
+      if (!Update::in_place) prefetch_ahead<typename Update::Output>(update.fields + arg.n, arg.m, item);
       if constexpr (Update::in_place) {
-        for (int i = 0; i < arg.n; ++i) staged[i] = Update::load_x(arg, i, item);
+        for (int i = 0; i < arg.n; ++i) staged[i] = update.load_x(i, item);
       }
       for (int first = 0; first < arg.m; first += Update::group) {
-        Update::update(arg, item, first, [&](int i) {
-          return Update::in_place ? staged[i] : Update::load_x(arg, i, item);
+        update.run(item, first, [&](int i) {
+          return Update::in_place ? staged[i] : update.load_x(i, item);
         });
       }
     }

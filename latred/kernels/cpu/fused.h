@@ -37,16 +37,23 @@ struct Worker {
   };
   struct AsHeld { template <class Slot> using Of = If<Slot::written && Slot::fixed, Held, char>; };
 
+  // A view's tile is gathered, so that the loop over it still runs on vector lanes.
+  static constexpr int item_elements = Op::by_site ? Op::site_elements : 1;
+  template <class Slot>
+  struct alignas(64) Gathered { typename Slot::Stored value[tile * item_elements * Op::parts]; };
+  struct AsGathered { template <class Slot> using Of = If<Slot::stepped, Gathered<Slot>, char>; };
+
   const Layout layout;
   const Bound<Op> bound;
   FieldRef fields[Slots::size];  // copied, so that no store can be taken to change them
   // Not a member: a rare path takes its address, and Clang would then reload all members at each store.
   TermTile<Terms, tile>& terms;
   Mapped<AsHeld, Slots> held;
+  Mapped<AsGathered, Slots> gathered;
 
   LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment, TermTile<Terms, tile>& terms)
       : layout(arg.layout), bound(arg, segment), terms(terms) {
-    for (int s = 0; s < Slots::size; ++s) fields[s] = bound.fields[s];
+    for (int s = 0; s < Slots::size; ++s) fields[s] = {bound.fields[s].data, bound.fields[s].scales, bound.fields[s].plane_stride};
   }
 
   LATRED_INLINE auto run(const Unit& unit) {
@@ -104,12 +111,38 @@ struct Worker {
     }
   }
 
+  LATRED_INLINE static i64 within(i64 lane, int first) { return lane * item_elements * Op::parts + (Op::by_site ? first : 0); }
+
+  // Gathers the elements start + k·step of the views that are read, or scatters the written ones.
+  template <bool Inward>
+  LATRED_INLINE void move_views(i64 start, i64 step, i64 count) {
+    each<Slots::size>([&](auto s) {
+      using Slot = At<decltype(s), Slots>;
+      if constexpr (Slot::stepped && (Inward ? Slot::read : Slot::written)) {
+        constexpr int bytes = Op::parts * sizeof(typename Slot::Stored);
+        const auto view = bound.fields[s.value];
+        char* ours = reinterpret_cast<char*>(gathered[s].value);
+        for (i64 k = 0, run; k < count;) {
+          char* theirs = Slot::locate(view, start + k * step, run);
+          LATRED_KEEP_LOOP
+          for (const i64 end = step == 1 ? lesser(count, k + run) : k + 1; k < end; ++k, theirs += view.axes[0].stride) {
+            LATRED_MEMCPY(Inward ? ours + k * bytes : theirs, Inward ? theirs : ours + k * bytes, bytes);
+          }
+        }
+      }
+    });
+  }
+
   // Loads one element of every field, runs the functor and stores.
   LATRED_INLINE auto apply(i64 site, int first, i64 i, i64 lane) {
     Work value[Slots::size][Op::parts];
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
-      if constexpr (Slot::read) load_element<Slot>(fields[s.value], site, first, value[s.value]);
+      if constexpr (Slot::read && Slot::stepped) {
+        for (int p = 0; p < Op::parts; ++p) value[s.value][p] = gathered[s].value[within(lane, first) + p];
+      } else if constexpr (Slot::read) {
+        load_element<Slot>(fields[s.value], site, first, value[s.value]);
+      }
     });
     const auto terms = bound.op.element(value, global_index<Op::skips>(layout, i));
     each<Slots::size>([&](auto s) {
@@ -120,6 +153,8 @@ struct Worker {
           if constexpr (Slot::fixed) {
             held[s].value[first + p][lane] = float(result);
             held[s].peak[lane] = greater(held[s].peak[lane], Slot::magnitude(float(result)));
+          } else if constexpr (Slot::stepped) {
+            gathered[s].value[within(lane, first) + p] = typename Slot::Stored(result);
           } else {
             *Slot::address(fields[s.value], site, first + p) = typename Slot::Stored(result);
           }
@@ -138,7 +173,7 @@ struct Worker {
         const u64 plane = u64(Slot::address(fields[s.value], site, first));
         prefetch<Policy::prefetch_level>(plane + Policy::prefetch_bytes / 16, count * bytes);
         if (first == 0) prefetch<Policy::prefetch_level>(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
-      } else {
+      } else if constexpr (!Slot::stepped) {
         const u64 part = u64(Slot::address(fields[s.value], site, first * count));
         prefetch<Policy::prefetch_level>(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);
       }
@@ -148,12 +183,14 @@ struct Worker {
   LATRED_INLINE void fill_elements(i64 start, i64 i, int count, int filled) {
     const i64 step = Map::step(layout);
     if (Policy::prefetch_bytes && Op::site_elements == 1 && step == 1) prefetch_ahead(start, 0, count);
+    move_views<true>(start, step, count);
     LATRED_INDEPENDENT
     for (i64 lane = 0; lane < count; ++lane) {
       const i64 element = start + lane * step;
       const int first = element % Op::site_elements * Op::parts;
-      terms.set(filled + lane, apply(element / Op::site_elements, first, i + lane, 0));
+      terms.set(filled + lane, apply(element / Op::site_elements, first, i + lane, lane));
     }
+    move_views<false>(start, step, count);
   }
 
   LATRED_INLINE void fill_sites(i64 start, i64 i, int count, int filled) {
@@ -166,6 +203,7 @@ struct Worker {
       }
     });
 
+    move_views<true>(start * item_elements, 1, count * item_elements);
 #pragma GCC unroll 1
     for (int e = 0; e < Op::site_elements; ++e) {
       if (Policy::prefetch_bytes) prefetch_ahead(start, e * Op::parts, count);
@@ -176,6 +214,7 @@ struct Worker {
         folded.set(lane, site);
       }
     }
+    move_views<false>(start * item_elements, 1, count * item_elements);
 
     each_held([&](auto slot, Held& held, const FieldRef& field) {
       alignas(64) float factor[tile];

@@ -17,6 +17,8 @@ LATRED_INLINE void store_run(T* to, const T* from) {
   for (int k = 0; k < Count; ++k) to[k] = from[k];
 }
 
+LATRED_INLINE float to_float(i32 code) { return float(code); }
+
 // The address is an integer because it may lie past the end of the field.
 template <int CacheLevel = 1>
 LATRED_INLINE void prefetch(u64 address, int bytes) {

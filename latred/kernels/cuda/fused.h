@@ -1,6 +1,9 @@
 // The fused kernel: each work unit leaves a partial, and the last completes, all in one launch.
 #pragma once
 
+#include "cuda/columns.h"
+#include "cuda/completion.h"
+#include "cuda/site_worker.h"
 #include "cuda/worker.h"
 
 namespace latred {
@@ -39,47 +42,14 @@ struct FusedKernel {
 
   template <class Op, int Width>
   LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, u32 index) {
-    const int lane = threadIdx.x % Width;
-    Worker<Op, Policy, Map, Width> worker{arg.layout, unit, {arg, unit.segment}, lane};
+    using Worker = If<Op::by_site, SiteWorker<Op, Policy, Map>, ElementWorker<Op, Policy, Map, (Width < threads)>>;
+    Worker worker{{arg.layout, unit, {arg, unit.segment}, int(threadIdx.x % Width), Width}};
     worker.run();
-
     if constexpr (Op::Terms::size > 0) {
       auto partial = worker.accumulators.partial();
-      using Partial = decltype(partial);
-      typename Accumulators<typename Op::Terms>::Total total;
-      clear(total);
-      if constexpr (Width == threads) merge_unit(partial); else merge_lanes<Width>(partial);
-
-      if (Width < threads || unit.partials == 1) {
-        merge(total, partial);
-      } else {
-        const Completion& completion = arg.completion;
-        if (lane == 0) record<Partial, Op::partial_bytes>(completion.partial, index) = partial;
-        if (!block_arrives_last(completion.arrivals + 1 + unit.first_partial, unit.partials)) return;
-#pragma unroll 4
-        for (int k = lane; k < unit.partials; k += threads) {
-          const i64 slot = unit.first_partial + k * unit.partial_stride;
-          merge(total, record<Partial, Op::partial_bytes>(completion.partial, slot));
-        }
-        merge_block<threads, BlockAlgorithm::WARP_REDUCTIONS>(total);
-      }
-
-      if (lane == 0 && unit.partials > 0) {
-        complete<Op>(arg, unit.segment, total);
-        signal(arg.completion, arg.layout.segments);
-      }
-    }
-  }
-
-  template <class Partial>
-  LATRED_INLINE static void merge_unit(Partial& partial) {
-    if constexpr (Policy::algorithm == BlockAlgorithm::WARP_REDUCTIONS) {
-      merge_block<threads, Policy::algorithm>(partial);
-    } else {
-      each<Partial::size>([&](auto r) {
-        if (r.value > 0) __syncthreads();
-        merge_block<threads, Policy::algorithm>(partial[r]);
-      });
+      const Completer<Op, Policy> completer{arg, unit, index};
+      if constexpr (Width == threads) completer.for_block(partial);
+      else completer.template for_lanes<Width>(partial);
     }
   }
 };

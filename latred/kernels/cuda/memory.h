@@ -49,11 +49,24 @@ LATRED_INLINE void store_run(T* to, const T* from) {
   *reinterpret_cast<Word*>(to) = word;
 }
 
+// One buffer for each size and owner, whatever is kept in it.
+template <int Bytes, class Owner = void>
+LATRED_INLINE void* shared_buffer() {
+  __shared__ __align__(16) char buffer[Bytes];
+  return buffer;
+}
+
 template <class T>
 LATRED_INLINE T* dynamic_shared() {
   extern __shared__ __align__(16) char dynamic_buffer[];
   return reinterpret_cast<T*>(dynamic_buffer);
 }
+
+// For a 16-bit code. The conversion unit is slow, and has enough to do in widening to float64.
+LATRED_INLINE float to_float(i32 code) { return bit_cast<float>(code + 0x4b400000) - 0x1.8p23f; }
+
+// Backwards, a launch starts on what the one before it left in the cache.
+LATRED_INLINE u32 block_in_turn(bool backwards) { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 
 // Starts bringing the whole 16-byte words of a range into the second-level cache.
 LATRED_INLINE void prefetch(const void* address, u32 bytes) {

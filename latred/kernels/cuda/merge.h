@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/accumulators.h"
+#include "cuda/memory.h"
 
 namespace latred {
 
@@ -24,7 +25,8 @@ LATRED_INLINE i128 exchange(i128 value, int distance) {
   return u128(exchange(u64(value >> 64), distance)) << 64 | exchange(u64(value), distance);
 }
 
-// Leaves the merge of each group of Width lanes in its first lane.
+// Leaves the merge of each group of Width lanes in its first lane. From a width of 8 on, the
+// lanes beyond the first group must be empty.
 template <int Width, class T>
 LATRED_INLINE void merge_lanes(T& value) {
   LATRED_UNROLL
@@ -35,20 +37,12 @@ LATRED_INLINE void merge_lanes(T& value) {
 
 // Agreeing on the top bin first leaves only additions.
 template <int Width, class Count>
-LATRED_INLINE void merge_lanes(Bins<Count>& bins) {
+LATRED_INLINE void shuffle_bins(Bins<Count>& bins) {
   int top = bins.top;
-#if __CUDA_ARCH__ >= 800
-  if constexpr (Width == 32) {
-    top = __reduce_max_sync(~0u, top);
-    bins.special = __reduce_or_sync(~0u, bins.special);
-  } else
-#endif
-  {
-    LATRED_UNROLL
-    for (int distance = 1; distance < Width; distance *= 2) {
-      top = greater(top, exchange(top, distance));
-      bins.special |= exchange(bins.special, distance);
-    }
+  LATRED_UNROLL
+  for (int distance = 1; distance < Width; distance *= 2) {
+    top = greater(top, exchange(top, distance));
+    bins.special |= exchange(bins.special, distance);
   }
   bins.raise(top);
   LATRED_UNROLL
@@ -58,16 +52,63 @@ LATRED_INLINE void merge_lanes(Bins<Count>& bins) {
   }
 }
 
+// From Ampere on, one instruction adds 32-bit numbers across a warp. Counts go in limbs of 26 bits:
+// two hold a thread's, and three any other.
+template <int Limbs = 3, class Count>
+LATRED_INLINE void merge_warp(Bins<Count>& bins) {
+#if __CUDA_ARCH__ >= 800
+  bins.special = __reduce_or_sync(~0u, bins.special);
+  bins.raise(__reduce_max_sync(~0u, bins.top));
+  LATRED_UNROLL
+  for (Count& count : bins.count) {
+    Count sum = __reduce_add_sync(~0u, int(count >> 26 * (Limbs - 1)));
+    LATRED_UNROLL
+    for (int limb = Limbs - 2; limb >= 0; --limb) {
+      sum = sum * (1 << 26) + __reduce_add_sync(~0u, u32(count >> 26 * limb) % (1 << 26));
+    }
+    count = sum;
+  }
+#else
+  shuffle_bins<32>(bins);
+#endif
+}
+
+template <int Width, class Count>
+LATRED_INLINE void merge_lanes(Bins<Count>& bins) {
+  if constexpr (Width >= 8) merge_warp(bins); else shuffle_bins<Width>(bins);
+}
+
+// A lane loads so many at once, and their sum still fits 64 bits.
+constexpr int partials_at_once = 4;
+
+// A warp's merge of the partials at first + lane + k·step, up to `end`.
+template <class Find>
+LATRED_INLINE Bins<i128> merge_many(int first, int step, int end, const Find& find) {
+  Bins<i128> total{};
+#pragma unroll 1
+  for (int k = first + threadIdx.x % 32; k < end; k += partials_at_once * step) {
+    Bins<i64> partials[partials_at_once];
+    LATRED_UNROLL
+    for (int b = 0; b < partials_at_once; ++b) partials[b] = *find(k + b * step < end ? k + b * step : k);
+    LATRED_UNROLL
+    for (int b = 1; b < partials_at_once; ++b) {
+      if (k + b * step >= end) break;
+      if (__builtin_expect(partials[b].top != partials[0].top, 0)) {
+        merge(partials[0], partials[b]);
+      } else {
+        for (int c = 0; c < 3; ++c) partials[0].count[c] += partials[b].count[c];
+        partials[0].special |= partials[b].special;
+      }
+    }
+    merge(total, partials[0]);
+  }
+  merge_warp(total);
+  return total;
+}
+
 template <int Width, class... T>
 LATRED_INLINE void merge_lanes(Tuple<T...>& all) {
   each<sizeof...(T)>([&](auto r) { merge_lanes<Width>(all[r]); });
-}
-
-// One buffer for each size and owner, whatever is kept in it.
-template <int Bytes, class Owner = void>
-LATRED_INLINE void* shared_buffer() {
-  __shared__ __align__(16) char buffer[Bytes];
-  return buffer;
 }
 
 // Larger accumulators would not fit shared memory once for every thread.
@@ -124,6 +165,14 @@ LATRED_INLINE void signal(const Completion& completion, u32 expected) {
     if (!arrives_last(completion.arrivals, expected)) return;
   }
   asm volatile("st.release.sys.global.u32 [%0], 1;" ::"l"(completion.flag) : "memory");
+}
+
+// The same for all threads of a block, any of which may have written results.
+LATRED_INLINE void block_signal(const Completion& completion, u32 expected) {
+  if (!completion.flag) return;
+  __threadfence_system();
+  __syncthreads();
+  if (threadIdx.x == 0) signal(completion, expected);
 }
 
 }  // namespace latred

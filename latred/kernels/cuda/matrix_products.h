@@ -1,0 +1,175 @@
+// Block products on the float64 matrix unit, for sites that are a multiple of four complex elements.
+// A block takes a tile of the matrix, and the sites a stage at a time, as they are stored. A warp
+// takes a patch of 16 x against 8 y; where the tile has few patches, several share a patch's sites.
+#pragma once
+
+#include "common/block_dot.h"
+#include "cuda/async_copy.h"
+#include "cuda/matrix_unit.h"
+#include "cuda/merge.h"
+#include "cuda/patch_sums.h"
+
+namespace latred {
+
+template <class X, class Y, int Parts, int Sums>
+struct MatrixUnitProducts {
+  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32, reals = X::reals;
+
+  // One set's fields in a stage. Each has its sites one after another, and then any scales.
+  template <class Format>
+  struct Side {
+    using Stored = typename Format::Stored;
+    static constexpr int site_bytes = reals * sizeof(Stored);
+    int count, offset, pitch;
+
+    LATRED_INLINE void request(const FieldRef& field, int k, char* stage, i64 start, int sites, int room) const {
+      char* to = stage + offset + k * pitch;
+      constexpr int run = gcd(reals, Format::run), bytes = run * sizeof(Stored);
+      if constexpr (Format::fixed) {
+        for (int s = threadIdx.x % 32; s < sites; s += 32) {
+#pragma unroll 4
+          for (int r = 0; r < reals; r += run) start_copy<bytes>(to + s * site_bytes + r * sizeof(Stored), Format::address(field, start + s, r));
+          start_copy<4>(to + room * site_bytes + 4 * s, field.scales + start + s);
+        }
+      } else {
+        const char* from = reinterpret_cast<const char*>(Format::address(field, start, 0));
+#pragma unroll 2
+        for (int b = threadIdx.x % 32 * bytes; b < sites * site_bytes; b += 32 * bytes) start_copy<bytes>(to + b, from + b);
+      }
+    }
+
+    // Where this thread's elements of a field start. A patch that overhangs reads the last field.
+    LATRED_INLINE int place(int k) const { return offset + lesser(k, count - 1) * pitch; }
+
+    LATRED_INLINE static float scale(const char* field, int s, int room) {
+      return Format::fixed ? reinterpret_cast<const float*>(field + room * site_bytes)[s] : 0;
+    }
+    LATRED_INLINE static void read(const char* field, int s, int first, float scale, double& re, double& im) {
+      Pack<Format, 2> pair;
+      load_run<LoadModifier::DEFAULT, 2>(pair.raw, reinterpret_cast<const Stored*>(field) + s * reals + first + threadIdx.x % 4 * 2);
+      pair.scale = scale;
+      re = pair.template get<double>(0), im = pair.template get<double>(1);
+    }
+  };
+
+  // A Narrow patch has up to four y. Its x are the matrix unit's rows, and its columns are the real
+  // and imaginary sums of each y. Otherwise those are the rows, and the columns one or two Halves of x.
+  struct Patch {
+    int upper, lower, across;  // the places of this thread's two x and its y
+    int room;
+    PatchSums<4 * Sums> running;
+
+    template <bool Narrow, int Halves>
+    LATRED_INLINE void add_sites(const char* stage, int s, int end, int step) {
+#pragma unroll 1
+      for (; s < end; s += step) {
+        const float scales[3] = {Side<X>::scale(stage + upper, s, room), Side<X>::scale(stage + lower, s, room), Side<Y>::scale(stage + across, s, room)};
+        double sums[2][4] = {};
+#pragma unroll 3
+        for (int first = 0; first < reals; first += 8) {
+          double x[4], re, im;
+          Side<X>::read(stage + upper, s, first, scales[0], x[0], x[2]);
+          if (Narrow || Halves == 2) Side<X>::read(stage + lower, s, first, scales[1], x[1], x[3]);
+          Side<Y>::read(stage + across, s, first, scales[2], re, im);
+          if constexpr (Narrow) {
+            const bool crossed = threadIdx.x / 4 % 2;
+            multiply_add(x, crossed ? im : re, crossed ? with_sign_flipped(re) : im, sums[0]);
+          } else {
+            const double y[4] = {re, im, im, with_sign_flipped(re)};
+            LATRED_UNROLL
+            for (int h = 0; h < Halves; ++h) multiply_add(y, x[h], x[2 + h], sums[h]);
+          }
+        }
+        double terms[4 * Sums];
+        LATRED_UNROLL
+        for (int r = 0; r < 2 * Halves * Sums; ++r) {
+          const int entry = r / Sums, part = r % Sums;
+          terms[r] = Narrow ? sums[0][2 * entry + part] : sums[entry / 2][entry % 2 + 2 * part];
+        }
+        running.template add<2 * Halves * Sums>(terms);
+      }
+    }
+  };
+
+  LATRED_INLINE static void run(const BlockDotArg& arg) {
+    // The tiles of one run of sites are neighbours in the grid, and so share its reads in the cache.
+    const u32 tiles = gridDim.x / u32(arg.units), unit = blockIdx.x / tiles, tile = blockIdx.x % tiles;
+    const int tiles_across = (arg.m + arg.tile_columns - 1) / u32(arg.tile_columns);
+    const int top = tile / tiles_across * arg.tile_rows, left = tile % tiles_across * arg.tile_columns;
+    const Side<X> xs{lesser<int>(arg.tile_rows, arg.n - top), 0, int(arg.x_pitch)};
+    const Side<Y> ys{lesser<int>(arg.tile_columns, arg.m - left), int(arg.tile_rows * arg.x_pitch), int(arg.y_pitch)};
+    const int room = arg.stage_sites, stage_bytes = ys.offset + arg.tile_columns * ys.pitch, depth = arg.depth;
+    const u32 stages = (arg.sites + room - 1) / room;
+
+    auto* fields = static_cast<FieldRef*>(shared_buffer<max_product_fields * sizeof(FieldRef), FieldRef>());
+    for (int k = threadIdx.x; k < xs.count + ys.count; k += threads) {
+      fields[k] = fields_of(arg)[k < xs.count ? top + k : arg.n + left + k - xs.count];
+    }
+    __syncthreads();
+
+    const auto start_of = [&](u32 stage) { return i64(arg.backwards ? stages - 1 - stage : stage) * room; };
+    const auto sites_from = [&](i64 start) { return int(lesser<i64>(room, arg.sites - start)); };
+    const auto request = [&](u32 stage, int slot) {
+      if (stage < stages) {
+        char* to = dynamic_shared<char>() + slot * stage_bytes;
+        const i64 start = start_of(stage);
+        const int sites = sites_from(start);
+#pragma unroll 1
+        for (int k = threadIdx.x / 32; k < xs.count + ys.count; k += warps) {
+          if (same<X, Y> || k < xs.count) xs.request(fields[k], k < xs.count ? k : k - xs.count + arg.tile_rows, to, start, sites, room);
+          else ys.request(fields[k], k - xs.count, to, start, sites, room);
+        }
+      }
+      commit_copies();
+    };
+
+    const int across = (arg.tile_columns + 7) / 8, patches = (arg.tile_rows + 15) / 16 * across, lanes = warps / patches;
+    const int warp = threadIdx.x / 32, lane = warp / patches, quad = threadIdx.x % 32 / 4;
+    const int row = warp % patches / across * 16, column = warp % across * 8;
+    const bool below = arg.hermitian && arg.first_row + top + row > arg.first_column + left + column + 7;
+    const bool works = lane < lanes && row < xs.count && column < ys.count && !below;
+    const bool narrow = ys.count - column <= 4, whole = !narrow && xs.count - row > 8;
+    Patch patch{xs.place(row + quad), xs.place(row + quad + 8), ys.place(column + (narrow ? quad / 2 : quad)), room};
+
+#pragma unroll 1
+    for (int ahead = 0; ahead < depth - 1; ++ahead) request(unit + ahead * arg.units, ahead);
+    int slot = 0;
+#pragma unroll 1
+    for (u32 stage = unit; stage < stages; stage += arg.units, slot = slot + 1 == depth ? 0 : slot + 1) {
+      if (depth == 3) finish_copies<1>(); else finish_copies<3>();
+      __syncthreads();  // this stage has landed, and the last one's place is free
+      request(stage + (depth - 1) * arg.units, (slot ? slot : depth) - 1);
+      const char* staged = dynamic_shared<char>() + slot * stage_bytes;
+      const int sites = works ? sites_from(start_of(stage)) : 0;
+      if (narrow) patch.template add_sites<true, 1>(staged, lane, sites, lanes);
+      else if (whole) patch.template add_sites<false, 2>(staged, lane, sites, lanes);
+      else patch.template add_sites<false, 1>(staged, lane, sites, lanes);
+    }
+
+    __syncthreads();
+    Bins<i64>* posted = dynamic_shared<Bins<i64>>();
+    const int results = xs.count * ys.count * Sums, t = threadIdx.x % 4;
+    LATRED_UNROLL
+    for (int r = 0; r < 4 * Sums; ++r) {
+      const int entry = r / Sums, j = column + (narrow ? t : quad);
+      const int i = row + (narrow ? quad + 8 * entry : entry / 2 * 8 + 2 * t + entry % 2);
+      if (lane < lanes && (whole || entry < 2) && i < xs.count && j < ys.count) {
+        posted[lane * results + (i * ys.count + j) * Sums + r % Sums] = patch.running.partial(r);
+      }
+    }
+    __syncthreads();
+    // Each result's lanes are merged by one thread, or by four if they are many.
+    const int group = lanes > 4 ? 4 : 1;
+#pragma unroll 1
+    for (int task = threadIdx.x; task < (results * group + 31) / 32 * 32; task += threads) {
+      const int result = lesser(task / group, results - 1), i = result / Sums / ys.count, j = result / Sums % ys.count;
+      Bins<i64> partial{};
+#pragma unroll 1
+      for (int k = task % group; k < lanes; k += group) merge(partial, posted[k * results + result]);
+      if (group > 1) merge_lanes<4>(partial);
+      if (task == result * group) block_partial(arg, ((top + i) * arg.m + left + j) * Sums + result % Sums, unit) = partial;
+    }
+  }
+};
+
+}  // namespace latred
