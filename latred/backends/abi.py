@@ -19,6 +19,7 @@ BLOCK_STAGE_SITES = 32
 MATRIX_PRODUCT_THREADS = 512
 MAX_PRODUCT_FIELDS = 160  # in a block's tile
 UPDATE_PIPELINE_DEPTH = 4
+THIN_PRODUCT_ELEMENTS, THIN_PRODUCT_SITES = 8, 2  # which a thread loads at once
 
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
@@ -31,6 +32,8 @@ _CONSTANTS = {
     "block_stage_sites": BLOCK_STAGE_SITES,
     "matrix_product_threads": MATRIX_PRODUCT_THREADS,
     "max_product_fields": MAX_PRODUCT_FIELDS,
+    "thin_product_elements": THIN_PRODUCT_ELEMENTS,
+    "thin_product_sites": THIN_PRODUCT_SITES,
     "update_pipeline_depth": UPDATE_PIPELINE_DEPTH,
 }
 
@@ -86,8 +89,7 @@ Layout = struct(
     **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
     **_integers("segment_stride width columns parity half_stride first_index mirror strip"),
     width_inverse=c_uint64,
-    row_extents=c_int64 * 3,
-    row_inverses=c_uint64 * 3,
+    wraps=c_uint64 * 3,
     spans=c_int64 * 4,
     skips=c_int64 * 4,
     table=_TablePointer,
@@ -118,7 +120,7 @@ BlockUpdateArg = struct(
     fields=_FieldsPointer,
     matrix=c_void_p,
     **_integers("n m pitch triangle first_item end_item lanes backwards"),
-    **_integers("chunk_fields x_pitch table_bytes _unused"),
+    **_integers("chunk_fields x_pitch table_bytes padding"),
     inlined=c_int64 * (INLINED_BYTES // 8),  # on a multiple of 16 bytes
 )
 

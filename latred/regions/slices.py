@@ -36,9 +36,12 @@ class Slices(Region):
             "width": site_items,
             "parity": sum(lattice.origin) + parities[0],
             "half_stride": half * (len(parities) - 1),
-            "row_extents": extents[1:],
             "width_inverse": inverse(site_items),
-            "row_inverses": tuple(map(inverse, extents[1:])),
+            # Rounded up, the inverse of the rows in which each even extent wraps.
+            "wraps": tuple(
+                0 if extents[d] % 2 else inverse(math.prod(extents[1 : d + 1])) + 1
+                for d in (1, 2, 3)
+            ),
         }
         map_name = "Checkered" if len(parities) == 2 else "HalfCheckered"
         return Segmentation(map_name, count, half // (count // 2), shape, layout, first, site_items)

@@ -68,6 +68,16 @@ def test_block_updates_keep_signed_zeros_and_odd_ends(xp, dtype):
     assert bits(xp.stack(rows[3:])) == bits(y)
 
 
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float32])
+def test_thin_products_of_plain_arrays(xp, dtype):
+    rows = gaussian_integers(0, 17, 70_001)
+    rows = rows if np.dtype(dtype).kind == "c" else rows.real
+    fields = [xp.array(row, dtype) for row in rows]
+    for n, m in [(1, 1), (16, 1), (3, 5), (2, 3), (4, 4)]:
+        products = block.c_dot_product(fields[:n], fields[-m:])
+        assert_array_equal(products, rows[:n].conj() @ rows[-m:].T)
+
+
 @pytest.mark.parametrize("on_matrix_unit", [True, False])
 @pytest.mark.parametrize(
     ("pair", "spin", "color"),
@@ -84,7 +94,7 @@ def test_block_updates_keep_signed_zeros_and_odd_ends(xp, dtype):
 def test_block_products_of_every_shape(cupy, on_matrix_unit, pair, spin, color):
     (low, high), is_large = pair.split(), spin * color > 48
     lattice = Lattice((2, 3, 5, 1)) if is_large else LATTICE
-    shapes = [(1, 1), (16, 1), (3, 12), (8, 8), (9, 5), (40, 33)]
+    shapes = [(1, 1), (16, 1), (2, 3), (3, 12), (8, 8), (9, 5), (40, 33)]
     shapes += [] if is_large else [(128, 12), (64, 64), (150, 70)]
 
     def outcome(device):

@@ -14,7 +14,7 @@ from latred.storage.storage import Storage
 _THREADS = abi.BLOCK_KERNEL_THREADS
 _STAGE_BYTES = 48 << 10  # leaves room for two blocks on a multiprocessor
 _PIPELINE_BYTES = 216 << 10  # of Hopper's 227 KiB, for one block or two
-_THIN_STAGE_BYTES = 28 << 10
+_THIN_STAGE_BYTES = 43 << 10
 _FEW_RESULTS = 64  # which one block completes sooner than a second launch would
 _MAX_TILED_OUTPUTS = 512
 
@@ -24,9 +24,17 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     alignment = gpu.alignment(fields)
     in_groups = work.model.is_complex and reals % 8 == 0 and alignment == 16
     on_matrix_unit = gpu.has_matrix_unit and in_groups
-    method = "MatrixUnitProducts" if on_matrix_unit else "StagedProducts"
-    products = f"{method}<{work.formats(alignment)}>"
-    kernel = gpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
+
+    def load(method: str) -> Any:
+        products = f"{method}Products<{work.formats(alignment)}>"
+        return gpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
+
+    # Both are loaded, so that a set that grows or shrinks compiles nothing.
+    kernel, is_thin = load("MatrixUnit" if on_matrix_unit else "Staged"), False
+    if reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields)):
+        thin = load("Thin")
+        if is_thin := len(work.xs) * len(work.ys) <= thin.threads // 32:
+            kernel = thin
     # Large sites leave room for fewer fields.
     if on_matrix_unit:
         site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
@@ -38,8 +46,12 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
 
     launches = []
     for arg in work.tiles(plan, *most):
-        shape = _on_matrix_unit(arg, work, room) if on_matrix_unit else _in_float64(arg, reals)
-        tiles, lanes, shared = shape
+        if is_thin:
+            tiles, lanes, shared = _thin(arg, reals)
+        elif on_matrix_unit:
+            tiles, lanes, shared = _on_matrix_unit(arg, work, room)
+        else:
+            tiles, lanes, shared = _in_float64(arg, reals)
         stages, longest = -(-arg.sites // arg.stage_sites), abi.MAX_DEPOSITS * lanes
         resident = gpu.resident_blocks(kernel, shared)
         arg.units = in_waves(resident, stages, longest // arg.stage_sites, tiles)
@@ -53,6 +65,13 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
             launches.append(Launch(kernel, arg, blocks, 0, 0, arg.completion, partials, 2))
         work.complete_in(arg, plan)
     return launches
+
+
+def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
+    """Shape the stages. Return the tiles, the threads to an entry, and the shared memory."""
+    lanes = abi.MATRIX_PRODUCT_THREADS // 32 // (arg.n * arg.m) * 32
+    arg.stage_sites = lanes * (abi.THIN_PRODUCT_ELEMENTS if reals <= 2 else abi.THIN_PRODUCT_SITES)
+    return 1, lanes, 0
 
 
 def _pitch(field: Storage, sites: int) -> int:
@@ -121,7 +140,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
         if can_tile and elements == vector:
             tiled = gpu.load("block_update", f"using Kernel = TiledUpdateKernel<{update}>;")
         if is_tiled and elements == vector:
-            launch = _tiled(gpu, tiled, arg, work, elements)
+            launch = _tiled(tiled, arg, work, elements)
         else:
             work.check_room(gpu.processor, gpu.shared_bytes, item_bytes)
             groups = -(-m // group)
@@ -142,7 +161,7 @@ def _tiled_pitch(m: int) -> int:
     return -(-m // 8) * 8 + 4
 
 
-def _tiled(gpu: Gpu, kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
+def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
     entry_bytes = work.real_bytes * (1 + work.is_complex)
     if work.work == "double":  # a warp has 16 pairs of 32 outputs, and takes a step of fields
         groups, step = -(-arg.m // 32), 64 // entry_bytes
@@ -150,14 +169,17 @@ def _tiled(gpu: Gpu, kernel: Any, arg: Any, work: BlockUpdate, elements: int) ->
         arg.lanes = threads // 32 // groups * 16
     else:  # a thread has 4 pairs of 8 outputs
         groups, step = -(-arg.m // 8), 1
-        threads = 256 if groups <= 16 else 512
+        threads = 128 if groups <= 8 else 256 if groups <= 16 else 512
         arg.lanes = threads // groups // 4 * 16
     pair_bytes = 2 * work.xs[0].dtype.itemsize // work.model.parts
     arg.x_pitch = (arg.lanes + 2 * (step > 1)) * pair_bytes
     field_bytes = arg.x_pitch + _tiled_pitch(arg.m) * entry_bytes
     room = _PIPELINE_BYTES * threads // 512 // abi.UPDATE_PIPELINE_DEPTH // field_bytes
     arg.chunk_fields = step * _evenly(-(-arg.n // step), min(room, 128) // step)
-    shared = abi.UPDATE_PIPELINE_DEPTH * arg.chunk_fields * field_bytes
-    kernel = kernel._replace(threads=threads)
+    shared = (
+        min(abi.UPDATE_PIPELINE_DEPTH, -(-arg.n // arg.chunk_fields))
+        * arg.chunk_fields
+        * field_bytes
+    )
     tiles = -(-arg.end_item * elements * work.model.parts // (2 * arg.lanes))
-    return Launch(kernel, arg, min(tiles, gpu.resident_blocks(kernel, shared)), 0, shared)
+    return Launch(kernel._replace(threads=threads), arg, tiles, 0, shared)

@@ -25,10 +25,15 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     if program.by_site:
         return _by_site(gpu, stage, modifier)
     if shapes.is_in_strips(stage):
-        return Policy(512, 16 if fields[0].dtype.itemsize <= 8 else 8, 1)
+        return Policy(256, 16 if fields[0].dtype.itemsize <= 8 else 8, 1)
 
     # A pack is one 16-byte load from the narrowest field; a thread's packs must fit its registers.
-    vector = min(16 // min(field.dtype.itemsize for field in fields), 8)
+    # But a wider output would then be stored in halves of sectors.
+    sizes = [
+        min(f.dtype.itemsize for f in fields),
+        *(fields[k].dtype.itemsize for k in program.stores),
+    ]
+    vector = min(16 // max(sizes), 8)
     pack_bytes = vector * sum(fields[slot].dtype.itemsize for slot in program.reads)
     field_bytes = fields[0].size * stage.members * 16 // vector
     most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
@@ -36,10 +41,15 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
         threads, packs = 64, 4
     elif not sums or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
+    elif field_bytes < _CACHED_FIELD:
+        threads, packs = 512, max(1, 4 // vector)
     elif writes:
-        threads, packs = 512, 4 if streams else 2 if field_bytes < _CACHED_FIELD else 8
+        threads, packs = 512, 4 if streams else 8
     elif pack_bytes <= 32:
-        threads, packs = 256 if pack_bytes > 16 and sums <= 2 else 512, 4
+        threads, packs = (
+            256 if stage.map == "Checkered" or (pack_bytes > 16 and sums <= 2) else 512,
+            4,
+        )
     else:
         threads, packs = 512, 2
     items = min(min(packs, most) * vector, 16 if vector <= 2 else 8)
@@ -49,10 +59,15 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
 def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
     """Few sites are spread over all the multiprocessors, and many take several to a thread."""
     each = stage.fields[0].sites * stage.members // gpu.multiprocessors
-    threads, staged = 128 if each <= 128 else 256, sum(shapes.site_pitches(stage))
-    while threads > 32 and 2 * threads * staged > shapes.staging_room(gpu, stage, threads):
-        threads //= 2
     items = max(1, min(shapes.most_sites(stage), each // 2048))
+    staged = sum(shapes.site_pitches(stage))
+    program = stage.functor.program
+    if items > 1:  # one that writes starts many blocks, and each that sums has a merge to pay
+        threads = 512 if program.stores and program.reductions else 128
+    else:
+        threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
+    while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):
+        threads //= 2
     return Policy(threads, 1 << items.bit_length() - 1, 1, load_modifier=modifier)
 
 

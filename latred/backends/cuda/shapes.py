@@ -10,7 +10,8 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Launch, Pointer
 from latred.backends.work import Fused, Stage
 
-_WRITING_UNIT_BYTES, _MAX_BLOCKS = 512 << 10, 1 << 30
+_WRITING_UNIT_BYTES, _MAX_BLOCKS = 1 << 18, 1 << 30
+_CACHED_THREADS = 512  # on a multiprocessor
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -44,7 +45,11 @@ def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
     wanted = wanted if program.reductions else _MAX_BLOCKS
     tile, shared = threads * items, threads * sum(pitches)
     tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // items
-    units = in_waves(gpu.resident_blocks(kernel, shared), tiles, most, layout.segments, wanted)
+    resident = gpu.resident_blocks(kernel, shared)
+    if program.reductions and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
+        # From the cache, a few threads load as fast as many, and leave less to merge.
+        resident = min(resident, gpu.multiprocessors * max(1, _CACHED_THREADS // threads))
+    units = in_waves(resident, tiles, most, layout.segments, wanted)
     work.divide(units, tile, layout.length, units * tile)
     launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
     launch.buffer_bytes = shared
@@ -66,7 +71,7 @@ def site_pitches(stage: Stage) -> list[int]:
     pitches = []
     for field, format in zip(stage.fields, stage.functor.formats, strict=True):
         size = stage.functor.site_elements * field.dtype.itemsize
-        access = math.gcd(size, 16)
+        access = math.gcd(size, 32)  # a copy that splits a sector of 32 bytes fetches it twice
         is_staged = format.startswith("Plain") and stage.map == "Contiguous" and size > 16
         pitches.append((size // access | 1) * access * is_staged)  # odd, to spread over the banks
     return pitches if any(pitches) else []
@@ -82,7 +87,8 @@ def most_sites(stage: Stage) -> int:
     if not all(field.is_fixed and field.site_elements <= 48 for field in stage.fields):
         return 1
     site_bytes = sum(field.site_reals * field.array.itemsize + 4 for field in stage.fields)
-    return max(1, min(8, _SITE_BYTES_IN_FLIGHT // site_bytes))
+    most = 2 if stage.functor.site_elements >= 12 else 8  # which the registers hold once decoded
+    return max(1, min(most, _SITE_BYTES_IN_FLIGHT // site_bytes))
 
 
 def is_in_strips(stage: Stage) -> bool:

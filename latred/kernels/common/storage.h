@@ -24,8 +24,6 @@ struct Plain {
   LATRED_INLINE static T* address(const Ref& field, i64 site, int k) {
     return static_cast<T*>(field.data) + site * Reals + k;
   }
-  template <class Work>
-  LATRED_INLINE static Work decode(T stored, float) { return Work(stored); }
 };
 
 // A view: elements of Parts numbers along Rank axes with any strides, the fastest axis first.
@@ -72,7 +70,7 @@ struct Fixed {
   }
   template <class Work>
   LATRED_INLINE static Work decode(i32 code, float scale) {
-    return Work(multiply(to_float(code), scale));
+    return Work(multiply(float(code), scale));
   }
 
   // A site's peak is the largest of these. As integers, infinity and NaN come out on top.
@@ -131,7 +129,10 @@ struct Pack {
   }
 
   template <class Work>
-  LATRED_INLINE Work get(int k) const { return Format::template decode<Work>(raw[k], scale); }
+  LATRED_INLINE Work get(int k) const {
+    if constexpr (Format::fixed) return Format::template decode<Work>(code_at(raw, k), scale);
+    else return Work(raw[k]);
+  }
 
   // Fixed-point formats take a whole site.
   template <class Work>

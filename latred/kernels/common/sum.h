@@ -150,6 +150,9 @@ struct RunningSum {
   }
 
   LATRED_INLINE void make_room(int exponent, double* terms, int count) {
+    // Every GPU thread comes here for its first terms, which leave no counts to be moved.
+    const int needed = u32(exponent + 52) / bin_bits;
+    if (on_gpu && needed > top + 2 && needed < highest_top) return restart({{}, needed, special}, needed);
     if (exponent == 0x7ff) {
       // One infinity or NaN settles the result, so the finite terms beside it can be dropped.
       LATRED_UNROLL
@@ -160,7 +163,7 @@ struct RunningSum {
       }
       return;
     }
-    restart(counts(), greater(top, (exponent + 52) / bin_bits));
+    restart(counts(), greater(top, needed));
     if (top == highest_top) {
       LATRED_UNROLL
       for (int i = 0; i < count; ++i) terms[i] *= power_of_two(-2 * bin_bits);

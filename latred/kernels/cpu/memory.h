@@ -17,7 +17,8 @@ LATRED_INLINE void store_run(T* to, const T* from) {
   for (int k = 0; k < Count; ++k) to[k] = from[k];
 }
 
-LATRED_INLINE float to_float(i32 code) { return float(code); }
+template <class Code>
+LATRED_INLINE i32 code_at(const Code* codes, int k) { return codes[k]; }
 
 // The address is an integer because it may lie past the end of the field.
 template <int CacheLevel = 1>

@@ -1,9 +1,10 @@
-// Block inner products. Two kernels give the same bits: one for any GPU and site, and one on
-// Hopper's matrix unit. Each block leaves a partial for each result of its tile.
+// Block inner products. Three kernels give the same bits: one for any GPU and site, one for a few
+// entries, and one on Hopper's matrix unit. Each block leaves a partial for each result of its tile.
 #pragma once
 
 #include "cuda/matrix_products.h"
 #include "cuda/staged_products.h"
+#include "cuda/thin_products.h"
 
 namespace latred {
 

@@ -88,7 +88,8 @@ struct Completer {
     __syncthreads();
 #pragma unroll 1
     for (int r = warp; r < sums; r += warps) {
-      Bins<i64> bins = lane < warps ? board.posted[r][lane] : Bins<i64>{};
+      Bins<i64> bins = board.posted[r][lane < warps ? lane : 0];
+      for (i64& count : bins.count) count = lane < warps ? count : 0;
       merge_warp(bins);
       if (lane == 0 && unit.partials > 1) (&own_partial().head)[r] = bins;
       if (lane == 0) board.totals[r] = {{bins.count[0], bins.count[1], bins.count[2]}, bins.top, bins.special};

@@ -22,19 +22,29 @@ struct MatrixUnitProducts {
     static constexpr int site_bytes = reals * sizeof(Stored);
     int count, offset, pitch;
 
-    LATRED_INLINE void request(const FieldRef& field, int k, char* stage, i64 start, int sites, int room) const {
-      char* to = stage + offset + k * pitch;
-      constexpr int run = gcd(reals, Format::run), bytes = run * sizeof(Stored);
-      if constexpr (Format::fixed) {
-        for (int s = threadIdx.x % 32; s < sites; s += 32) {
-#pragma unroll 4
-          for (int r = 0; r < reals; r += run) start_copy<bytes>(to + s * site_bytes + r * sizeof(Stored), Format::address(field, start + s, r));
-          start_copy<4>(to + room * site_bytes + 4 * s, field.scales + start + s);
-        }
-      } else {
-        const char* from = reinterpret_cast<const char*>(Format::address(field, start, 0));
+    // The threads form a grid of fields by pieces: runs of a plain field, or sites of a fixed one.
+    static constexpr int run = gcd(reals, Format::run), bytes = run * sizeof(Stored), site_pieces = Format::fixed ? 1 : reals / run;
+    int width, step = threads / width, piece = threadIdx.x % width, own = threadIdx.x / width < step ? threadIdx.x / width : count;
+
+    LATRED_INLINE Side(int count, int offset, int pitch, int room)
+        : count(count), offset(offset), pitch(pitch), width(lesser(room * site_pieces, threads)) {}
+
+    LATRED_INLINE void request(const FieldRef* fields, char* stage, i64 start, int sites, int room) const {
+#pragma unroll 1
+      for (int p = piece; p < sites * site_pieces; p += threads) {
+        char* to = stage + offset + own * pitch + p * (Format::fixed ? site_bytes : bytes);
+        const i64 from = start * site_bytes + p * bytes;
 #pragma unroll 2
-        for (int b = threadIdx.x % 32 * bytes; b < sites * site_bytes; b += 32 * bytes) start_copy<bytes>(to + b, from + b);
+        for (int k = own; k < count; k += step, to += step * pitch) {
+          if constexpr (Format::fixed) {
+            const FieldRef field = fields[k];
+#pragma unroll 4
+            for (int r = 0; r < reals; r += run) start_copy<bytes>(to + r * sizeof(Stored), Format::address(field, start + p, r));
+            start_copy<4>(to + (room - p) * site_bytes + 4 * p, field.scales + start + p);
+          } else {
+            start_copy<bytes>(to, static_cast<const char*>(fields[k].data) + from);
+          }
+        }
       }
     }
 
@@ -96,9 +106,10 @@ struct MatrixUnitProducts {
     const u32 tiles = gridDim.x / u32(arg.units), unit = blockIdx.x / tiles, tile = blockIdx.x % tiles;
     const int tiles_across = (arg.m + arg.tile_columns - 1) / u32(arg.tile_columns);
     const int top = tile / tiles_across * arg.tile_rows, left = tile % tiles_across * arg.tile_columns;
-    const Side<X> xs{lesser<int>(arg.tile_rows, arg.n - top), 0, int(arg.x_pitch)};
-    const Side<Y> ys{lesser<int>(arg.tile_columns, arg.m - left), int(arg.tile_rows * arg.x_pitch), int(arg.y_pitch)};
-    const int room = arg.stage_sites, stage_bytes = ys.offset + arg.tile_columns * ys.pitch, depth = arg.depth;
+    const int room = arg.stage_sites, depth = arg.depth;
+    const Side<X> xs(lesser<int>(arg.tile_rows, arg.n - top), 0, arg.x_pitch, room);
+    const Side<Y> ys(lesser<int>(arg.tile_columns, arg.m - left), arg.tile_rows * arg.x_pitch, arg.y_pitch, room);
+    const int stage_bytes = ys.offset + arg.tile_columns * ys.pitch;
     const u32 stages = (arg.sites + room - 1) / room;
 
     auto* fields = static_cast<FieldRef*>(shared_buffer<max_product_fields * sizeof(FieldRef), FieldRef>());
@@ -114,11 +125,8 @@ struct MatrixUnitProducts {
         char* to = dynamic_shared<char>() + slot * stage_bytes;
         const i64 start = start_of(stage);
         const int sites = sites_from(start);
-#pragma unroll 1
-        for (int k = threadIdx.x / 32; k < xs.count + ys.count; k += warps) {
-          if (same<X, Y> || k < xs.count) xs.request(fields[k], k < xs.count ? k : k - xs.count + arg.tile_rows, to, start, sites, room);
-          else ys.request(fields[k], k - xs.count, to, start, sites, room);
-        }
+        xs.request(fields, to, start, sites, room);
+        ys.request(fields + xs.count, to, start, sites, room);
       }
       commit_copies();
     };

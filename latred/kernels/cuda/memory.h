@@ -62,8 +62,19 @@ LATRED_INLINE T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_buffer);
 }
 
-// For a 16-bit code. The conversion unit is slow, and has enough to do in widening to float64.
-LATRED_INLINE float to_float(i32 code) { return bit_cast<float>(code + 0x4b400000) - 0x1.8p23f; }
+// Code k of some that were loaded together. Extended to 32 bits by hand, it is converted by the
+// arithmetic unit, and not by the slow one that has enough to do in widening to float64.
+template <int Count, class Code>
+LATRED_INLINE i32 code_at(const Code (&codes)[Count], int k) {
+  constexpr int size = sizeof(Code), each = 4 / size;
+  if constexpr (Count % each) return codes[k];
+  u32 word;
+  memcpy(&word, codes + k / each * each, lesser<int>(4, sizeof codes));
+  const u32 low = k % each * size, high = low + size - 1, sign = high | 8;
+  i32 code;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(code) : "r"(word), "r"(low | (size == 2 ? high : sign) << 4 | sign << 8 | sign << 12));
+  return code;
+}
 
 // Backwards, a launch starts on what the one before it left in the cache.
 LATRED_INLINE u32 block_in_turn(bool backwards) { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }

@@ -57,8 +57,11 @@ LATRED_INLINE void shuffle_bins(Bins<Count>& bins) {
 template <int Limbs = 3, class Count>
 LATRED_INLINE void merge_warp(Bins<Count>& bins) {
 #if __CUDA_ARCH__ >= 800
-  bins.special = __reduce_or_sync(~0u, bins.special);
-  bins.raise(__reduce_max_sync(~0u, bins.top));
+  const int top = __reduce_max_sync(~0u, bins.top);
+  if (__any_sync(~0u, bins.special | (bins.top ^ top))) {
+    bins.special = __reduce_or_sync(~0u, bins.special);
+    bins.raise(top);
+  }
   LATRED_UNROLL
   for (Count& count : bins.count) {
     Count sum = __reduce_add_sync(~0u, int(count >> 26 * (Limbs - 1)));

@@ -115,7 +115,7 @@ struct MatrixCore {
   }
 };
 
-// It is launched with half of these threads where two blocks' tiles can then overlap.
+// It is launched with fewer threads where the tiles of several blocks can then overlap.
 template <class Update>
 struct TiledUpdateKernel {
   using Arg = BlockUpdateArg;
@@ -127,60 +127,55 @@ struct TiledUpdateKernel {
     const int n = arg.n, m = arg.m, pairs = arg.lanes, chunk_fields = arg.chunk_fields, x_pitch = arg.x_pitch;
     const int row_bytes = arg.pitch * Update::entry_parts * sizeof(Real);
     const int chunk_bytes = chunk_fields * (x_pitch + row_bytes);
-    const i64 end = arg.end_item * Update::reals / 2;
-    const u32 tiles = (end + pairs - 1) / pairs;
-    const auto start_of = [&](u32 tile) { return i64(arg.backwards ? tiles - 1 - tile : tile) * pairs; };
+    const i64 start = i64(arg.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * pairs;
+    const int count = int(lesser<i64>(pairs, arg.end_item * Update::reals / 2 - start));
     u64* landed = static_cast<u64*>(shared_buffer<depth * sizeof(u64)>());
 
-    u32 requested = 0, next_tile = blockIdx.x;
-    int next_field = 0;
-    // The warps share out the fields, as each issues its copies one at a time.
-    const auto request = [&] {
-      if (next_tile >= tiles) return;
-      const i64 start = start_of(next_tile);
-      const int fields = lesser(chunk_fields, n - next_field), bytes = int(lesser<i64>(pairs, end - start)) * pair_bytes;
-      const int field = threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
-      char* chunk = dynamic_shared<char>() + requested % depth * chunk_bytes;
-      u64* barrier = landed + requested++ % depth;
-      if (field < fields) {
-        const char* x = static_cast<const char*>(arg.fields[next_field + field].data);
-        start_bulk_copy(chunk + field * x_pitch, x + start * pair_bytes, bytes, barrier);
-      } else if (field == fields) {
-        expect_bytes(barrier, fields * (bytes + row_bytes));
-        const char* rows = static_cast<const char*>(arg.matrix) + i64(next_field) * row_bytes;
-        start_bulk_copy(chunk + chunk_fields * x_pitch, rows, fields * row_bytes, barrier);
+    // The warps share out the fields, as each issues its copies one at a time. A thread has the
+    // address of its next field ready, since a wait for it would hold up the whole block.
+    int own = threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
+    const auto input = [&] { return static_cast<const char*>(arg.fields[lesser(own, n - 1)].data); };
+    const char* x = input();
+    const auto request = [&](int number, int slot) {
+      const int first = number * chunk_fields, fields = lesser(chunk_fields, n - first);
+      char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
+      if (fields > 0 && own < first + fields) {
+        start_bulk_copy(chunk + (own - first) * x_pitch, x + start * pair_bytes, count * pair_bytes, landed + slot);
+        if (own == first) {
+          expect_bytes(landed + slot, fields * (count * pair_bytes + row_bytes));
+          const char* rows = static_cast<const char*>(arg.matrix) + i64(first) * row_bytes;
+          start_bulk_copy(chunk + chunk_fields * x_pitch, rows, fields * row_bytes, landed + slot);
+        }
+        if ((own += blockDim.x) < n) x = input();
       }
-      if ((next_field += chunk_fields) >= n) next_field = 0, next_tile += gridDim.x;
     };
     if (threadIdx.x < depth) set_up_barrier(landed + threadIdx.x);
     __syncthreads();
 #pragma unroll 1
-    for (int ahead = 1; ahead < depth; ++ahead) request();
+    for (int ahead = 0; ahead < depth; ++ahead) request(ahead, ahead);
 
     If<sizeof(Real) == 8, MatrixCore<Update>, FmaCore<Update>> core(pairs);
-    u32 consumed = 0;
-    for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-      const i64 start = start_of(tile);
-      const int count = int(lesser<i64>(pairs, end - start));
-      const auto address = [&](int field, int pair) { return static_cast<Real*>(arg.fields[field].data) + 2 * (start + pair); };
-      core.each_run([&](int j, int pair, Real* sums, auto reals) {
-        LATRED_UNROLL
-        for (int k = 0; k < reals.value; ++k) sums[k] = 0;
-        if (!Update::in_place && j < m && pair < count) load_run<LoadModifier::CG, reals.value>(sums, address(n + j, pair));
-      });
+    const auto address = [&](int field, int pair) { return static_cast<Real*>(arg.fields[field].data) + 2 * (start + pair); };
+    core.each_run([&](int j, int pair, Real* sums, auto reals) {
+      LATRED_UNROLL
+      for (int k = 0; k < reals.value; ++k) sums[k] = 0;
+      if (!Update::in_place && j < m && pair < count) load_run<LoadModifier::CG, reals.value>(sums, address(n + j, pair));
+    });
 #pragma unroll 1
-      for (int i = 0; i < n; i += chunk_fields, ++consumed) {
-        __syncthreads();  // the last chunk's place is free
-        request();
-        wait_for_phase(landed + consumed % depth, consumed / depth % 2);
-        const char* x = dynamic_shared<char>() + consumed % depth * chunk_bytes;
-        const auto* matrix = reinterpret_cast<const Real*>(x + chunk_fields * x_pitch);
-        core.consume({x, matrix, lesser(chunk_fields, n - i), x_pitch, int(arg.pitch)}, m);
+    for (int number = 0; number * chunk_fields < n; ++number) {
+      const int slot = u32(number) % depth;
+      wait_for_phase(landed + slot, u32(number) / depth % 2);
+      const char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
+      const auto* matrix = reinterpret_cast<const Real*>(chunk + chunk_fields * x_pitch);
+      core.consume({chunk, matrix, lesser(chunk_fields, n - number * chunk_fields), x_pitch, int(arg.pitch)}, m);
+      if ((number + depth) * chunk_fields < n) {
+        __syncthreads();  // this chunk's place is free
+        request(number + depth, slot);
       }
-      core.each_run([&](int j, int pair, Real* sums, auto reals) {
-        if (j < m && pair < count) store_run<reals.value>(address(n + m + j, pair), sums);
-      });
     }
+    core.each_run([&](int j, int pair, Real* sums, auto reals) {
+      if (j < m && pair < count) store_run<reals.value>(address(n + m + j, pair), sums);
+    });
   }
 };
 
