@@ -200,6 +200,7 @@ GROUPS = {
     "calls": {name: partial(tiny_call, name) for name in tiny_calls("cpu")}
     | {f"{name} at new addresses": partial(at_new_addresses, name) for name in AT_NEW_ADDRESSES},
     "quda": _all(QUDA),
+    "blas": _all(blas.__all__, ["48^3x96"], _PLAIN),
     "updates": _all(("block.caxpy", "block.rotate"), _UPDATES, ["24^4"], _PLAIN),
     "products": _all(["block.c_dot_product"], _PRODUCTS, ["24^4"], _PLAIN)
     | _all(["block.c_dot_product"], ("16x1", "8x8", "32x32"), ["24^4"], _PLAIN, ["plain"])

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from common import bits, gaussian_integers
@@ -42,6 +44,13 @@ def test_reductions_along_each_axis(device, axis, subset, ls):
         assert_array_equal(
             timeslice.norm2(x, "xyzt".index(axis)), per_slice(a * a.conj(), axis, ls)
         )
+
+
+def test_x_slices_of_five_dimensions_with_extents_of_each_parity(device):
+    for extents in itertools.product((1, 2, 3), repeat=3):
+        x = field(1, device, lattice=Lattice((4, *extents)), ls=(3,))
+        a = values(x)
+        assert_array_equal(timeslice.norm2(x, "x"), per_slice(a * a.conj(), "x", (3,)))
 
 
 @pytest.mark.parametrize("dims", [(2, 1, 1, 1), (2, 1, 1, 5003), (34, 9, 31, 3)])

@@ -37,9 +37,10 @@ class Slices(Region):
             "parity": sum(lattice.origin) + parities[0],
             "half_stride": half * (len(parities) - 1),
             "width_inverse": inverse(site_items),
-            # Rounded up, the inverse of the rows in which each even extent wraps.
+            # Rounded up, half the inverse of the rows after which a wrap changes the parity. That
+            # of an even y or z does, and that of an odd t, which no later coordinate makes up for.
             "wraps": tuple(
-                0 if extents[d] % 2 else inverse(math.prod(extents[1 : d + 1])) + 1
+                (inverse(2 * math.prod(extents[1 : d + 1])) + 1) * (extents[d] % 2 == (d == 3))
                 for d in (1, 2, 3)
             ),
         }

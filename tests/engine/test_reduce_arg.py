@@ -88,6 +88,7 @@ def test_threads_may_share_one(xp):
 
     arg = scaled_norm.reduce_arg(1.0, xp.ones(100_000))
     with ThreadPoolExecutor(4) as pool:
+        assert pool.submit(arg.launch).result() == 1e5  # a thread's first use of its device
         assert list(pool.map(arg.launch, range(60))) == [1e5 * k * k for k in range(60)]
 
 

@@ -57,7 +57,12 @@ for precision in ("double", "half"):
     wilson(*fields[:2])
     blas.heavy_quark_residual_norm(*fields[:2])
     block.c_dot_product(fields[:17], fields[10:])
+    block.c_dot_product(fields[:5], fields[5:6])
     block.rotate(fields[:3], cupy.eye(3))
+for dtype in (cupy.complex128, cupy.complex64):
+    rows = [cupy.ones(333, dtype) for _ in range(200)]
+    block.caxpy(cupy.eye(130, 70) * 1j, rows[:130], rows[130:])
+    blas.axpy_norm(1.0, rows[0][::3], rows[1][::-3])
 for algorithm in latred.tuning.BlockAlgorithm:
     with latred.tuning.force(latred.Policy(96, block_algorithm=algorithm)):
         blas.axpy_cg_norm(0.5, *fields[:2])

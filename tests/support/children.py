@@ -13,6 +13,14 @@ import pytest
 
 TIMEOUT_SECONDS = 400
 
+# In a container, tests run as root, and with more ranks than Open MPI sees cores.
+_OPEN_MPI_ANYWHERE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": 1,
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+    "OMPI_MCA_rmaps_base_oversubscribe": 1,
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
 
 def _spawn(command, environment):
     """The settings are added to this process's; None removes one."""
@@ -43,7 +51,7 @@ def _wait(child):
 def python(*args, ranks=None, **environment):
     """Run the interpreter to its end, and return the CompletedProcess."""
     command = [*(_mpiexec(ranks) if ranks else ()), sys.executable, *args]
-    return _wait(_spawn(command, {"LATRED_THREADS": None} | environment))
+    return _wait(_spawn(command, _OPEN_MPI_ANYWHERE | {"LATRED_THREADS": None} | environment))
 
 
 def _mpiexec(ranks):

@@ -70,10 +70,17 @@ def _enqueuer(plan: Plan) -> Step:
     function, blocks, threads, shared, arg = next(iter(steps), (0,) * 5)
 
     def enqueue(stream: Any, _alive: object = (launches, pointers)) -> None:
-        launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, arg, 0)
+        try:
+            launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.ptr, arg, 0)
+        except driver.CUDADriverError:
+            if driver.ctxGetCurrent():
+                raise
+            enqueue_together(stream)
 
     def enqueue_together(stream: Any, _alive: object = (launches, pointers)) -> None:
         """No bytecode runs between these launches, so Ctrl-C cannot leave a field half updated."""
+        if not driver.ctxGetCurrent():  # a new thread, with a ReduceArg that another prepared
+            runtime.free(0)
         calls = [(f, n, 1, 1, t, 1, 1, size, stream.ptr, arg, 0) for f, n, t, size, arg in steps]
         deque(starmap(launch_kernel, calls), 0)
 

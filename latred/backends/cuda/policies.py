@@ -43,8 +43,10 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
         threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
     elif field_bytes < _CACHED_FIELD:
         threads, packs = 512, max(1, 4 // vector)
+    elif writes and stage.footprint >= shapes.HUGE_FOOTPRINT:
+        threads, packs = 512, 8
     elif writes:
-        threads, packs = 512, 4 if streams else 8
+        threads, packs = (512, 4) if streams else (256, max(1, 4 // vector))
     elif pack_bytes <= 32:
         threads, packs = (
             256 if stage.map == "Checkered" or (pack_bytes > 16 and sums <= 2) else 512,
@@ -62,8 +64,10 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
     items = max(1, min(shapes.most_sites(stage), each // 2048))
     staged = sum(shapes.site_pitches(stage))
     program = stage.functor.program
-    if items > 1:  # one that writes starts many blocks, and each that sums has a merge to pay
-        threads = 512 if program.stores and program.reductions else 128
+    if items > 1 and program.stores and program.reductions:  # each of many blocks pays a merge
+        threads = 512 if stage.footprint >= shapes.HUGE_FOOTPRINT else 256
+    elif items > 1:
+        threads = 128
     else:
         threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
     while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):

@@ -10,7 +10,7 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Launch, Pointer
 from latred.backends.work import Fused, Stage
 
-_WRITING_UNIT_BYTES, _MAX_BLOCKS = 1 << 18, 1 << 30
+HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
@@ -41,7 +41,8 @@ def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
     kernel = gpu.load("fused", work.definitions(text, first.is_listed or first.is_short))
 
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
-    wanted = first.traffic // _WRITING_UNIT_BYTES if program.stores else 0
+    unit_bytes = 1 << 18 if first.footprint >= HUGE_FOOTPRINT else 1 << 20
+    wanted = first.traffic // unit_bytes if program.stores else 0
     wanted = wanted if program.reductions else _MAX_BLOCKS
     tile, shared = threads * items, threads * sum(pitches)
     tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // items

@@ -9,6 +9,7 @@
 #define LATRED_UNROLL_FULLY _Pragma("unroll")
 #define LATRED_UNROLL_BY_4 _Pragma("unroll 4")
 #define LATRED_KEEP_LOOP
+#define LATRED_NO_UNROLL _Pragma("unroll 1")
 #define LATRED_MEMCPY memcpy
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
@@ -17,6 +18,7 @@
 #define LATRED_UNROLL_FULLY _Pragma("GCC unroll 8")
 #define LATRED_UNROLL_BY_4
 #define LATRED_KEEP_LOOP _Pragma("GCC unroll 1")  // unrolled early, it would not be vectorised
+#define LATRED_NO_UNROLL _Pragma("GCC unroll 1")
 #define LATRED_MEMCPY __builtin_memcpy
 #endif
 

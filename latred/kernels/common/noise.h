@@ -55,10 +55,7 @@ LATRED_INLINE Complex<double> draw(int kind, Bits bits) {
 
 template <class Out>
 LATRED_INLINE void noise(const Site& site, Out out, double kind, double seed_low, double seed_high) {
-  typename Out::Values values;
-  for (int e = 0; e < Out::size; ++e) {
-    const Complex<double> z = draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
-    values[e] = {Real(z.re), Real(z.im)};
-  }
-  out.store(site, values);
+  out.fill(site, [&](int e) {
+    return draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
+  });
 }

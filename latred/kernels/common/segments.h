@@ -80,10 +80,10 @@ struct Checkered : Contiguous {
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     u64 within = i;
     const i64 row = divide_out(within, layout.width, layout.width_inverse);
-    // The parity of y + z + t changes with each row, and once more where an even extent wraps.
+    // The parity of y + z + t changes with each row, and once more at some of their wraps.
     u32 parity = u32(unit.segment + layout.parity + row);
     LATRED_UNROLL
-    for (int axis = 0; axis < 3; ++axis) parity += u32(u128(layout.wraps[axis]) * u32(row) >> 64);
+    for (int axis = 0; axis < 3; ++axis) parity += u32(u128(layout.wraps[axis]) * u32(2 * row) >> 64);
     const i64 half = parity & 1, site = row * (layout.segments / 2) + unit.segment / 2;
     const i64 index = half * layout.half_stride + site * layout.width + i64(within);
     return {half && !layout.half_stride ? -1 : index, layout.width - i64(within)};

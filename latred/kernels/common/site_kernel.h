@@ -114,11 +114,23 @@ struct Accessor {
   }
 
   LATRED_INLINE void store(const Site& site, const Values& values) const {
+    fill(site, [&](int e) { return values[e]; });
+  }
+
+  // Stores element(e) for each e. A large plain site goes in pieces, which compile far sooner.
+  template <class Element>
+  LATRED_INLINE void fill(const Site& site, const Element& element) const {
     static_assert(Slot::written, "only a field declared \"write\" or \"update\" can be stored");
-    Real reals[2 * size];
-    LATRED_UNROLL
-    for (int e = 0; e < size; ++e) reals[2 * e] = values[e].re, reals[2 * e + 1] = values[e].im;
-    store_values<Slot, 2 * size>(field, offset(site), reals);
+    constexpr int piece = Slot::fixed || size <= 48 ? size : gcd(size, 8);
+    LATRED_NO_UNROLL
+    for (int first = 0; first < size; first += piece) {
+      Real reals[2 * piece];
+      for (int e = 0; e < piece; ++e) {
+        const auto value = element(first + e);
+        reals[2 * e] = value.re, reals[2 * e + 1] = value.im;
+      }
+      store_values<Slot, 2 * piece>(field, offset(site), reals, 2 * first);
+    }
   }
 
  private:
