@@ -1,1 +1,1 @@
-"""The asv suite, the speed targets, and a model of many ranks."""
+"""The asv suite, the speed targets, comparisons with peers, and a model of many ranks."""

@@ -100,7 +100,12 @@ def main():
         "--alone", action="store_true", help="leave the release out, and take QUDA's times as given"
     )
     add("--seconds", type=float, default=0.02, help="for each round of a case")
-    add("--jobs", type=int, default=min(3, os.cpu_count() // 4), help="that compile ahead, for each tree")
+    add(
+        "--jobs",
+        type=int,
+        default=min(3, os.cpu_count() // 4),
+        help="that compile ahead, for each tree",
+    )
     options = parser.parse_args()
     names = {name: 0 for group in options.groups for name in GROUPS[group]}
     names = [name for name in names if re.search(options.only, name)]

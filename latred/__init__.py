@@ -5,10 +5,12 @@ from latred.backends.protocol import CompileError
 from latred.engine.profile import Profile, profile
 from latred.engine.reduce_arg import ReduceArg
 from latred.fields.field import Field
+from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
 from latred.fields.wrapping import as_field, zeros_like
 from latred.float_mode import default_arithmetic
 from latred.fusion.parameters import Array, Complex, Real
+from latred.fusion.site_algebra import coordinate
 from latred.generic.reduce import reduce, transform_reduce
 from latred.generic.reducer import Reducer
 from latred.generic.segments import Segments
@@ -17,6 +19,7 @@ from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
 from latred.traced.decorators import fused
 from latred.traced.protocol import Fusion
+from latred.traced.site_sum import sum
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split
@@ -32,6 +35,7 @@ __all__ = [
     "Field",
     "Fusion",
     "Lattice",
+    "LatticeField",
     "Policy",
     "Profile",
     "Real",
@@ -45,12 +49,14 @@ __all__ = [
     "available_devices",
     "blas",
     "block",
+    "coordinate",
     "default_arithmetic",
     "fused",
     "hints",
     "profile",
     "reduce",
     "solvers",
+    "sum",
     "timeslice",
     "transform_reduce",
     "tuning",

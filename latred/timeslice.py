@@ -1,7 +1,8 @@
-"""Operations on each time slice of spinor fields, after QUDA's blas3d.
+"""Operations on each time slice of lattice fields, after QUDA's blas3d.
 
 A reduction returns one value for each slice of the whole lattice, and can slice along another
-`axis`: "x", "y", "z" or "t", or 0 to 3 in that order. A coefficient is one value, or T values.
+`axis`: "x", "y", "z", "t", the fifth dimension "s", or its number. A coefficient is one value, or
+one for each time slice.
 """
 
 from __future__ import annotations
@@ -14,21 +15,20 @@ from latred import blas
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.fusion.parameters import Array, Complex, Real
-from latred.geometry.lattice import AXES
 from latred.regions import Slices
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage
-from latred.traced.decorators import fused, variant
+from latred.traced.decorators import built_in, variant
 
 __all__ = ["ax", "axpby", "c_dot_product", "caxpby", "copy", "norm2", "re_dot_product", "swap"]
 
 
-@fused
+@built_in("", higher=None)
 def _scale(a: Real, x: Array) -> None:
     x *= a
 
 
-@fused
+@built_in("", higher=None)
 def _exchange(x: Array, y: Array) -> None:
     x0 = x.copy()
     x[...] = y
@@ -40,19 +40,21 @@ class _AlongAxes(dict[object, Callable[..., Any]]):
 
     def __init__(self, fusion: Any) -> None:
         self._name = f"timeslice.{fusion.__name__}"
-        for axis, letter in enumerate(AXES):
-            self[axis] = self[letter] = variant(fusion, self._name, Slices(axis))
+        for axis in (*"xyzts", *range(5)):
+            self[axis] = variant(fusion, self._name, Slices(axis))
 
     def along(self, axis: object) -> Callable[..., Any]:
         if not isinstance(axis, (str, int, numbers.Integral)) or axis not in self:
-            raise ValueError(f'{self._name}: axis is {axis!r}. Use "x", "y", "z", "t" or 0 to 3.')
+            raise ValueError(
+                f'{self._name}: axis is {axis!r}. Use "x", "y", "z", "t", "s" or 0 to 4.'
+            )
         return self[axis]
 
 
 _NORM2, _RE_DOT, _C_DOT = map(_AlongAxes, (blas.norm2, blas.re_dot_product, blas.c_dot_product))
-_AX = variant(_scale, "timeslice.ax", Slices(3))
-_AXPBY = variant(blas.axpby, "timeslice.axpby", Slices(3))
-_CAXPBY = variant(blas.caxpby, "timeslice.caxpby", Slices(3))
+_AX = variant(_scale, "timeslice.ax", Slices("t"))
+_AXPBY = variant(blas.axpby, "timeslice.axpby", Slices("t"))
+_CAXPBY = variant(blas.caxpby, "timeslice.caxpby", Slices("t"))
 _COPY = variant(blas.copy, "timeslice.copy")
 _SWAP = variant(_exchange, "timeslice.swap")
 
@@ -100,19 +102,21 @@ def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> 
     thin, wide = (field.domain for field in (flat, full))
     if (
         not (thin and wide)
-        or thin.lattice.dims[3] != 1
+        or thin.lattice.dims[-1] != 1
         or flat.site_shape != full.site_shape
-        or ((thin.lattice.local_dims[:3], thin.ls) != (wide.lattice.local_dims[:3], wide.ls))
+        or ((thin.lattice.local_dims[:-1], thin.ls) != (wide.lattice.local_dims[:-1], wide.ls))
     ):
         raise ValueError(
             f"{name}: x must have y's site shape and extents in space, and a time extent of 1. "
             f"It has shape {flat.shape}, and y has {full.shape}."
         )
+    if thin.halves != wide.halves:
+        raise ValueError(f"{name}: x is on {thin.lattice} but y on {wide.lattice}. Use one order.")
     checks.outputs(name, [Use("x", flat, to_flat), Use("y", full, not to_flat)])
     pieces = _pieces(name, full, t)
     # The site (x, y, z) of an odd slice has the other parity than it has at t = 0.
-    shift = t + sum(wide.lattice.origin[:3]) - sum(thin.lattice.origin)
-    parities = [(parity + shift) % 2 for parity in wide.parities]
+    shift = t + sum(wide.lattice.origin[:-1]) - sum(thin.lattice.origin)
+    parities = [(parity + shift) % wide.halves for parity in wide.parities]
     if sorted(parities) != list(thin.parities):
         raise ValueError(
             f"{name}: x is {thin.subset}, which does not hold the sites of slice {t} of the "
@@ -147,11 +151,14 @@ def _pieces(name: str, field: Storage, t: int, parities: list[int] | None = None
     domain = field.domain
     if not isinstance(t, numbers.Integral):
         raise TypeError(f"{name}: t is {t!r}. Pass an integer.")
-    if domain is None or not 0 <= t < domain.lattice.dims[3]:
+    if domain is None or not 0 <= t < domain.lattice.dims[-1]:
         raise ValueError(f"{name}: t is {t}, outside the lattice. Count slices from 0.")
-    local = t - domain.lattice.origin[3]
-    if not 0 <= local < domain.lattice.local_dims[3]:
+    local = t - domain.lattice.origin[-1]
+    if not 0 <= local < domain.lattice.local_dims[-1]:
         return []
-    halves = [(p,) for p in parities or (0, 1)] if domain.subset == "full" else [()]
+    held = parities or domain.parities
+    if len(domain.lattice.dims) == 1 and domain.halves == 2:  # a slice is one site, of one parity
+        held, local = [parity for parity in held if parity == t % 2], local // 2
+    halves = [(parity,) * (len(domain.parities) - 1) for parity in held]
     fifths = [(s,) for s in range(domain.ls)] if domain.ls else [()]
     return [field.part((*half, *fifth, local)) for half in halves for fifth in fifths]

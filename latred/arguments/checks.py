@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from latred.geometry.domain import Domain
 from latred.storage.overlap import overlapping, overlaps_itself
 from latred.storage.precision import PRECISIONS
 from latred.storage.storage import Storage
@@ -74,8 +75,7 @@ def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> 
         if field.shape != model.shape:
             way_out = "Give a plain array the shape of .data." if model.domain else "Reshape one."
             if field.domain and model.domain:
-                subsets = f"They are {field.domain.subset} and {model.domain.subset}."
-                way_out = f"{subsets} Use one lattice and site shape, and full fields or halves."
+                way_out = difference(field, model)
             raise ValueError(
                 f"{name}: {label} has shape {field.shape} but {other} has shape {model.shape}. "
                 + way_out
@@ -85,10 +85,10 @@ def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> 
                 f"{name}: {label} has site shape {field.site_shape} but {other} has "
                 f"{model.site_shape}. Use one site shape."
             )
-        if field.domain and model.domain and not _same_lattice(field, model):
+        if field.domain and model.domain and not same_places(field.domain, model.domain):
             raise ValueError(
                 f"{name}: {label} and {other} lie on different lattices or subsets. "
-                "Use fields of one lattice."
+                + difference(field, model)
             )
         if field.is_complex != model.is_complex:
             real, other_one = (other, label) if field.is_complex else (label, other)
@@ -97,10 +97,24 @@ def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> 
             )
 
 
-def _same_lattice(a: Storage, b: Storage) -> bool:
+def difference(a: Storage, b: Storage) -> str:
+    """What sets two lattice fields' sites apart."""
+    ours, theirs = cast(tuple[Domain, Domain], (a.domain, b.domain))
+    if (ours.lattice.dims, ours.halves) != (theirs.lattice.dims, theirs.halves):
+        return f"They are on {ours.lattice} and {theirs.lattice}. Use one lattice."
+    if (ours.subset == "full") != (theirs.subset == "full"):
+        return f"They are {ours.subset} and {theirs.subset}. Use full fields, or halves."
+    if ours.ls != theirs.ls:
+        return f"Their fifth dimensions are {ours.ls} and {theirs.ls}. Use one, or .s[k]."
+    if a.site_shape != b.site_shape:
+        return f"Their site shapes are {a.site_shape} and {b.site_shape}. Use one site shape."
+    return "Use one grid of ranks."
+
+
+def same_places(a: Domain, b: Domain) -> bool:
     """An even field may meet an odd one."""
-    sides = [d and (d.lattice.dims, d.lattice.origin, d.ls, d.shape) for d in (a.domain, b.domain)]
-    return sides[0] == sides[1]
+    ours, theirs = ((d.lattice.dims, d.lattice.origin, d.halves, d.ls, d.shape) for d in (a, b))
+    return ours == theirs
 
 
 def precisions(name: str, uses: Sequence[Use], higher: Collection[str]) -> None:
@@ -165,13 +179,14 @@ def results(
             "Pass a tuple with one for each."
         )
     for out, dtype in zip(outs, dtypes, strict=True):
-        if out.array.dtype != dtype or out.address % dtype.alignment:
+        if out.array.dtype != dtype.base or out.address % dtype.alignment:
             raise TypeError(
-                f"{name}: out has type {out.array.dtype}. Pass an aligned {dtype} array."
+                f"{name}: out has type {out.array.dtype}. Pass an aligned {dtype.base} array."
             )
-        if out.shape != shape and (out.size != 1 or max(shape, default=1) != 1 or 0 in shape):
-            raise ValueError(f"{name}: out has shape {out.shape}. Pass an array of shape {shape}.")
-        if len(out.shape) > 1 and not out.is_dense:
+        whole = shape + dtype.shape
+        if out.shape != whole and (out.size != 1 or max(whole, default=1) != 1 or 0 in whole):
+            raise ValueError(f"{name}: out has shape {out.shape}. Pass an array of shape {whole}.")
+        if (len(out.shape) > 1 or dtype.shape) and not out.is_dense:
             raise ValueError(f"{name}: out is strided. Pass a C-contiguous array.")
     if len({out.address for out in outs}) < len(outs) and 0 not in shape:
         raise ValueError(f"{name}: out names one array twice. Pass one for each result.")

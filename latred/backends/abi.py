@@ -97,7 +97,7 @@ Layout = struct(
 
 Geometry = struct(
     "Geometry",
-    **_integers("sites half_volume slices first_parity backwards"),
+    **_integers("sites axes even_odd part_volume slices first_parity backwards"),
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,
@@ -150,6 +150,12 @@ def reduce_arg_type(members: int, slots: int, rank: int, coefficients: int, outp
         layout=Layout,
         completion=Completion,
     )
+
+
+@cache
+def with_geometry(arg_type: Any) -> Any:
+    """The argument of a fused kernel that takes whole sites."""
+    return struct("Arg", **dict(arg_type._fields_), geometry=Geometry)
 
 
 @cache

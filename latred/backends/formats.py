@@ -12,7 +12,7 @@ from latred.storage.views import Axes, alignment_of
 def storage_format(field: Storage, reals: int, alignment: int, axes: Axes = ()) -> str:
     """The field's format, for sites of so many reals. It is a view if it has axes."""
     if field.is_fixed:
-        return f"Fixed<{c_type(field.array.dtype)}, {reals}, {field.array.shape[2]}>"
+        return f"Fixed<{c_type(field.array.dtype)}, {reals}, {field.array.shape[-1]}>"
     if axes:
         traits = reals, alignment_of(field, axes), field.parts, len(axes)
         return f"Stepped<{c_type(field.dtype)}, {', '.join(map(str, traits))}>"

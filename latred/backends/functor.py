@@ -66,6 +66,9 @@ class Functor:
             f"static constexpr int total_bytes = {self.total_bytes};",
             f"static constexpr bool skips = {str(self.skips).lower()};",
         ]
+        return self._print(members)
+
+    def _print(self, members: list[str]) -> str:
         return printer.functor(self.program, "Op", members)
 
     def _slot(self, slot: int) -> str:

@@ -102,6 +102,8 @@ class Plan:
         if field.is_fixed:
             self.links.append((Pointer(ref, "scales", 0), id(field), "scales_address"))
             ref.plane_stride = field.plane_stride
+            if not field.is_dense:  # the kernel gets a copy
+                self.links.append((Pointer(ref, "plane_stride", 0), id(field), "plane_stride"))
 
     def areas_for(self, purpose: Purpose) -> list[Area]:
         return [area for area in self.areas if area.purpose is purpose]

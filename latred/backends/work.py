@@ -80,11 +80,23 @@ class Fused:
         layout = first.packed.layout
         blocks = layout.long_units + -(-layout.short_units // short_units_a_block)
         launch = Launch(kernel, self.arg, blocks, sum(stage.traffic for stage in self.stages))
-        if first.functor.program.reductions and len(self.stages) == 1:
+        if first.functor.program.outputs and len(self.stages) == 1:
             partials = layout.long_units if layout.units > 1 else 0
             launch.completion = first.packed.completion
             launch.partial_bytes = partials * first.functor.partial_bytes
             launch.counters = 1 + (partials if first.is_listed else min(partials, layout.segments))
+        return launch
+
+    def site_definitions(self, knobs: str) -> str:
+        return f"{self.stages[0].functor.source}using Kernel = SiteAlgebraKernel<{knobs}, Op>;"
+
+    def site_launch(self, kernel: Any, buffer_bytes: int) -> Launch:
+        """The sums of an array always go through partials, and have counters of their own."""
+        first, launch = self.stages[0], self.launch(kernel, 1)
+        launch.buffer_bytes = buffer_bytes
+        if launch.completion is not None:
+            launch.partial_bytes = launch.blocks * first.functor.partial_bytes
+            launch.counters = 1 + 2 * first.packed.layout.segments
         return launch
 
 

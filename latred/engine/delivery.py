@@ -68,11 +68,13 @@ class Delivery:
             self.totals = Area(Purpose.MAILBOX, totals * ranks.totals.record_bytes)
         elif outs is not None:
             self.targets = [
-                Target(out, offset, out.step) for out in outs for offset in _parts(out.dtype)
+                Target(out, offset, dtype.itemsize if dtype.shape else out.step)
+                for out, dtype in zip(outs, dtypes, strict=False)
+                for offset in _parts(dtype)
             ]
         elif dtypes:
             is_mailed = count <= _MAX_MAILED
-            in_words = all(dtype.char in "dDlLqQ" for dtype in dtypes)
+            in_words = all(dtype.base.char in "dDlLqQ" for dtype in dtypes)
             self._area = (
                 Area(Purpose.MAILBOX, size, in_words) if is_mailed else Area(Purpose.BORROWED)
             )
@@ -103,9 +105,10 @@ class Delivery:
 
     def _reader(self, records: NDArray[Any]) -> Callable[[], Any]:
         shape, columns = self._shape, _columns(records)
-        if shape:
-            shaped = [column.reshape(shape) for column in columns]
-            return (lambda: tuple([c.copy() for c in shaped])) if self._as_tuple else shaped[0].copy
+        if shape or any(column.ndim > 1 for column in columns):
+            shaped = [column.reshape(shape + column.shape[1:]) for column in columns]
+            reads = [array.copy if array.ndim else array.item for array in shaped]
+            return (lambda: tuple([read() for read in reads])) if self._as_tuple else reads[0]
         if columns[0].dtype.names:
             return lambda: columns[0].copy()[0]
         item = records.item if self._as_tuple else columns[0].item
@@ -122,7 +125,7 @@ class Delivery:
             area.lend(address_of(memory))
             run(args, out)
             columns = _columns(devices.to_host(memory).view(record))
-            results = tuple(np.ascontiguousarray(column).reshape(shape) for column in columns)
+            results = tuple(c.copy().reshape(shape + c.shape[1:]) for c in columns)
             return results if as_tuple else results[0]
 
         return gather
@@ -150,6 +153,7 @@ class Delivery:
 
 
 def _parts(dtype: np.dtype[Any]) -> range:
+    """The offsets of a result's reals. Those of an array follow its first."""
     return range(0, 16 if dtype.char == "D" else 8, 8)
 
 

@@ -27,15 +27,20 @@ def staged(arrays: Sequence[Storage], copies: Sequence[Copy]) -> Iterator[list[S
     for number, widened, written in copies:
         array = arrays[number]
         if (key := (array.identity, widened)) not in made:
-            dtype = array.dtype if not widened else complex if array.is_complex else float
-            made[key] = dense = devices.empty(array.shape, dtype, array.device)
-            devices.assign(dense, array.array, array.device)
-            backend(array.device).keep_for_graph(dense)
-        taken[number] = replace(array, array=made[key], dtype=made[key].dtype)
+            made[key] = dense = _widened(array) if widened else array.copy()
+            backend(array.device).keep_for_graph((dense.array, dense.scales))
+        dense = made[key]
+        taken[number] = replace(array, array=dense.array, scales=dense.scales, dtype=dense.dtype)
         if written:
             outputs[key] = array
     try:
         yield taken
     finally:  # even after Ctrl-C, since the outputs that were not copied have changed
         for key, array in outputs.items():
-            devices.assign(array.array, made[key], array.device)
+            array.assign(made[key])
+
+
+def _widened(array: Storage) -> Storage:
+    wide = devices.empty(array.shape, complex if array.is_complex else float, array.device)
+    devices.assign(wide, array.array, array.device)
+    return replace(array, array=wide, dtype=wide.dtype)

@@ -6,42 +6,42 @@ import math
 from typing import Any, TypeVar
 
 from latred.fusion.parameters import Array, Complex, Real
-from latred.traced.decorators import fused
+from latred.traced.decorators import built_in
 
 Target = TypeVar("Target")
 
 
-@fused
+@built_in("", higher=None)
 def add(x: Array, y: Array, result: Array) -> None:
     result[...] = x + y
 
 
-@fused
+@built_in("", higher=None)
 def subtract(x: Array, y: Array, result: Array) -> None:
     result[...] = x - y
 
 
-@fused
+@built_in("", higher=None)
 def fill(x: Array, value: Complex) -> None:
     x[...] = value
 
 
-@fused
+@built_in("", higher=None)
 def multiply(factor: Real, x: Array, result: Array) -> None:
     result[...] = factor * x
 
 
-@fused
+@built_in("", higher=None)
 def divide(divisor: Real, x: Array, result: Array) -> None:
     result[...] = x / divisor
 
 
-@fused
+@built_in("", higher=None)
 def complex_multiply(factor: Complex, x: Array, result: Array) -> None:
     result[...] = factor * x
 
 
-@fused
+@built_in("", higher=None)
 def complex_divide(divisor: Complex, x: Array, result: Array) -> None:
     result[...] = x / divisor
 

@@ -40,7 +40,7 @@ class Field(Operand):
         check_communicator("Field", comm)
         storage = storage_of(array, "Field: array")
         if storage.domain and (site_shape is not None or comm not in (None, storage.comm)):
-            raise ValueError("Field: a spinor field's sites and ranks come from its lattice.")
+            raise ValueError("Field: a lattice field's sites and ranks come from its lattice.")
         if site_shape is not None:
             site = site_shape_of(site_shape)
             if storage.shape[len(storage.shape) - len(site) :] != site or (
@@ -132,7 +132,7 @@ class Field(Operand):
 
     def scales(self) -> NDArray[np.float32]:
         """A NumPy copy of a half or quarter field's scales, as (sites,)."""
-        return np.array(devices.to_host(self._fixed().scales))
+        return np.array(devices.to_host(self._fixed().scales)).reshape(-1)
 
     def _fixed(self) -> Storage:
         if not self._storage.is_fixed:

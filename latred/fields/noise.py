@@ -20,6 +20,8 @@ _noise = SiteKernel(
 def fill(field: Any, seed: int | None, kind: str) -> None:
     if kind not in KINDS:
         raise ValueError(f"random: noise is {kind!r}. Use one of {', '.join(KINDS)}.")
+    if kind == "z4" and field.dtype.kind != "c":
+        raise ValueError('random: "z4" noise is complex. For a real field, use "z2".')
     if seed is None:
         seed = secrets.randbits(64)
         seed = seed if field.comm is None else field.comm.bcast(seed)

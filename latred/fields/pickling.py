@@ -18,7 +18,7 @@ VERSION = 1
 
 
 def state_of(storage: Storage) -> dict[str, Any]:
-    arrays = (storage.codes(), storage.scales) if storage.is_fixed else (storage.array,)
+    arrays = (storage.codes(), storage.scales.ravel()) if storage.is_fixed else (storage.array,)
     return {
         "version": VERSION,
         "arrays": [np.ascontiguousarray(devices.to_host(array)) for array in arrays],

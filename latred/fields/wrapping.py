@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from latred.fields.field import Field
+from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
 from latred.storage.precision import Precision
 
@@ -19,7 +20,9 @@ def as_field(obj: Any, comm: Any = None, site_shape: Iterable[int] | int | None 
     if isinstance(obj, Field) and comm is None and site_shape is None:
         return obj
     field = Field(obj, site_shape, comm)
-    return SpinorField._of(field._storage) if field._storage.domain else field
+    if not (storage := field._storage).domain:
+        return field
+    return (SpinorField if storage.is_complex else LatticeField)._of(storage)
 
 
 def zeros_like(x: Any, precision: Precision | None = None, device: str | None = None) -> Any:

@@ -12,6 +12,10 @@ Number: TypeAlias = tuple[Node, ...]
 FLOATS = ("float", "double")
 _RANK = ("bool", "i64", "u64", "float", "double")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_INEXACT = ("divide", "sqrt", "exp_times", "logarithm_of", "sine", "cosine")
+
+# What NumPy makes of these, on masks alone.
+_ON_MASKS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", "absolute": "and"}
 
 
 class Arithmetic:
@@ -21,7 +25,7 @@ class Arithmetic:
         self._name = name
         self._nodes: dict[tuple[object, ...], Node] = {}
 
-    def _node(
+    def node(
         self,
         operation: str,
         *inputs: Node,
@@ -32,33 +36,37 @@ class Arithmetic:
         if level is None:
             level = max(node.level for node in inputs)
         key = (operation, inputs, type, level, repr(detail))
-        return self._nodes.setdefault(
-            key, Node(len(self._nodes), operation, inputs, type, level, detail)
-        )
+        return self._nodes.setdefault(key, Node(self.count, operation, inputs, type, level, detail))
+
+    @property
+    def count(self) -> int:
+        return len(self._nodes)
 
     def _constant(self, value: float, type: str = "double") -> Node:
-        return self._node("constant", type=type, level=Level.CONSTANT, detail=value)
+        return self.node("constant", type=type, level=Level.CONSTANT, detail=value)
 
     def _cast(self, node: Node, type: str) -> Node:
-        return node if node.type == type else self._node("cast", node, type=type)
+        return node if node.type == type else self.node("cast", node, type=type)
 
     def _common_type(self, nodes: tuple[Node, ...]) -> str:
-        """A coefficient is rounded to the type of the floating-point field that it meets."""
-        varying = [node for node in nodes if node.level > Level.UNIFORM and node.type in FLOATS]
+        """Coefficients and coordinates are rounded to the type of the field that they meet."""
+        varying = [node for node in nodes if node.level >= Level.ELEMENT and node.type in FLOATS]
         widest = max((node.type for node in varying or nodes), key=_RANK.index)
         return "i64" if widest == "bool" else widest
 
     def _scalar(self, operation: str, *inputs: Node) -> Node:
         type = self._common_type(inputs)
-        if type not in FLOATS and operation in ("divide", "sqrt"):
+        if type not in FLOATS and operation in _INEXACT:
             type = "double"
+        if operation in _ON_MASKS and all(node.type == "bool" for node in inputs):
+            return self.node(_ON_MASKS[operation], *(inputs * 2)[:2], type="bool")
         result = "bool" if operation in COMPARISONS else type
-        return self._node(operation, *(self._cast(node, type) for node in inputs), type=result)
+        return self.node(operation, *(self._cast(node, type) for node in inputs), type=result)
 
     def _select(self, condition: Node, a: Node, b: Node) -> Node:
-        type = self._common_type((a, b))
+        type = "bool" if a.type == b.type == "bool" else self._common_type((a, b))
         inputs = self._cast(condition, "bool"), self._cast(a, type), self._cast(b, type)
-        return self._node("select", *inputs, type=type)
+        return self.node("select", *inputs, type=type)
 
     def _real(self, what: str, *numbers: Number) -> list[Node]:
         if any(len(number) == 2 for number in numbers):
@@ -69,10 +77,15 @@ class Arithmetic:
         return [number[0] for number in numbers]
 
     def constant(self, detail: complex) -> Number:
-        if isinstance(detail, int) and -(2**63) <= detail < 2**63:
-            return (self._constant(int(detail), "i64"),)
+        if isinstance(detail, int) and -(2**63) <= detail < 2**64:
+            type = "bool" if isinstance(detail, bool) else "i64" if detail < 2**63 else "u64"
+            return (self._constant(int(detail), type),)
         parts = (detail.real, detail.imag) if isinstance(detail, complex) else (detail,)
         return tuple(self._constant(float(part)) for part in parts)
+
+    def number(self, x: Number) -> Number:
+        """A mask as the integers 0 and 1."""
+        return tuple(self._cast(part, "i64") if part.type == "bool" else part for part in x)
 
     def real_only(self, x: Number) -> Number:
         return tuple(self._real("a real coefficient or an ordering", x))
@@ -87,11 +100,11 @@ class Arithmetic:
         return tuple(self._scalar("negate", part) for part in x)
 
     def conjugate(self, x: Number) -> Number:
-        return x[:1] + self.negative(x[1:])
+        return self.number(x[:1]) + self.negative(x[1:])
 
     def add(self, x: Number, y: Number) -> Number:
         sums = tuple(self._scalar("add", a, b) for a, b in zip(x, y, strict=False))
-        return self._alike(sums + x[len(sums) :] + y[len(sums) :])
+        return sums if len(x + y) == 2 else self._alike(sums + x[len(sums) :] + y[len(sums) :])
 
     def subtract(self, x: Number, y: Number) -> Number:
         both = tuple(self._scalar("subtract", a, b) for a, b in zip(x, y, strict=False))
@@ -108,7 +121,7 @@ class Arithmetic:
         return self._scalar("subtract", rr, ii), self._scalar("add", ri, ir)
 
     def square(self, x: Number) -> Number:
-        return self.multiply(x, x)
+        return self.multiply(self.number(x), x)
 
     def divide(self, x: Number, y: Number) -> Number:
         if len(y) == 1:
@@ -128,6 +141,36 @@ class Arithmetic:
     def sqrt(self, x: Number) -> Number:
         return (self._scalar("sqrt", *self._real("sqrt", x)),)
 
+    def exp(self, x: Number) -> Number:
+        if len(x) == 1:
+            return (self._scalar("exp_times", *x, self._constant(1.0)),)
+        # In float64 until the end, so that each part is rounded once.
+        type, (re, im) = self._common_type(x), (self._cast(part, "double") for part in x)
+        parts = (self._scalar("exp_times", re, self._scalar(f, im)) for f in ("cosine", "sine"))
+        return tuple(self._cast(part, type) for part in parts)
+
+    def log(self, x: Number) -> Number:
+        return (self._scalar("logarithm_of", *self._real("log", x)),)
+
+    def sin(self, x: Number) -> Number:
+        return (self._scalar("sine", *self._real("sin", x)),)
+
+    def cos(self, x: Number) -> Number:
+        return (self._scalar("cosine", *self._real("cos", x)),)
+
+    def _on_integers(self, operation: str, x: Number, y: Number) -> Number:
+        if any(part.type not in ("bool", "i64") for part in x + y):
+            raise TypeError(
+                f"{self._name}: %, // and (-1) ** need signed integers, as coordinates are."
+            )
+        return (self._scalar(operation, *x, *y),)
+
+    def remainder(self, x: Number, y: Number) -> Number:
+        return self._on_integers("floor_remainder", x, y)
+
+    def floor_divide(self, x: Number, y: Number) -> Number:
+        return self._on_integers("floor_quotient", x, y)
+
     def maximum(self, x: Number, y: Number) -> Number:
         return (self._scalar("maximum", *self._real("maximum", x, y)),)
 
@@ -139,7 +182,17 @@ class Arithmetic:
             join = self.logical_and if comparison == "equal" else self.logical_or
             imaginary = self.compare(comparison, self.imag(x), self.imag(y))
             return join(self.compare(comparison, x[:1], y[:1]), imaginary)
-        return (self._scalar(comparison, *self._real("a comparison", x, y)),)
+        a, b = self._real("a comparison", x, y)
+        result = (self._scalar(comparison, a, b),)
+        signed = a if a.type == "i64" else b
+        if {a.type, b.type} != {"i64", "u64"} or (
+            signed.operation == "constant" and signed.detail >= 0
+        ):
+            return result
+        # A negative number is below every unsigned one, and compares with it as it does with 0.
+        zero = self._constant(0, "i64")
+        with_zero = self._scalar(comparison, *((a, zero) if signed is a else (zero, b)))
+        return self.where((self._scalar("less", signed, zero),), (with_zero,), result)
 
     def isnan(self, x: Number) -> Number:
         return self.compare("not_equal", x, x)
@@ -147,7 +200,7 @@ class Arithmetic:
     def _logical(self, operation: str, *numbers: Number) -> Number:
         if any(part.type != "bool" for number in numbers for part in number):
             raise TypeError(f"{self._name}: &, | and ~ combine comparisons. Compare first.")
-        return (self._node(operation, *(number[0] for number in numbers), type="bool"),)
+        return (self.node(operation, *(number[0] for number in numbers), type="bool"),)
 
     def logical_and(self, x: Number, y: Number) -> Number:
         return self._logical("and", x, y)

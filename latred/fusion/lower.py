@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latred.fusion.arithmetic import COMPARISONS, FLOATS, Arithmetic, Number
 from latred.fusion.ir import Fragments, Level, Node, Output, Program, c_type
-from latred.fusion.trace import Trace
+from latred.fusion.tape import Trace
 
 _DTYPES = {"double": "f8", "float": "f4", "i64": "i8", "u64": "u8"}
 
@@ -24,31 +25,24 @@ class CallKind(NamedTuple):
 
 def lower(trace: Trace, kind: CallKind) -> Program:
     """Spell the trace out in scalar operations."""
-    lowering = _Lowering(trace, kind)
+    lowering = Lowering(trace, kind)
     values: list[Number] = []
     for operation, inputs, detail in trace.steps:
-        operands = [values[step] for step in inputs]
-        if hasattr(lowering, operation):
-            details = {} if detail is None else {"detail": detail}
-            values.append(getattr(lowering, operation)(*operands, **details))
-        elif operation in COMPARISONS:
-            values.append(lowering.compare(operation, *operands))
-        else:
-            raise NotImplementedError(f"{trace.name}: there is no lowering of {operation}.")
-    outputs = tuple(_output(values[step]) for step in trace.results)
+        values.append(lowering.step(operation, [values[step] for step in inputs], detail))
+    outputs = tuple(output_of(values[step]) for step in trace.results)
     return Program(
         kind.work, kind.parts, lowering.by_site, lowering.coefficients, lowering.stores, outputs
     )
 
 
-def _output(parts: Number) -> Output:
+def output_of(parts: Number) -> Output:
     if len(parts) == 2:
         return Output(np.dtype(complex), parts)
     (node,) = parts
     return Output(np.dtype(_DTYPES.get(node.type) or node.detail), parts)
 
 
-class _Lowering(Arithmetic):
+class Lowering(Arithmetic):
     """Adds the steps that touch fields, and the reductions."""
 
     def __init__(self, trace: Trace, kind: CallKind) -> None:
@@ -58,19 +52,29 @@ class _Lowering(Arithmetic):
         self.coefficients = 0
         self.stores: dict[int, Number] = {}
 
+    def step(self, operation: str, operands: Sequence[Number], detail: Any) -> Number:
+        if operation in COMPARISONS:
+            return self.compare(operation, *operands)
+        if not hasattr(self, operation):
+            raise NotImplementedError(f"{self._name}: there is no lowering of {operation}.")
+        number: Number = getattr(self, operation)(
+            *operands, **{} if detail is None else {"detail": detail}
+        )
+        return number
+
     def coefficient(self, detail: int) -> Number:
         # Real fields take real coefficients, even where the operation allows complex ones.
         parts = self._kind.parts if self._parameters[detail].role == "complex" else 1
         self.coefficients += parts
         return tuple(
-            self._node("coefficient", type="double", level=Level.UNIFORM, detail=c)
+            self.node("coefficient", type="double", level=Level.UNIFORM, detail=c)
             for c in range(self.coefficients - parts, self.coefficients)
         )
 
     def read(self, detail: int) -> Number:
         slot = self._slot(detail)
         return self.stores.get(slot) or tuple(
-            self._node("load", type=self._kind.work, level=Level.ELEMENT, detail=(slot, part))
+            self.node("load", type=self._kind.work, level=Level.ELEMENT, detail=(slot, part))
             for part in range(self._kind.parts)
         )
 
@@ -93,27 +97,27 @@ class _Lowering(Arithmetic):
         return tuple(
             part
             if (part.type, part.level) == (work, Level.ELEMENT)
-            else self._node("cast", part, type=work, level=Level.ELEMENT)
+            else self.node("cast", part, type=work, level=Level.ELEMENT)
             for part in x
         )
 
     def index(self, x: Number) -> Number:
-        return (self._node("index", type="i64", level=Level.ELEMENT),)
+        return (self.node("index", type="i64", level=Level.ELEMENT),)
 
     def by_precision(self, x: Number, double: Number, single: Number) -> Number:
         return single if x[0].type == "float" else double
 
     def reversed(self, x: Number) -> Number:
         (node,) = self._alike(x)
-        return (self._node("reversed", node, type=node.type),)
+        return (self.node("reversed", node, type=node.type),)
 
     def one(self, like: Number) -> Number:
-        return (self._node("cast", self._constant(1.0), type="double", level=like[0].level),)
+        return (self.node("cast", self._constant(1.0), type="double", level=like[0].level),)
 
     def converted(self, x: Number, detail: np.dtype[Any]) -> Number:
         if len(x) == 2 or (x[0].type in FLOATS and detail.kind != "f"):
             return x  # and the check of `out` names the type that it should have
-        return (self._node("cast", *x, type=c_type(detail), detail=detail),)
+        return (self.node("cast", *x, type=c_type(detail), detail=detail),)
 
     def magnitudes(self, x: Number) -> Number:
         return tuple(self._scalar("absolute", part) for part in x)
@@ -136,38 +140,36 @@ class _Lowering(Arithmetic):
         return tuple(self._fold(part) for part in self.widened(x))
 
     def _fold(self, term: Node) -> Node:
-        return self._node("fold", term, type=term.type, level=Level.SITE)
+        return self.node("fold", term, type=term.type, level=Level.SITE)
 
     def _reduce(self, term: Node) -> Node:
         if self.by_site and term.level != Level.SITE:
             term = self._fold(term)
         # Equal reductions stay apart, so that ranks agree on the totals whatever they alias.
-        return self._node(
-            "reduce", term, type=term.type, level=Level.RESULT, detail=len(self._nodes)
-        )
+        return self.node("reduce", term, type=term.type, level=Level.RESULT, detail=self.count)
 
     def total(self, x: Number) -> Number:
         if x[0].type in FLOATS:
             sums = [self._reduce(part) for part in self.widened(x)]
-            return tuple(self._node("rounded", part, type="double") for part in sums)
+            return tuple(self.node("rounded", part, type="double") for part in sums)
         wrapped = self._reduce(self._cast(x[0], "u64"))
-        return (self._node("cast", wrapped, type=self._common_type(x)),)
+        return (self.node("cast", wrapped, type=self._common_type(x)),)
 
-    def _term(self, type: str, *columns: Number) -> Node:
+    def term(self, type: str, *columns: Number) -> Node:
         """One term for an element: the merge of the terms of its parts."""
-        terms = [self._node("term", *part, type=type) for part in zip(*columns, strict=True)]
-        return self._node("merged", *terms, type=type) if len(terms) == 2 else terms[0]
+        terms = [self.node("term", *part, type=type) for part in zip(*columns, strict=True)]
+        return self.node("merged", *terms, type=type) if len(terms) == 2 else terms[0]
 
     def largest(self, x: Number) -> Number:
         x = self._alike(x)
-        best = self._reduce(self._term(f"Largest<{x[0].type}>", x))
-        return (self._node("value", best, type=x[0].type),)
+        best = self._reduce(self.term(f"Largest<{x[0].type}>", x))
+        return (self.node("value", best, type=x[0].type),)
 
     def tagged(self, x: Number, tag: Number) -> Number:
         x = self._alike(x)
-        best = self._reduce(self._term(f"Tagged<{x[0].type}, {tag[0].type}>", x, tag))
-        return self._node("value", best, type=x[0].type), self._node("tag", best, type=tag[0].type)
+        best = self._reduce(self.term(f"Tagged<{x[0].type}, {tag[0].type}>", x, tag))
+        return self.node("value", best, type=x[0].type), self.node("tag", best, type=tag[0].type)
 
     def custom(self, x: Number, index: Number, detail: Fragments) -> Number:
-        best = self._reduce(self._node("custom", *index, *x, type="Custom<Bodies>", detail=detail))
-        return (self._node("value", best, type="Bodies::Output", detail=detail.output),)
+        best = self._reduce(self.node("custom", *index, *x, type="Custom<Bodies>", detail=detail))
+        return (self.node("value", best, type="Bodies::Output", detail=detail.output),)

@@ -13,7 +13,7 @@ Role: TypeAlias = Literal["real", "complex", "field"]
 
 # Each stands for a number or an array in a call, and for a symbol in the body.
 if TYPE_CHECKING:
-    from latred.fusion.trace import Symbol
+    from latred.fusion.symbols import Symbol
 
     # A bare Any might be a list, and a call with it a batch.
     Real: TypeAlias = Symbol | Any

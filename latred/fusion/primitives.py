@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from latred.fusion.ir import Fragments
-from latred.fusion.trace import Result, Symbol, apply
+from latred.fusion.symbols import Result, Symbol, apply
 
 
 def re_dot(x: Any, y: Any) -> Any:
@@ -63,6 +63,14 @@ def _symbol(result: Any) -> Symbol:
 def total(term: Any) -> float:
     """Sum over elements or sites, in no order."""
     return _result(apply("total", term))
+
+
+def site_total(x: Any) -> Any:
+    """Sum over sites, and keep the site's shape."""
+    if not x.trace.is_users:
+        x.refuse_numpy("sum")
+    x.trace.need_sites()
+    return _result(apply("site_total", x))
 
 
 def count(like: Any) -> float:

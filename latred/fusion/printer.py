@@ -45,21 +45,9 @@ def functor(program: Program, name: str, members: Iterable[str]) -> str:
         for slot, parts in program.stores.items()
         for p, node in enumerate(parts)
     ]
-    outputs = [node for output in program.outputs for node in output.parts]
-    uniforms = [node for node in program.nodes if node.level == Level.UNIFORM]
-    given = {node: f"folded[Index<{k}>{{}}]" for k, node in enumerate(folds)}
-    given |= {node: f"total[Index<{k}>{{}}]" for k, node in enumerate(program.reductions)}
 
-    def method(signature: str, assignments: list[tuple[str, Node]], returns: str = "") -> list[str]:
-        needed = reachable((node for _, node in assignments), stop=_BOUNDARIES)
-        lines = [
-            f"const auto v{node.number} = {given.get(node) or _expression(node)};"
-            for node in needed
-            if node.level != Level.UNIFORM
-        ]
-        lines += [f"{returns} terms;"] if returns else []
-        lines += [f"{target} = v{node.number};" for target, node in assignments]
-        return _braced(f"LATRED_INLINE {signature}", lines + ["return terms;"] * bool(returns))
+    def method(signature: str, assignments: list[tuple[str, Node]], returns: str) -> list[str]:
+        return _method(program, signature, assignments, returns)
 
     def into_terms(nodes: list[Node]) -> list[tuple[str, Node]]:
         return [(f"terms[Index<{k}>{{}}]", node) for k, node in enumerate(nodes)]
@@ -71,38 +59,66 @@ def functor(program: Program, name: str, members: Iterable[str]) -> str:
         f"using ElementTerms = Tuple<{', '.join(node.type for node in element_terms)}>;",
         f"static constexpr int parts = {program.parts}, coefficients = {program.coefficients};",
         f"static constexpr bool by_site = {str(program.by_site).lower()};",
-        *(f"{node.type} v{node.number};" for node in uniforms),
-        "template <class Coefficient>",
-        *_braced(
-            "LATRED_INLINE void prepare(const Coefficient& coefficient)",
-            [
-                f"{'' if node.level else 'const auto '}v{node.number} = {_expression(node)};"
-                for node in reachable(uniforms)
-            ],
-        ),
+        *preparation(program),
         *method(
             "ElementTerms element(Work (*value)[parts], i64 index) const",
             stores + into_terms(element_terms),
-            returns="ElementTerms",
+            "ElementTerms",
         ),
     ]
     if program.by_site:
         body += method("Terms site(const ElementTerms& folded) const", into_terms(terms), "Terms")
-    if outputs:
-        body += ["template <class Total>"]
-        body += method(
-            "static void finish(const Total& total, const Strided* complete, i64 segment)",
-            [(f"at<{node.type}>(complete[{k}], segment)", node) for k, node in enumerate(outputs)],
-        )
     bodies = [line for node in program.find("custom") for line in _bodies(node)]
-    return "\n".join([*bodies, *_braced(f"struct {name}", body)]) + ";\n"
+    return "\n".join([*bodies, *braced(f"struct {name}", body + finish(program))]) + ";\n"
 
 
-def _braced(heading: str, lines: list[str]) -> list[str]:
+def preparation(program: Program) -> list[str]:
+    """The members that follow from the coefficients, and the method that works them out."""
+    uniforms = [node for node in program.nodes if node.level == Level.UNIFORM]
+    lines = [
+        f"{'' if node.level else 'const auto '}v{node.number} = {expression_of(node)};"
+        for node in reachable(uniforms)
+    ]
+    return [
+        *(f"{node.type} v{node.number};" for node in uniforms),
+        "template <class Coefficient>",
+        *braced("LATRED_INLINE void prepare(const Coefficient& coefficient)", lines),
+    ]
+
+
+def finish(program: Program) -> list[str]:
+    """The method that writes a segment's results, but for those that are arrays."""
+    outputs = enumerate(node for output in program.outputs for node in output.parts)
+    assignments = [
+        (f"at<{node.type}>(complete[{k}], segment)", node)
+        for k, node in outputs
+        if node.operation != "sums"
+    ]
+    signature = "static void finish(const Total& total, const Strided* complete, i64 segment)"
+    lines = ["template <class Total>", *_method(program, signature, assignments)]
+    return lines if program.outputs else []
+
+
+def _method(
+    program: Program, signature: str, assignments: list[tuple[str, Node]], returns: str = ""
+) -> list[str]:
+    given = {node: f"folded[Index<{k}>{{}}]" for k, node in enumerate(program.find("fold"))}
+    given |= {node: f"total[Index<{k}>{{}}]" for k, node in enumerate(program.reductions)}
+    lines = [
+        f"const auto v{node.number} = {given.get(node) or expression_of(node)};"
+        for node in reachable((node for _, node in assignments), stop=_BOUNDARIES)
+        if node.level != Level.UNIFORM
+    ]
+    lines += [f"{returns} terms;"] if returns else []
+    lines += [f"{target} = v{node.number};" for target, node in assignments]
+    return braced(f"LATRED_INLINE {signature}", lines + ["return terms;"] * bool(returns))
+
+
+def braced(heading: str, lines: list[str]) -> list[str]:
     return [heading + " {", *(f"  {line}" for line in lines), "}"]
 
 
-def _expression(node: Node) -> str:
+def expression_of(node: Node) -> str:
     if node.operation == "constant":
         return _literal(node.detail, node.type)
     inputs = [f"v{source.number}" for source in node.inputs]
@@ -111,8 +127,8 @@ def _expression(node: Node) -> str:
 
 
 def _literal(value: float, type: str) -> str:
-    if type == "i64":
-        return f"i64({value % 2**64}ull)"
+    if type in ("i64", "u64", "bool"):
+        return f"{type}({value % 2**64}ull)"
     if np.isfinite(value):
         return value.hex()
     return f"bit_cast<double>({struct.unpack('Q', struct.pack('d', value))[0]}ull)"
@@ -139,7 +155,7 @@ def _bodies(custom: Node) -> list[str]:
             f"LATRED_INLINE static void {method}({parameters}) {{",
             f'\n#line 1 "{method}_body"\n{text}\n;}}\n#line 1 "functor"\n',
         ]
-    return ['#include "common/fragments.h"', *_braced("struct Bodies", lines), ";"]
+    return ['#include "common/fragments.h"', *braced("struct Bodies", lines), ";"]
 
 
 def _declaration(dtype: np.dtype[Any]) -> str:

@@ -16,7 +16,8 @@ import numpy as np
 
 from latred.float_mode import default_arithmetic
 from latred.fusion.parameters import Parameter
-from latred.fusion.trace import Step, Symbol, Trace, Variable
+from latred.fusion.symbols import Symbol, Variable
+from latred.fusion.tape import Step, Trace
 
 Transform: TypeAlias = Callable[[Any], Any]
 

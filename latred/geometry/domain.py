@@ -1,8 +1,13 @@
-"""The sites of a field, and the order in which it holds them: even sites first, x fastest."""
+"""The sites of a field, and the order in which it holds them.
+
+The first axis runs fastest, and a fifth dimension slowest. Even-odd order puts the even sites of
+that sequence first. Kernels see four axes, with extents of 1 after the lattice's own.
+"""
 
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -22,44 +27,58 @@ class Domain(NamedTuple):
     ls: int | None = None
 
     @property
+    def halves(self) -> int:
+        """Into how many parts the order cuts the lattice."""
+        return 2 if self.lattice.order == "even-odd" else 1
+
+    @property
     def parities(self) -> tuple[int, ...]:
-        return (0, 1) if self.subset == "full" else (SUBSETS.index(self.subset) - 1,)
+        """The parts that it holds."""
+        is_full = self.subset == "full"
+        return tuple(range(self.halves)) if is_full else (SUBSETS.index(self.subset) - 1,)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The site axes of the array: parity, fifth dimension, t, z, y, x/2."""
-        x, y, z, t = self.lattice.local_dims
-        return (2,) * (self.subset == "full") + self.fifth + (t, z, y, x // 2)
+        """The site axes of the array: at most parity, fifth dimension, t, z, y and x/2."""
+        first, *others = self.lattice.local_dims
+        parity = (2,) * (len(self.parities) - 1)
+        return (*parity, *self.fifth, *others[::-1], first // self.halves)
 
     @property
     def fifth(self) -> tuple[int, ...]:
         return () if self.ls is None else (self.ls,)
 
-    def mask(self, parity: int) -> NDArray[np.bool_]:
-        """Which sites of a (fifth dimension, t, z, y, x) array have this parity.
+    @property
+    def natural_shape(self) -> tuple[int, ...]:
+        """The site axes in lexicographic order."""
+        return self.fifth + self.lattice.local_dims[::-1]
 
-        Selecting with it gives them in the order of that half of a field.
-        """
-        t, z, y, x = (axis % 2 == 1 for axis in np.ogrid[self.lattice.local_slices])
-        odd = t ^ z ^ y ^ x
-        return np.broadcast_to(odd == parity, self.fifth + odd.shape)
+    def mask(self, parity: int) -> NDArray[np.bool_]:
+        """Which sites of a lexicographic array are in this part. Selecting keeps their order."""
+        coordinates = np.ogrid[self.lattice.local_slices]
+        odd = reduce(np.logical_xor, (axis % self.halves == 1 for axis in coordinates))
+        return np.broadcast_to(odd == parity, self.natural_shape)
 
     def layer(self, axis: int, position: int) -> NDArray[np.int64]:
         """Where a field keeps each site of a layer. One parity's field answers for both."""
-        extents, slices = self.lattice.local_dims, self.ls or 1
-        ranges = [[position] if d == axis else range(extents[d]) for d in range(4)]
-        s, t, z, y, x = np.ix_(range(slices), *ranges[::-1])
-        index = (((s * extents[3] + t) * extents[2] + z) * extents[1] + y) * extents[0] + x
-        parity = (x + y + z + t + sum(self.lattice.origin)) % 2 * (self.subset == "full")
-        sites: NDArray[np.int64] = index // 2 + parity * (slices * math.prod(extents) // 2)
+        slices = self.ls or 1
+        extents = (*self.lattice.local_dims, slices)
+        ranges = [[position] if d == axis else range(n) for d, n in enumerate(extents)]
+        coordinates = np.ix_(*ranges[::-1])
+        index = np.ravel_multi_index(coordinates, extents[::-1]) // self.halves
+        parity = (sum(coordinates[1:]) + sum(self.lattice.origin)) % len(self.parities)
+        sites: NDArray[np.int64] = index + parity * (slices * self.lattice.local_volume // 2)
         return sites.ravel()
+
+    def _padded(self) -> list[tuple[int, ...]]:
+        """The local extents, the global ones and the origin."""
+        lattice = self.lattice
+        ones, zeros = ((n,) * (4 - len(lattice.dims)) for n in (1, 0))
+        return [lattice.local_dims + ones, lattice.dims + ones, lattice.origin + zeros]
 
     def global_indices(self, site_items: int) -> dict[str, Any]:
         """The members of a kernel's Layout that number this rank's items among all ranks'."""
-        lattice = self.lattice
-        local, whole, origin = (
-            [dims[0] // 2, *dims[1:]] for dims in (lattice.local_dims, lattice.dims, lattice.origin)
-        )
+        local, whole, origin = ([dims[0] // self.halves, *dims[1:]] for dims in self._padded())
         strides = [site_items * math.prod(whole[:axis]) for axis in range(4)]
         return {
             "first_index": sum(o * stride for o, stride in zip(origin, strides, strict=True)),
@@ -69,12 +88,11 @@ class Domain(NamedTuple):
 
     def geometry(self) -> dict[str, Any]:
         """The members of a kernel's Geometry, from which it finds each site's coordinates."""
-        return {
+        return dict(zip(("extent", "global_extent", "origin"), self._padded(), strict=True)) | {
             "sites": math.prod(self.shape),
-            "half_volume": self.lattice.local_volume // 2,
+            "axes": len(self.lattice.dims),
+            "even_odd": self.halves - 1,
+            "part_volume": self.lattice.local_volume // self.halves,
             "slices": self.ls or 1,
             "first_parity": self.parities[0],
-            "extent": self.lattice.local_dims,
-            "origin": self.lattice.origin,
-            "global_extent": self.lattice.dims,
         }

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-AXES = "xyzt"
+Order: TypeAlias = Literal["even-odd", "lexicographic"]
+ORDERS: tuple[Order, ...] = get_args(Order)
+FIFTH_AXIS = 4
 
 # Site kernels find coordinates with 32-bit arithmetic. One double Wilson field would take 400 GB.
 MAX_LOCAL_VOLUME = 2**31
@@ -18,31 +21,44 @@ MAX_LOCAL_VOLUME = 2**31
 
 @dataclass(frozen=True, init=False, repr=False)
 class Lattice:
-    """A periodic four-dimensional lattice, with extents in the order x, y, z, t.
+    """A periodic lattice with the axes (t), (x, t), (x, y, t) or (x, y, z, t), the first fastest.
 
     With an mpi4py communicator, `grid` gives the number of ranks along each axis; by default all
     are along t. Ranks are numbered with t fastest. `local_dims` are the extents of this rank's
     part, and `origin` is where it starts.
+
+    `order` is that of a field's sites: "even-odd", the default if the first extent is even, or
+    "lexicographic".
     """
 
     dims: tuple[int, ...]
     grid: tuple[int, ...]
     origin: tuple[int, ...]
     comm: Any
+    order: Order = "even-odd"  # which is also that of a pickle without one
 
     def __init__(
-        self, dims: Iterable[int], comm: Any = None, grid: Iterable[int] | None = None
+        self,
+        dims: Iterable[int],
+        comm: Any = None,
+        grid: Iterable[int] | None = None,
+        order: Order | None = None,
     ) -> None:
         check_communicator("Lattice", comm)
         ranks, rank = (1, 0) if comm is None else (comm.Get_size(), comm.Get_rank())
-        extents = _four("dims", dims)
-        split = (1, 1, 1, ranks) if grid is None else _four("grid", grid)
+        extents = _extents("dims", dims)
+        split = (1,) * (len(extents) - 1) + (ranks,) if grid is None else _extents("grid", grid)
+        if len(split) != len(extents):
+            raise ValueError(f"Lattice: grid is {split}, but dims is {extents}. Give as many.")
+        if order not in (None, *ORDERS):
+            raise ValueError(f'Lattice: order is {order!r}. Use "even-odd" or "lexicographic".')
+        vars(self).update(dims=extents, order=order or ORDERS[extents[0] % 2])
         if math.prod(split) != ranks:
             raise ValueError(
                 f"Lattice: grid {split} needs {math.prod(split)} ranks, but there are {ranks}. "
                 "Pass a comm of that size."
             )
-        for axis, extent, parts in zip(AXES, extents, split, strict=True):
+        for axis, extent, parts in zip(self.axes, extents, split, strict=True):
             if extent % parts:
                 raise ValueError(
                     f"Lattice: the {axis} extent {extent} cannot be split evenly over {parts} "
@@ -50,17 +66,22 @@ class Lattice:
                 )
         place = np.unravel_index(rank, split)
         origin = tuple(int(p) * n // g for p, n, g in zip(place, extents, split, strict=True))
-        vars(self).update(dims=extents, grid=split, origin=origin, comm=comm)
-        if self.local_dims[0] % 2:
+        vars(self).update(grid=split, origin=origin, comm=comm)
+        if self.order == "even-odd" and self.local_dims[0] % 2:
             raise ValueError(
-                f"Lattice: the local x extent is {self.local_dims[0]}, but even-odd order needs "
-                "an even one. Change the x extent, or the grid."
+                f"Lattice: the local {self.axes[0]} extent is {self.local_dims[0]}, but even-odd "
+                'order needs an even one. Use order="lexicographic", or another extent or grid.'
             )
         if self.local_volume > MAX_LOCAL_VOLUME:
             raise ValueError(
                 f"Lattice: {self.local_volume} sites on a rank are more than the limit of "
                 f"{MAX_LOCAL_VOLUME}. Use more ranks."
             )
+
+    @property
+    def axes(self) -> str:
+        """The axes' letters."""
+        return "xyz"[: len(self.dims) - 1] + "t"
 
     @property
     def local_dims(self) -> tuple[int, ...]:
@@ -90,7 +111,20 @@ class Lattice:
         return hash((self.dims, self.grid, self.origin))
 
     def __repr__(self) -> str:
-        return f"Lattice({self.dims}{'' if self.comm is None else f', grid={self.grid}'})"
+        grid = "" if self.comm is None else f", grid={self.grid}"
+        order = "" if self.order == ORDERS[self.dims[0] % 2] else f', order="{self.order}"'
+        return f"Lattice({self.dims}{grid}{order})"
+
+
+def axis_number(name: str, axes: str, axis: object) -> int:
+    """The number of an axis that is given by its number, or by one of these letters or "s"."""
+    known = {letter: number for number, letter in enumerate(axes)} | {"s": FIFTH_AXIS}
+    if isinstance(axis, str) and axis in known:
+        return known[axis]
+    if isinstance(axis, numbers.Integral) and int(axis) in known.values():
+        return int(axis)
+    choices = ", ".join(f'"{letter}" or {number}' for letter, number in known.items())
+    raise ValueError(f"{name}: axis is {axis!r}, but this lattice's are {choices}.")
 
 
 def check_communicator(name: str, comm: Any) -> None:
@@ -101,11 +135,11 @@ def check_communicator(name: str, comm: Any) -> None:
         )
 
 
-def _four(name: str, values: Iterable[int]) -> tuple[int, ...]:
+def _extents(name: str, values: Iterable[int]) -> tuple[int, ...]:
     try:
-        numbers = tuple(operator.index(value) for value in values)
+        extents = tuple(operator.index(value) for value in values)
     except TypeError:
-        raise TypeError(f"Lattice: {name} is {values!r}. Give four integers.") from None
-    if len(numbers) != 4 or min(numbers) < 1:
-        raise ValueError(f"Lattice: {name} is {numbers}. Give four positive extents: x, y, z, t.")
-    return numbers
+        raise TypeError(f"Lattice: {name} is {values!r}. Give one to four integers.") from None
+    if not 1 <= len(extents) <= 4 or min(extents) < 1:
+        raise ValueError(f"Lattice: {name} is {extents}. Give one to four positive extents.")
+    return extents

@@ -7,7 +7,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 import latred
-from latred import Lattice, SiteKernel, SpinorField
+from latred import Lattice, LatticeField, SiteKernel, SpinorField
 from latred.storage.foreign import host_values
 
 SITE_SHAPE = (4, 3, 3)
@@ -23,6 +23,7 @@ def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -
 
     If there are only two rows, the third is the one that puts each link in SU(3).
     """
+    _check_lattice("gauge_field", lattice)
     matrices, sites = host_values(links, "gauge_field: links"), lattice.local_dims[::-1]
     two_rows = matrices.shape == (*sites, 4, 2, 3)
     if not two_rows and matrices.shape != sites + SITE_SHAPE:
@@ -32,10 +33,10 @@ def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -
         )
     if two_rows:
         matrices = matrices[..., [0, 1, 1], :]
-    flat = SpinorField.from_numpy(lattice, matrices.reshape(*sites, 4, 9), device=device)
+    gauge = SpinorField.from_numpy(lattice, matrices, device=device, site_shape=SITE_SHAPE)
     if two_rows:
-        _complete_links(flat)
-    return _as_matrices(flat)
+        _complete_links(gauge)
+    return gauge
 
 
 def weak_field(
@@ -45,6 +46,7 @@ def weak_field(
 
     `strength` is the size of the Gaussian noise that is added to each element of the identity.
     """
+    _check_lattice("weak_field", lattice)
     noise = SpinorField.random(lattice, seed, device=device, spin=4, color=9)
     _unitarise(noise, strength)
     return _as_matrices(noise)
@@ -61,10 +63,16 @@ def plaquette(gauge: SpinorField) -> float:
 
 def check_gauge(name: str, gauge: object) -> None:
     way_out = "Make one with read_ildg, weak_field or gauge_field."
-    if not isinstance(gauge, SpinorField):
+    if not isinstance(gauge, LatticeField) or gauge.dtype.kind != "c":
         raise TypeError(f"{name}: gauge is a {type(gauge).__name__}, not a gauge field. {way_out}")
     if (gauge.site_shape, gauge.subset, gauge.ls) != (SITE_SHAPE, "full", None):
         raise ValueError(f"{name}: gauge is {gauge}, not a gauge field. {way_out}")
+    _check_lattice(name, gauge.lattice)
+
+
+def _check_lattice(name: str, lattice: object) -> None:
+    if isinstance(lattice, Lattice) and len(lattice.dims) != 4:
+        raise ValueError(f"{name}: the lattice is {lattice}, but latred.qcd needs four extents.")
 
 
 def _as_matrices(flat: SpinorField) -> SpinorField:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from latred import SiteKernel, SpinorField, as_field, blas, default_arithmetic
+from latred import LatticeField, SiteKernel, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
 from latred.hints import Precision
 from latred.qcd.gauge import check_gauge
@@ -87,7 +87,7 @@ class Wilson:
         zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
         return zeros.local if self._is_local else zeros
 
-    def _apply(self, out: SpinorField, x: SpinorField, sign: float) -> None:
+    def _apply(self, out: LatticeField, x: LatticeField, sign: float) -> None:
         precision = _LINK_PRECISION[x.precision]
         if precision not in self._hops or precision in self._unfilled:
             self._convert_hops(precision)
@@ -108,10 +108,10 @@ def _is_finite(number: object) -> bool:
     return isinstance(number, numbers.Real) and math.isfinite(number)
 
 
-def _spinor(label: str, obj: Any) -> SpinorField:
+def _spinor(label: str, obj: Any) -> LatticeField:
     field = as_field(obj)
-    if not isinstance(field, SpinorField):
+    if not isinstance(field, LatticeField):
         raise TypeError(f"Wilson: {label} has no lattice. Pass a SpinorField.")
-    if field.site_shape != (4, 3) or field.subset != "full":
+    if field.site_shape != (4, 3) or field.subset != "full" or field.dtype.kind != "c":
         raise ValueError(f"Wilson: {label} is {field}. Pass a full field of 4 spins × 3 colours.")
     return field

@@ -26,7 +26,7 @@ class Face(NamedTuple):
 def faces(domain: Domain) -> tuple[Face, ...]:
     """The faces on the axes that are split among ranks. Within one, x is fastest."""
     lattice, found, start = domain.lattice, [], 0
-    for axis in range(4):
+    for axis in range(len(lattice.dims)):
         for step in (-1, 1) if lattice.grid[axis] > 1 else ():
             sent = domain.layer(axis, 0 if step > 0 else lattice.local_dims[axis] - 1)
             ranks = lattice.neighbour(axis, step), lattice.neighbour(axis, -step)

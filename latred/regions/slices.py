@@ -8,26 +8,30 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.backends.abi import inverse
+from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.regions.region import Region, Segmentation
 from latred.storage.storage import Storage
 
 
 @dataclass(frozen=True)
 class Slices(Region):
-    """A part for each value of one coordinate; axes 0 to 3 are x, y, z and t."""
+    """A part for each value of one coordinate, which is given by its number or its letter."""
 
-    axis: int
+    axis: int | str
 
     def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
-        if model.domain is None:
+        if (domain := model.domain) is None:
             raise TypeError(f"{name}: a plain array has no lattice to slice. Pass a SpinorField.")
-        lattice, site_items = model.domain.lattice, model.site_elements // item_elements
-        extents, parities = lattice.local_dims, model.domain.parities
-        count, items = extents[self.axis], model.sites * site_items
-        shape = (lattice.dims[self.axis] if over_ranks else count,)
-        first = lattice.origin[self.axis] if over_ranks else 0
-        if self.axis:
-            run = math.prod(extents[: self.axis]) // 2 * site_items
+        lattice, site_items = domain.lattice, model.site_elements // item_elements
+        axis, parities = axis_number(name, lattice.axes, self.axis), domain.parities
+        if axis == FIFTH_AXIS and not domain.ls:
+            raise ValueError(f"{name}: axis is {self.axis!r}, but there is no fifth dimension.")
+        extents = (*domain.geometry()["extent"], domain.ls or 1)
+        count, items = extents[axis], model.sites * site_items
+        is_split = over_ranks and axis != FIFTH_AXIS
+        shape, first = ((lattice.dims[axis],), lattice.origin[axis]) if is_split else ((count,), 0)
+        if axis or domain.halves == 1:
+            run = math.prod(extents[:axis]) // domain.halves * site_items
             layout: dict[str, Any] = {"segment_stride": run, "width": run}
             layout["width_inverse"] = inverse(run)
             return Segmentation("Slices", count, items // count, shape, layout, first, run)
@@ -48,7 +52,9 @@ class Slices(Region):
         return Segmentation(map_name, count, half // (count // 2), shape, layout, first, site_items)
 
     def check(self, name: str, fields: Sequence[Storage]) -> None:
-        if self.axis == 0 and len({field.domain.subset for field in fields if field.domain}) > 1:
+        domains = [field.domain for field in fields if field.domain]
+        is_first = axis_number(name, domains[0].lattice.axes, self.axis) == 0
+        if is_first and len({domain.subset for domain in domains}) > 1:
             raise ValueError(
                 f"{name}: an even and an odd field have no sites in common at one x. "
                 "Use one subset."

@@ -69,7 +69,10 @@ class SiteOperation(Operation):
                     halo_bytes += face.sent.nbytes
                 loaders.append(_exchanger(arg.halos[slot], position, faces))
 
-        traffic, definitions = sum(f.nbytes for f in fields), self._definitions(type(arg), fields)
+        traffic, definitions = (
+            sum(f.nbytes for f in fields),
+            self._definitions(type(arg), fields, sites),
+        )
         plan.launches.append(backend(plan.device).site_kernel(definitions, arg, traffic))
         load = in_turn([step for step in loaders if step])
         return Recipe(plan, uses + residents, load, Delivery(), traffic, extra_bytes=halo_bytes)
@@ -85,10 +88,10 @@ class SiteOperation(Operation):
                 raise ValueError(
                     f"{name}: {use.label} and {output.label} lie on different lattices."
                 )
-            if not self._holds_enough(use, domain, sites):
+            if (cause := self._lack(use, domain, sites)) is not None:
                 raise ValueError(
                     f"{name}: {use.label} is {domain.subset}, and does not hold the sites that the "
-                    f"{sites.subset} field {output.label} needs."
+                    f"{sites.subset} field {output.label} needs.{cause}"
                 )
         for coefficient in scalars:
             coefficient.check(name, coefficient.parts == 1, ())
@@ -97,19 +100,29 @@ class SiteOperation(Operation):
         checks.outputs(name, uses + residents)
         return sites
 
-    def _holds_enough(self, use: Use, domain: Domain, sites: Domain) -> bool:
-        if use.written:
-            return domain == sites
+    def _lack(self, use: Use, domain: Domain, sites: Domain) -> str | None:
+        """None if the field holds enough, and else any cause beyond the two subsets."""
+        if use.written and domain.ls != sites.ls:
+            return " An output has the fifth dimension of the others."
+        if domain.subset == sites.subset:
+            # The neighbours along a fifth dimension have the site's own parity.
+            holds = self._uses[use.label] != "stencil" or domain.subset == "full" or domain.ls
+            return None if holds else ""
+        if use.written or sites.subset == "full":
+            return ""
         if domain.subset == "full":
-            return True
+            return None
         if self._uses[use.label] != "stencil":
-            return domain.subset == sites.subset
-        # Across the boundary of an odd extent, a neighbour has the site's own parity.
-        lattice = sites.lattice
-        extents = lattice.local_dims if use.storage.comm is None else lattice.dims
-        return sites.subset not in ("full", domain.subset) and not any(n % 2 for n in extents)
+            return ""
+        extents = sites.lattice.local_dims if use.storage.comm is None else sites.lattice.dims
+        if not any(n % 2 for n in extents):
+            return None
+        return (
+            f" The extents are {extents}, and across the boundary of an odd one a neighbour has "
+            "the site's own parity. Use full fields, or leave extents of 1 out of the lattice."
+        )
 
-    def _definitions(self, arg_type: Any, fields: list[Storage]) -> str:
+    def _definitions(self, arg_type: Any, fields: list[Storage], sites: Domain) -> str:
         alignment = backend(fields[0].device).alignment(fields)
         slots, column, passed = iter(enumerate(fields)), 0, []
         for role in self._uses.values():
@@ -120,13 +133,13 @@ class SiteOperation(Operation):
                 continue
             k, field = next(slots)
             stored = storage_format(field, field.site_reals, alignment)
-            domain = field.domain
-            is_full = domain and domain.subset == "full"
-            # A stencil of one parity holds the site's neighbours, but not the site itself.
-            is_read = is_full if role == "stencil" else role != "write"
-            slot = f"Slot<{stored}, {int(bool(is_read))}, {int(role in ('write', 'update'))}>"
-            traits = role == "stencil", is_full, domain and domain.ls
-            flags = ", ".join(str(int(bool(trait))) for trait in traits)
+            domain = field.domain or sites
+            # A stencil of the other parity holds the site's neighbours, but not the site itself.
+            is_read = role != "write" and domain.subset in ("full", sites.subset)
+            slot = f"Slot<{stored}, {int(is_read)}, {int(role in ('write', 'update'))}>"
+            parity = -1 if domain.subset == "full" else domain.parities[0]
+            traits = field.parts, role == "stencil", parity, bool(domain.ls)
+            flags = ", ".join(str(int(trait)) for trait in traits)
             members = f"arg.fields[{k}], arg.halos[{k}], arg.geometry"
             passed.append(f"Accessor<{slot}, user::Real, {flags}>{{{members}}}")
         return "\n".join(
@@ -142,8 +155,8 @@ class SiteOperation(Operation):
 
 
 def _domain(name: str, use: Use) -> Domain:
-    if use.storage.domain is None or not use.storage.is_complex:
-        raise TypeError(f"{name}: {use.label} has no lattice, or is real. Pass a SpinorField.")
+    if use.storage.domain is None or use.storage.dtype.kind not in "fc":
+        raise TypeError(f"{name}: {use.label} has no lattice, or holds integers. Pass a field.")
     return use.storage.domain
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latred import Field, SpinorField
+from latred import Field, LatticeField
 
 
 class Ordering:
@@ -19,13 +19,13 @@ class Ordering:
     def __init__(self, model: Field, padded: bool = False) -> None:
         self.length = math.prod(model.shape)
         self._places: Any = None  # of the field's sites among the vector's
-        if isinstance(model, SpinorField) and (model.subset == "full" or padded):
+        if isinstance(model, LatticeField) and (model.subset == "full" or padded):
             extents = (model.ls or 1, *model.lattice.local_dims[::-1])
-            numbers = np.arange(math.prod(extents)).reshape(*extents, 1, 1)
-            places = SpinorField.from_numpy(
-                model.lattice, numbers, device=model.device, subset=model.subset
+            numbers = np.arange(math.prod(extents)).reshape(extents)
+            places = LatticeField.from_numpy(
+                model.lattice, numbers, device=model.device, subset=model.subset, ls=extents[0]
             )
-            self._places = places.data.real.astype(np.int64).reshape(-1)
+            self._places = places.data.astype(np.int64).reshape(-1)
             self._shape = numbers.size, self.length // model.sites
             self.length = math.prod(self._shape)
 

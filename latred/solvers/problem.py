@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from latred import Array, Field, Real, SpinorField, blas, fused
+from latred import Array, Field, LatticeField, Real, blas, fused
 from latred.solvers import arguments
 from latred.solvers.operators import Operator, operator_of
 from latred.solvers.result import Result, Status
@@ -181,7 +181,7 @@ def _checked_maxiter(name: str, maxiter: int | None, b: Field) -> int:
 
 def _element_type(original: Any, b: Field, A: Any, M: Any, guess: Field | None) -> np.dtype[Any]:
     """A field keeps its precision, but an array takes that of a double matrix, as in SciPy."""
-    is_array = not isinstance(original, Field) and not isinstance(b, SpinorField)
+    is_array = not isinstance(original, Field) and not isinstance(b, LatticeField)
     widens = is_array and type_name(A) in ("float64", "complex128")
     dtype = np.dtype(float) if b.dtype.kind not in "fc" else b.dtype
     dtype = np.promote_types(dtype, float) if widens else dtype

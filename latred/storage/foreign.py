@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.geometry.domain import Domain
-from latred.geometry.lattice import Lattice
+from latred.geometry.lattice import Lattice, Order
 from latred.storage import devices
 from latred.storage.owners import InterfaceOwner, Owner, TensorOwner, in_step
 from latred.storage.storage import Operand, Storage
@@ -216,19 +216,21 @@ def _from_pyquda(field: Any, what: str) -> Storage:
     info = field.latt_info
     storage = storage_of(field.data, what)
     comm = info.mpi_comm if info.mpi_size > 1 else None
-    lattice = Lattice(info.global_size, comm, info.grid_size)
+    is_lexico = type(info).__name__ == "LexicoInfo"
+    order: Order = "lexicographic" if is_lexico else "even-odd"
+    lattice = Lattice(info.global_size, comm, info.grid_size, order)
     if lattice.origin != tuple(np.multiply(info.grid_coord, info.size)):
         raise ValueError(
             f"{what} numbers its ranks in another order. Use PyQUDA's default grid map."
         )
 
     full = hasattr(type(field), "even")
-    domain = Domain(lattice, "full" if full else "even", field.L5 or None)
+    domain = Domain(lattice, "full" if full or is_lexico else "even", field.L5 or None)
     array = storage.array.swapaxes(0, 1) if full and domain.ls else storage.array
     if array.shape[: len(domain.shape)] != domain.shape:
         raise ValueError(f"{what} is not in even-odd order. Pass its .data as a plain array.")
     site_shape = array.shape[len(domain.shape) :]
-    for _ in range(2 - len(site_shape)):  # staggered fermions have no spin axis
+    for _ in range((2 - len(site_shape)) * storage.is_complex):  # a spinor has spin and colour
         array, site_shape = array[(slice(None),) * len(domain.shape) + (None,)], (1, *site_shape)
     return replace(
         storage, array=array, shape=array.shape, site_shape=site_shape, domain=domain, comm=comm

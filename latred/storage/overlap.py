@@ -82,7 +82,7 @@ def _folded(cluster: list[_Box]) -> list[_Box] | None:
 
 def overlaps_itself(storage: Storage) -> bool:
     """Whether two elements may lie in one place, as in a broadcast array or a sliding window."""
-    if storage.is_dense or not storage.size:
+    if storage.is_dense or storage.is_fixed or not storage.size:
         return False
     reach = storage.array.itemsize
     axes = zip(map(abs, storage.array.strides), storage.shape, strict=True)

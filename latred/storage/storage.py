@@ -40,7 +40,8 @@ class Storage:
     """Memory on one device, and its meaning.
 
     `array` holds the values. For half and quarter it holds the codes, as (planes, sites, chunk),
-    and `scales` holds a float32 for each site.
+    and `scales` holds a float32 for each site. In a view with a gap between its two parities, the
+    sites take two axes.
     """
 
     array: Any
@@ -97,10 +98,13 @@ class Storage:
         """A dense copy with the same bits."""
         if self.is_fixed:
             copy = self.blank(device=device)
-            copy.set_codes(self.codes(), self.scales)
+            if copy.device == self.device:
+                copy.assign(self)
+            else:
+                copy.set_codes(self.codes(), self.scales)
             return copy
         device = device or self.device
-        values = devices.zeros(self.shape, self.dtype, device)
+        values = devices.empty(self.shape, self.dtype, device)
         source = self.array if device == self.device else self.array.astype(self.dtype, copy=False)
         devices.assign(values, source, device)
         return replace(self, array=values, device=device, writable=True, owner=None)
@@ -108,14 +112,19 @@ class Storage:
     def codes(self) -> Any:
         """The codes as (sites, reals), on their own device."""
         with devices.current(self.device):
-            return self.array.transpose(1, 0, 2).copy().reshape(self.sites, self.site_reals)
+            return np.moveaxis(self.array, 0, -2).copy().reshape(self.sites, self.site_reals)
 
     def set_codes(self, codes: Any, scales: Any) -> None:
-        planes, sites, chunk = self.array.shape
-        devices.assign(
-            self.array.transpose(1, 0, 2), codes.reshape(sites, planes, chunk), self.device
-        )
-        devices.assign(self.scales, scales, self.device)
+        by_site = np.moveaxis(self.array, 0, -2)
+        devices.assign(by_site, codes.reshape(by_site.shape), self.device)
+        devices.assign(self.scales, scales.reshape(self.scales.shape), self.device)
+
+    def assign(self, source: Storage) -> None:
+        """Take the bits of another of this shape, precision and device."""
+        pairs = (self.array, source.array), (self.scales, source.scales)
+        for ours, theirs in pairs[: 1 + self.is_fixed]:
+            shape = max(ours.shape, theirs.shape, key=len)  # that with any gap
+            devices.assign(ours.reshape(shape), theirs.reshape(shape), self.device)
 
     def part(self, index: tuple[int, ...], domain: Domain | None = None) -> Storage:
         """A view of the sites at an index into the leading axes."""
@@ -123,13 +132,26 @@ class Storage:
         if self.is_fixed:
             count = math.prod(shape) // self.site_elements
             start = count * int(np.ravel_multi_index(index, self.shape[: len(index)]))
-            array, scales = self.array[:, start : start + count], self.scales[start : start + count]
+            half, start = divmod(start, self.scales.shape[-1])
+            sites = (*(half,) * (self.scales.ndim - 1), slice(start, start + count))
+            array, scales = self.array[(slice(None), *sites)], self.scales[sites]
         else:
-            array, scales = self.array[index], None
+            array, scales = self.array[(*index, ...)], None
         kept = self.comm, self.writable, self.owner
         return Storage(
             array, self.device, shape, self.dtype, scales, self.site_shape, domain, *kept
         )
+
+    def fifth_slice(self, s: int, domain: Domain) -> Storage:
+        """A view of one slice of the fifth dimension, whose sites are `domain`."""
+        if len(domain.parities) == 1:
+            return self.part((s,), domain)
+        view = replace(self, shape=self.shape[:1] + self.shape[2:], domain=domain)
+        if not self.is_fixed:
+            return replace(view, array=self.array[:, s])
+        planes, _, chunk = self.array.shape
+        codes = self.array.reshape(planes, 2, self.shape[1], -1, chunk)[:, :, s]
+        return replace(view, array=codes, scales=self.scales.reshape(2, self.shape[1], -1)[:, s])
 
     @property
     def is_fixed(self) -> bool:
@@ -190,7 +212,7 @@ class Storage:
     @property
     def plane_stride(self) -> int:
         """The sites from one plane of codes to the next."""
-        return int(self.array.strides[0] // (self.array.shape[2] * self.array.itemsize))
+        return int(self.array.strides[0] // (self.array.shape[-1] * self.array.itemsize))
 
     @lazy
     def is_native(self) -> bool:
@@ -203,7 +225,9 @@ class Storage:
 
     @lazy
     def is_dense(self) -> bool:
-        return self.is_fixed or (self.is_native and bool(self.array.flags.c_contiguous))
+        if self.is_fixed:
+            return bool(self.scales.ndim == 1)
+        return self.is_native and bool(self.array.flags.c_contiguous)
 
     @lazy
     def identity(self) -> tuple[object, ...]:
@@ -214,11 +238,10 @@ class Storage:
     @lazy
     def span(self) -> tuple[int, int]:
         """The memory that it covers. Scales stand for codes, which lie in the same order."""
-        if self.scales is not None:
-            return self.scales_address, self.scales_address + self.scales.nbytes
-        if self.array.flags.c_contiguous:
-            return self.address, self.address + self.array.nbytes
-        return np.lib.array_utils.byte_bounds(skeleton(self.array))
+        array = self.scales if self.is_fixed else self.array
+        if array.flags.c_contiguous:
+            return (start := address_of(array)), start + array.nbytes
+        return np.lib.array_utils.byte_bounds(skeleton(array))
 
     @lazy
     def kind(self) -> Hashable:

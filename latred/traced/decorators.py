@@ -25,10 +25,11 @@ else:
         """Turn a function on fields into one kernel, which makes one pass over them.
 
         Parameters annotated `Real` or `Complex` are coefficients, and the others are fields, of
-        any mix of precisions. `y += ...` and `y[...] = ...` store, `blas` calls are inlined, and
-        the function may return reductions. It is traced once, on its first call.
+        any mix of precisions and site shapes. In the body, a field is the NumPy array of one site.
+        `y += ...` and `y[...] = ...` store, `blas` calls are inlined, and the function may return
+        reductions. It is traced on its first call; if it sees sites, on the first of each kind.
         """
-        return _fusion(Formula(function.__name__, function))
+        return _fusion(Formula(function.__name__, function, is_users=True))
 
 
 def built_in(quda: str, higher: str | None = "") -> Decorator:

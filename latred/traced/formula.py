@@ -6,16 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 from latred.backends.functor import Functor
-from latred.float_mode import default_arithmetic
 from latred.fusion.ir import Program
 from latred.fusion.lower import CallKind, lower
 from latred.fusion.parameters import MAX_PARAMETERS, parameters_of
-from latred.fusion.trace import Trace, trace
+from latred.fusion.site_lowering import SiteKind
+from latred.fusion.site_trace import SiteTrace
+from latred.fusion.tape import NeedsSites, Trace
+from latred.fusion.trace import trace
 from latred.lazy import lazy
 
 
 class Formula:
-    """`higher` names the fields that may have a higher precision; None allows any mix."""
+    """`higher` names the fields that may have a higher precision; None allows any mix.
+
+    Only one that `is_users` may look into sites, and broadcast them.
+    """
 
     def __init__(
         self,
@@ -23,9 +28,11 @@ class Formula:
         function: Callable[..., Any],
         higher: tuple[str, ...] | None = None,
         takes_integers: bool = False,
+        is_users: bool = False,
     ) -> None:
         self.name, self.function = name, function
         self.higher, self.takes_integers = higher, takes_integers
+        self.is_users = is_users
         self.parameters = parameters_of(function)
         if len(self.parameters) > MAX_PARAMETERS:
             raise ValueError(f"{name}: a fusion may have {MAX_PARAMETERS} parameters. Split it.")
@@ -34,17 +41,31 @@ class Formula:
             raise TypeError(f"{name}: a fusion needs a field: a parameter with no annotation.")
         self.functors: dict[object, Functor] = {}
         self._programs: dict[CallKind, Program] = {}
+        self._site_traces: dict[SiteKind, SiteTrace] = {}
 
     @lazy
+    def _elementwise(self) -> Trace | None:
+        try:
+            return trace(Trace(self.name, self.parameters, self.is_users), self.function)
+        except NeedsSites:
+            return None
+
+    @property
+    def needs_sites(self) -> bool:
+        """Whether the body looks into sites, and so has no trace but those for each kind."""
+        return self._elementwise is None
+
+    @property
     def trace(self) -> Trace:
-        with default_arithmetic():
-            return trace(self.name, self.function, self.parameters)
+        if self._elementwise is None:
+            raise ValueError(f"{self.name}: its results' shapes follow from fields. Pass some.")
+        return self._elementwise
 
-    @lazy
-    def written(self) -> tuple[bool, ...]:
-        """For each field parameter, whether it is stored to."""
-        stored = {step.detail for step in self.trace.steps if step.operation == "store"}
-        return tuple(k in stored for k, (_, role) in enumerate(self.parameters) if role == "field")
+    def site_trace(self, kind: SiteKind) -> SiteTrace:
+        if kind not in self._site_traces:
+            tape = SiteTrace(self.name, self.parameters, kind)
+            self._site_traces[kind] = trace(tape, self.function)
+        return self._site_traces[kind]
 
     def program(self, kind: CallKind) -> Program:
         if kind not in self._programs:

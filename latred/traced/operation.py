@@ -12,12 +12,13 @@ from latred.engine.delivery import Delivery
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.fusion.lower import CallKind
 from latred.fusion.primitives import real_only
-from latred.fusion.trace import Result, Symbol
+from latred.fusion.symbols import Result, Symbol
 from latred.regions import WHOLE, Region
 from latred.storage import devices
 from latred.traced.formula import Formula
 from latred.traced.planning import recipe_of
 from latred.traced.request import Request
+from latred.traced.site_request import SiteRequest, broadcasts
 
 
 class Traced(Operation):
@@ -31,7 +32,11 @@ class Traced(Operation):
         self.signature = inspect.signature(formula.function)
 
     def request(self, values: list[Any], outs: Outs) -> Request:
-        return Request(self.name, self.formula, self.region, values, outs)
+        request = Request(self.name, self.formula, self.region, values, outs)
+        may_see_sites = self.formula.is_users and request.members
+        if may_see_sites and (self.formula.needs_sites or broadcasts(request)):
+            return SiteRequest(self.name, self.formula, self.region, values, outs)
+        return request
 
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
         return checked_recipe(self.request(values, outs))

@@ -68,7 +68,7 @@ def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:
     dtypes, ranks = [output.dtype for output in request.program.outputs], None
     if dtypes and request.comm is not None and not alone:
         ranks = Ranks(request.comm, totals_of(functor.source, functor.total_bytes))
-    shape, as_tuple = request.segmentation.shape, request.formula.trace.returns_tuple
+    shape, as_tuple = request.segmentation.shape, request.trace.returns_tuple
     return Delivery(request.model.device, dtypes, shape, as_tuple, request.outs, ranks)
 
 
@@ -87,6 +87,8 @@ def _stage(
         indices = model.domain.global_indices(model.site_elements // row)
     segments = len(members) if request.batched else cut.count
     packed.layout = abi.Layout(length=cut.length, segments=segments, **cut.layout | indices)
+    if model.domain and hasattr(packed, "geometry"):
+        packed.geometry = abi.Geometry(**model.domain.geometry())
     return Stage(functor, packed, distinct(members[0]), len(members), cut.map, cut.run)
 
 

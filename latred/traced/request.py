@@ -16,6 +16,7 @@ from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
 from latred.fusion.ir import Level, Program
 from latred.fusion.lower import CallKind
+from latred.fusion.tape import Trace
 from latred.lazy import lazy
 from latred.regions import WHOLE, Region, Segmentation
 from latred.storage import views
@@ -68,9 +69,13 @@ class Request:
         columns = (v if isinstance(v, list) else [v] * count for v in self._fields)
         return list(zip(*columns, strict=True))
 
+    @property
+    def trace(self) -> Trace:
+        return self.formula.trace
+
     @lazy
     def field_uses(self) -> list[Use]:
-        columns = self.formula.field_names, self._fields, self.formula.written
+        columns = self.formula.field_names, self._fields, self.trace.written
         described = list(zip(*columns, strict=True))
         return [
             Use(f"{label}[{k}]" if isinstance(value, list) else label, field, written, k)
@@ -88,6 +93,11 @@ class Request:
     def model(self) -> Storage:
         return checks.reference(self.field_uses).storage
 
+    @property
+    def parts(self) -> int:
+        """Those of a complex coefficient, which is real if the fields are."""
+        return self.model.parts
+
     @lazy
     def comm(self) -> Any:
         return None if self.region.is_local else checks.communicator(self.name, self.field_uses)
@@ -96,7 +106,7 @@ class Request:
     def coefficients(self) -> list[Coefficient]:
         pairs = enumerate(zip(self.formula.parameters, self.values, strict=True))
         return [
-            Coefficient(label, position, self.model.parts if role == "complex" else 1, value)
+            Coefficient(label, position, self.parts if role == "complex" else 1, value)
             for position, ((label, role), value) in pairs
             if role != "field"
         ]
@@ -109,7 +119,7 @@ class Request:
                 next(numbers) if role == "field" else None for _, role in self.formula.parameters
             ),
             work_type(member),
-            self.model.parts,
+            self.parts,
             any(field.is_fixed for field in member) and not self.region.by_element,
         )
 
@@ -125,14 +135,11 @@ class Request:
         count = len(self.members)
         return replace(cut, count=count, shape=(count,)) if self.batched else cut
 
-    def check(self) -> None:
+    def _check_fields(self) -> None:
         name, formula, uses = self.name, self.formula, self.field_uses
         checks.same_sites(name, uses, formula.takes_integers)
-        width = len(formula.field_names)
         if formula.higher is not None:
-            checks.precisions(name, uses[:width], formula.higher)
-        for column in range(width if self.batched else 0):
-            checks.precisions(name, uses[column::width], ())
+            checks.precisions(name, uses[: len(formula.field_names)], formula.higher)
         if self.program.by_site:
             if self.model.site_shape is None:
                 raise TypeError(
@@ -140,6 +147,13 @@ class Request:
                     "has no sites. Wrap it with as_field(array, site_shape=...)."
                 )
             check_site_size(name, self.model.site_reals)
+
+    def check(self) -> None:
+        self._check_fields()
+        name, formula, uses = self.name, self.formula, self.field_uses
+        width = len(formula.field_names)
+        for column in range(width if self.batched else 0):
+            checks.precisions(name, uses[column::width], ())
         shape = self.segmentation.shape
         self.region.check(name, [use.storage for use in uses])
         for c in self.coefficients:
@@ -155,7 +169,8 @@ class Request:
     def in_place(self) -> bool:
         """Whether the kernel steps through fields that are not dense, so that they need no copy."""
         fields = [use.storage for use in self.field_uses]
-        if not (self.may_step and all(field.is_fixed or field.is_native for field in fields)):
+        is_readable = (field.is_dense if field.is_fixed else field.is_native for field in fields)
+        if not (self.may_step and all(is_readable)):
             return False
         rank = max(len(views.axes_of(field, self._order)) for field in fields)
         return (1 + rank) * len(self.formula.field_names) * abi.FIELD_REF_BYTES <= _MAX_REF_BYTES

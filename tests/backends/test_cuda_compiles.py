@@ -23,6 +23,12 @@ def fields(count, precision="double", **shape):
     return [field(precision, **shape) for _ in range(count)]
 
 
+@latred.fused
+def site_algebra(x, y, z):
+    z[2:] = np.exp(1j * latred.coordinate("s")) * x[:2]
+    return latred.sum(x.conj() @ y.T), blas.norm2(y), blas.max_abs(z)
+
+
 CALLS = {
     "update": lambda: blas.caxpy(1j, field("single"), field()),
     "reduction": lambda: blas.axpy_norm(1, field(), field()),
@@ -46,6 +52,7 @@ CALLS = {
     "half product": lambda: block.c_dot_product(fields(2, "quarter"), field("half")),
     "tiled update": lambda: block.axpy(np.ones((2, 2)), fields(2, "single"), fields(2, "single")),
     "rotation": lambda: block.rotate(fields(20), np.eye(20) * 1j),
+    "site algebra": lambda: site_algebra(field("half", ls=2), field(), field("single", ls=2)),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
 
@@ -65,7 +72,7 @@ def test_kernels_compile_for_hopper(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["reduction", "mixed sites", "stages", "block product", "rotation"]
+    "name", ["reduction", "mixed sites", "stages", "block product", "rotation", "site algebra"]
 )
 def test_kernels_compile_for_turing(name):
     cubins(CALLS[name], "T4")

@@ -29,6 +29,8 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
         for terms in ([], [np.nan, np.inf], [1.7e308, -5e-324] * 33, np.ones(300_007)):
             latred.reduce(np.array(terms, float))
         latred.reduce(np.full(5, 2**63 - 1))
+        x = latred.SpinorField.random(latred.Lattice((3, 7)), 1)
+        latred.fused(lambda x: (latred.sum(x @ x.T), latred.blas.axpy_norm(1.0, x[0], x[2])))(x)
     """
     child = start(
         script,
@@ -63,6 +65,8 @@ for dtype in (cupy.complex128, cupy.complex64):
     rows = [cupy.ones(333, dtype) for _ in range(200)]
     block.caxpy(cupy.eye(130, 70) * 1j, rows[:130], rows[130:])
     blas.axpy_norm(1.0, rows[0][::3], rows[1][::-3])
+pairs = latred.fused(lambda x, y: (blas.axpy_norm(1.0, x[0], y[2]), latred.sum(x @ y.T))[::-1])
+pairs(fields[0].to("single"), latred.SpinorField.random(lattice, 1, device="cuda", ls=2))
 for algorithm in latred.tuning.BlockAlgorithm:
     with latred.tuning.force(latred.Policy(96, block_algorithm=algorithm)):
         blas.axpy_cg_norm(0.5, *fields[:2])

@@ -465,6 +465,48 @@ def each_rank_reads_its_part_of_a_gauge_file(job):
         qcd.read_ildg(corrupt, job.device, job.comm)
 
 
+@latred.fused
+def moments(phi, x):
+    x[0] += phi * np.exp(0.1j * latred.coordinate(0) * latred.coordinate("t"))
+    return latred.sum(np.outer(x, x.conj())), blas.norm2(phi), blas.max_abs(x[1])
+
+
+LAPLACE = latred.SiteKernel(
+    """template <class Out, class In>
+    LATRED_INLINE void hop(const Site& site, Out out, In x) {
+      typename Out::Values sum{};
+      for (int k = 1; k <= 8; ++k) sum[0] += k * x.load(site.neighbour(k % 4, k > 4 ? 1 : -1))[0];
+      out.store(site, sum);
+    }""",
+    "hop",
+    out="write",
+    x="stencil",
+)
+
+
+@check
+def small_lattices_and_site_algebra(job):
+    def outcome(lattice):
+        noise = latred.LatticeField.random(lattice, 1, real=True, device=job.device)
+        x = latred.LatticeField.random(lattice, 2, 3, device=job.device, ls=2)
+        LAPLACE(phi := noise.zeros_like(), noise)
+        slices = [timeslice.norm2(x, axis) for axis in (0, "t", "s")]
+        return phi, [*moments(phi, x), latred.sum(x), *slices]
+
+    n = job.size
+    for dims, grid in [((3 * n, 5), (n, 1)), ((2, 3, 3 * n), None), ((4 * n,), None)]:
+        order = "lexicographic" if grid else None
+        part, found = outcome(lattice := Lattice(dims, job.comm, grid, order))
+        whole, expected = outcome(Lattice(dims))
+        job.same_bits(part.to_numpy(), whole.to_numpy()[lattice.local_slices])
+        for ours, theirs in zip(found, expected, strict=True):
+            job.same_bits(ours, theirs)
+    odd = Lattice((3 * n, 5), job.comm, (n, 1), "lexicographic")
+    whole = latred.LatticeField.random(Lattice(odd.dims, order=odd.order), 3, real=True)
+    part = latred.LatticeField.random(odd, 3, real=True, device=job.device)
+    job.equal(latred.reduce(part, "argmax"), whole.to_numpy().argmax())
+
+
 @check
 def ranks_share_the_cores(job):
     job.equal(settings.threads() <= max(1, os.cpu_count() // job.size), True)

@@ -153,9 +153,10 @@ def pyquda_field(device, xp, monkeypatch):
     rng = np.random.default_rng(1)
 
     def make(name):
-        members = [3] * name.startswith("Multi")
+        members = [4] if name in ("LatticeGauge", "LatticeMom") else [3] * name.startswith("Multi")
         field = getattr(classes, name)(classes.LatticeInfo(list(LATTICE.dims)), *members)
-        field.data[...] = xp.asarray(integers(rng, field.data.shape))
+        values = integers(rng, field.data.shape)
+        field.data[...] = xp.asarray(values if field.data.dtype.kind == "c" else values.real)
         return field
 
     return make
@@ -187,6 +188,27 @@ def test_pyquda_fields_keep_their_memory_and_geometry(pyquda_field, device, name
     assert (field.subset == "full") == ("Half" not in name)
     if field.subset == "full":
         assert_array_equal(field.to_numpy().ravel(), y.lexico().ravel())
+
+
+@pytest.mark.parametrize(
+    ("name", "site", "ls"),
+    [
+        ("LatticeComplex", (1, 1), None),
+        ("LatticeReal", (), None),
+        ("LatticeLink", (3, 3), None),
+        ("LatticeGauge", (3, 3), 4),
+        ("LatticeMom", (10,), 4),
+    ],
+)
+def test_pyqudas_other_fields_wrap_without_a_copy(pyquda_field, name, site, ls):
+    theirs = pyquda_field(name)
+    before, field = theirs.lexico(), latred.as_field(theirs)
+    assert isinstance(field, latred.LatticeField)
+    assert (field.site_shape, field.ls, field.dtype) == (site, ls, before.dtype)
+    assert_array_equal(field.to_numpy().ravel(), before.ravel())
+    assert_array_equal(latred.sum(theirs), before.reshape(-1, *site).sum(0))
+    field *= 2
+    assert_array_equal(theirs.lexico(), 2 * before)
 
 
 def test_pyquda_fields_beside_latreds_own(pyquda_field, device):

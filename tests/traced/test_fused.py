@@ -88,6 +88,7 @@ def random_function(seed, rules):
 
 
 @pytest.mark.parametrize("seed", range(18))
+@pytest.mark.filterwarnings("ignore:.*neither stored nor summed")
 def test_random_fusions_equal_numpy_bit_for_bit(xp, seed):
     rng, dtype = np.random.default_rng(seed), (np.float32, np.float64, np.complex128)[seed % 3]
     if dtype is np.complex128:  # NumPy may fuse complex products, so these are kept exact
@@ -202,10 +203,15 @@ BAD_BODIES = {
     ],
     "numpy.where": [lambda x: blas.norm2(x if x.real > 0 else -x)],
     "outside": [lambda x: blas.norm2(x + OUTSIDE), lambda x: blas.axpy(1.0, OUTSIDE, x)],
-    "cannot be fused": [lambda x: blas.norm2(np.exp(x)), lambda x: x.sum(), lambda *x: None],
+    "cannot be fused": [lambda x: blas.norm2(np.tan(x)), lambda *x: None],
     "call only": [lambda x: latred.block.c_dot_product([x], [x])],
     "power": [lambda x: blas.norm2(x**1.5)],
-    "whole fields": [lambda x: blas.norm2(x[0]), lambda x: blas.norm2(x.odd)],
+    "whole fields": [
+        lambda x: blas.norm2(x[0]),
+        lambda x: blas.norm2(x.odd),
+        lambda x: x.sum(),
+        lambda x: blas.norm2(x / x.size),
+    ],
     "only reductions": [lambda x: x + 1],
     "stores nothing": [lambda x: None],
     "needs real": [lambda x: blas.norm2(np.maximum(x, 0))],

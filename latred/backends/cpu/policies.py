@@ -7,7 +7,7 @@ from typing import Any
 
 from latred.backends.protocol import Backend
 from latred.backends.work import Stage
-from latred.fusion.ir import Program
+from latred.fusion.ir import Program, SiteProgram
 from latred.tuning.policy import CpuPolicy
 
 _ZEN_5 = "family 26"
@@ -26,4 +26,5 @@ def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
 
 
 def policy_knobs(cpu: Backend, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
-    return ((k, v) for k, v in CpuPolicy.VALUES.items() if k != "tile" or not program.by_site)
+    knobs = {} if isinstance(program, SiteProgram) else CpuPolicy.VALUES
+    return ((k, v) for k, v in knobs.items() if k != "tile" or not program.by_site)

@@ -7,10 +7,12 @@ from typing import Any
 from latred.backends import abi
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
+from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import BlockProduct, BlockUpdate, Fused
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
+_TILE_BYTES = 24 << 10  # which stay in the first
 
 _PRODUCT_UNITS, _STAGE_BYTES = 64, 1 << 20
 _SUM_BYTES = 256  # a running sum on the widest vectors
@@ -21,6 +23,8 @@ _STENCIL_WORK_FOR_A_BYTE = 8
 
 
 def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
+    if isinstance(work.stages[0].functor, SiteFunctor):
+        return _site_algebra(cpu, work, work.stages[0].functor)
     knobs = f"{policy.tile}, {policy.prefetch_bytes}, {policy.prefetch_level}"
     functor, length = work.stages[0].functor, work.stages[0].packed.layout.length
     sites = 64 * max(1, _UNIT_ELEMENTS // functor.site_elements // 64)
@@ -28,6 +32,22 @@ def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
     # The cut ignores the thread count, so that even an inexact Reducer's result does.
     work.divide(max(1, -(-length // longest)), longest, longest)
     return work.launch(cpu.load("fused", work.definitions(knobs, short_units=False)), 1)
+
+
+def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
+    """A tile of sites is laid out with a row for each real number, and for each term."""
+    program, length = functor.program, work.stages[0].packed.layout.length
+    rows = sum(max(1, len(functor.held(slot))) for slot in range(len(functor.reals))) + 8
+    rows += len(program.summands) + sum(len(node.inputs) + 1 for node in program.reductions)
+    tile = next((n for n in (128, 64, 32) if 8 * n * rows <= _TILE_BYTES), 16)
+    longest = tile * max(1, 8 * _UNIT_ELEMENTS // rows // tile)
+    if program.summands:  # whose sums, of two lanes or more, take a whole unit
+        longest = min(longest, 2 * abi.MAX_DEPOSITS)
+    work.divide(max(1, -(-length // longest)), longest, longest)
+    kernel = cpu.load("site_algebra", work.site_definitions(str(tile)))
+    launch = work.site_launch(kernel, 8 * tile * rows + _SUM_BYTES * (len(program.summands) + 4))
+    launch.work = max(launch.work, program.site_flops * length * work.stages[0].members)
+    return launch
 
 
 def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:

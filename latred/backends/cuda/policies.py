@@ -7,8 +7,9 @@ from typing import Any
 
 from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
+from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Stage
-from latred.fusion.ir import Program
+from latred.fusion.ir import Program, SiteProgram
 from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
 
 _SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
@@ -22,6 +23,8 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     sums, writes = len(program.reductions), bool(program.stores)
     streams = writes and stage.footprint in _JUST_OVERFLOWING
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
+    if isinstance(stage.functor, SiteFunctor):
+        return Policy(128, 1, 1)
     if program.by_site:
         return _by_site(gpu, stage, modifier)
     if shapes.is_in_strips(stage):
@@ -76,6 +79,9 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
 
 
 def policy_knobs(gpu: Gpu, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
+    if isinstance(program, SiteProgram):
+        yield "block_threads", (32, 64, 128, 256)
+        return
     vector = start.vector_load_length
     if program.by_site:
         yield "items_per_thread", (1, 2, 4)

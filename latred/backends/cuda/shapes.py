@@ -8,10 +8,13 @@ from typing import Any
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Launch, Pointer
+from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
 
 HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
+_MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
+_POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -20,8 +23,10 @@ _PARTLY_CACHED = range(40 << 20, 3 << 30)
 
 
 def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
-    first, threads = work.stages[0], policy.block_threads
-    functor, layout = first.functor, first.packed.layout
+    first = work.stages[0]
+    threads = _with_room_to_merge(first, policy.block_threads)
+    if isinstance(functor := first.functor, SiteFunctor):
+        return _site_algebra(gpu, work, functor, threads)
     program, items, pitches = functor.program, policy.items_per_thread, []
     if program.by_site:
         pitches = site_pitches(first)
@@ -40,25 +45,73 @@ def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
         return _in_strips(gpu, work, text, threads, items)
     kernel = gpu.load("fused", work.definitions(text, first.is_listed or first.is_short))
 
+    tile, shared = threads * items, threads * sum(pitches)
+    _divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, tile, items)
+    launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
+    launch.buffer_bytes = shared
+    return _turning(launch, first, tile)
+
+
+def _with_room_to_merge(stage: Stage, threads: int) -> int:
+    """Each warp posts its sums in the 48 KiB of static shared memory, so many allow few warps."""
+    count = len(stage.functor.program.reductions)
+    if count > _MAX_SUMS:
+        raise ValueError(
+            f"a fusion may have {_MAX_SUMS} real sums on a GPU, but this has {count}. "
+            "Stack their terms, and return latred.sum of that array."
+        )
+    most = _POSTED_BYTES // (abi.TOTAL_SUM_BYTES * count or 1)
+    return min(threads, 32 * max(1, most - 1)) if count > 8 else threads
+
+
+def _divide(gpu: Gpu, work: Fused, resident: int, threads: int, tile: int, deposits: int) -> None:
+    """Share out the tiles, each of which costs a thread's sums so many deposits."""
+    first = work.stages[0]
+    program, layout = first.functor.program, first.packed.layout
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     unit_bytes = 1 << 18 if first.footprint >= HUGE_FOOTPRINT else 1 << 20
     wanted = first.traffic // unit_bytes if program.stores else 0
-    wanted = wanted if program.reductions else _MAX_BLOCKS
-    tile, shared = threads * items, threads * sum(pitches)
-    tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // items
-    resident = gpu.resident_blocks(kernel, shared)
-    if program.reductions and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
+    wanted = wanted if program.outputs else _MAX_BLOCKS
+    if program.outputs and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
         # From the cache, a few threads load as fast as many, and leave less to merge.
         resident = min(resident, gpu.multiprocessors * max(1, _CACHED_THREADS // threads))
+    tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // deposits
     units = in_waves(resident, tiles, most, layout.segments, wanted)
     work.divide(units, tile, layout.length, units * tile)
-    launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
-    launch.buffer_bytes = shared
+
+
+def _turning(launch: Launch, stage: Stage, tile: int) -> Launch:
     # An inexact Reducer's result would depend on the direction.
-    may_turn = not (first.is_listed or first.is_short or program.fragments) and tiles > 2
-    if may_turn and first.map != "HalfCheckered" and first.footprint in _PARTLY_CACHED:
+    layout, has_reducer = stage.packed.layout, stage.functor.program.fragments
+    may_turn = not (stage.is_listed or stage.is_short or has_reducer) and layout.length > 2 * tile
+    if may_turn and stage.map != "HalfCheckered" and stage.footprint in _PARTLY_CACHED:
         launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
+
+
+def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> Launch:
+    """Each warp has its own part of the shared memory, so large sites leave room for few."""
+    first, program = work.stages[0], functor.program
+    pitches = [
+        _pitch(len(functor.held(slot)) * field.dtype.itemsize // field.parts)
+        * format.startswith("Plain")
+        for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
+    ]
+    board, room = -(-min(len(program.summands), 32) * 33 // 2) * 16, gpu.shared_bytes - _MERGE_BYTES
+    room -= (threads + 72) * len(program.reductions)
+    while 32 * sum(pitches) + board > room:
+        pitches[pitches.index(max(pitches))] = 0
+    warp_bytes = 32 * sum(pitches) + board
+    threads = min(threads, 256, 32 * (room // max(warp_bytes, 1)))
+    knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
+    text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
+    kernel, shared = (
+        gpu.load("site_algebra", work.site_definitions(text)),
+        threads // 32 * warp_bytes,
+    )
+    deposits = max([32 if board else 1, *(len(node.inputs) for node in program.reductions)])
+    _divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, threads, deposits)
+    return _turning(work.site_launch(kernel, shared), first, threads)
 
 
 def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:
@@ -72,10 +125,13 @@ def site_pitches(stage: Stage) -> list[int]:
     pitches = []
     for field, format in zip(stage.fields, stage.functor.formats, strict=True):
         size = stage.functor.site_elements * field.dtype.itemsize
-        access = math.gcd(size, 32)  # a copy that splits a sector of 32 bytes fetches it twice
-        is_staged = format.startswith("Plain") and stage.map == "Contiguous" and size > 16
-        pitches.append((size // access | 1) * access * is_staged)  # odd, to spread over the banks
+        pitches.append(_pitch(size) * (format.startswith("Plain") and stage.map == "Contiguous"))
     return pitches if any(pitches) else []
+
+
+def _pitch(site_bytes: int) -> int:
+    access = math.gcd(site_bytes, 32)  # a copy that splits a sector of 32 bytes fetches it twice
+    return (site_bytes // access | 1) * access * (site_bytes > 16)  # odd, to spread over the banks
 
 
 def staging_room(gpu: Gpu, stage: Stage, threads: int) -> int:

@@ -11,6 +11,7 @@ using ::sqrt;
 LATRED_INLINE double absolute(double x) { return ::fabs(x); }
 LATRED_INLINE float absolute(float x) { return ::fabsf(x); }
 LATRED_INLINE int leading_zeros(u64 x) { return __clzll(x); }
+LATRED_INLINE double nearest_integer(double x) { return ::rint(x); }
 #else
 LATRED_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 LATRED_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -19,6 +20,7 @@ LATRED_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 LATRED_INLINE double absolute(double x) { return __builtin_fabs(x); }
 LATRED_INLINE float absolute(float x) { return __builtin_fabsf(x); }
 LATRED_INLINE int leading_zeros(u64 x) { return __builtin_clzll(x); }
+LATRED_INLINE double nearest_integer(double x) { return __builtin_rint(x); }
 #endif
 
 // Division by a number whose inverse, (2^64 - 1) / divisor, is known. Leaves the remainder in x.
@@ -37,6 +39,12 @@ LATRED_INLINE i64 multiply(i64 a, i64 b) { return u64(a) * u64(b); }
 LATRED_INLINE i64 negate(i64 x) { return -u64(x); }
 LATRED_INLINE i64 absolute(i64 x) { return x < 0 ? negate(x) : x; }
 LATRED_INLINE u64 absolute(u64 x) { return x; }
+
+// As in NumPy, these round downward, and give 0 for a divisor of 0.
+LATRED_INLINE i64 floor_quotient(i64 a, i64 b) {
+  return b == 0 ? 0 : b == -1 ? negate(a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+LATRED_INLINE i64 floor_remainder(i64 a, i64 b) { return b == 0 ? 0 : subtract(a, multiply(b, floor_quotient(a, b))); }
 
 template <class T>
 LATRED_INLINE T add(T a, T b) { return a + b; }

@@ -11,6 +11,7 @@
 #define LATRED_KEEP_LOOP
 #define LATRED_NO_UNROLL _Pragma("unroll 1")
 #define LATRED_MEMCPY memcpy
+#define LATRED_TABLE __device__ static const
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
 #define LATRED_RARE inline __attribute__((noinline))  // a copy for each sum would double a build
@@ -20,6 +21,7 @@
 #define LATRED_KEEP_LOOP _Pragma("GCC unroll 1")  // unrolled early, it would not be vectorised
 #define LATRED_NO_UNROLL _Pragma("GCC unroll 1")
 #define LATRED_MEMCPY __builtin_memcpy
+#define LATRED_TABLE static const
 #endif
 
 // Clang's flatten stops at the first level, and a lambda left as a call keeps its loop scalar.

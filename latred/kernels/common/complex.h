@@ -37,11 +37,11 @@ LATRED_INLINE Complex<T> fma(Complex<T> a, Complex<T> b, Complex<T> c) {
   return {fma(-a.im, b.im, fma(a.re, b.re, c.re)), fma(a.im, b.re, fma(a.re, b.im, c.im))};
 }
 
-template <class T, int N>
+template <class T, int N, class Element = Complex<T>>
 struct Vector {
-  Complex<T> element[N];
-  LATRED_INLINE Complex<T>& operator[](int i) { return element[i]; }
-  LATRED_INLINE const Complex<T>& operator[](int i) const { return element[i]; }
+  Element element[N];
+  LATRED_INLINE Element& operator[](int i) { return element[i]; }
+  LATRED_INLINE const Element& operator[](int i) const { return element[i]; }
 };
 
 }  // namespace latred

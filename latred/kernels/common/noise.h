@@ -1,4 +1,4 @@
-// The site kernel behind SpinorField.random. A number depends only on the seed and on its place in
+// The site kernel behind LatticeField.random. A number depends only on the seed and on its place in
 // the whole lattice. Library logarithms and sines differ between processors, so these are series.
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, SC11): 128 random bits for each counter.
@@ -56,6 +56,8 @@ LATRED_INLINE Complex<double> draw(int kind, Bits bits) {
 template <class Out>
 LATRED_INLINE void noise(const Site& site, Out out, double kind, double seed_low, double seed_high) {
   out.fill(site, [&](int e) {
-    return draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
+    const Complex<double> z = draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
+    if constexpr (sizeof(typename Out::Values) == Out::size * sizeof(Real)) return kind == 0 ? z.re * 1.4142135623730951 : z.re;
+    else return z;
   });
 }

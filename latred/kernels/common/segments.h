@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/accumulators.h"
+#include "common/elementary.h"
 
 namespace latred {
 

@@ -6,13 +6,6 @@
 #include "common/storage.h"
 #include "cpu/merge.h"
 
-// Written fields overlap nothing else, so iterations are independent.
-#ifdef __clang__
-#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
-#else
-#define LATRED_INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
 namespace latred {
 
 template <int Tile, int PrefetchBytes, int PrefetchLevel>
@@ -270,24 +263,7 @@ struct FusedKernel {
     Worker<Op, Policy, Map> worker(arg, unit.segment, terms);
     auto partial = worker.run(unit);
 
-    if constexpr (Op::Terms::size > 0) {
-      using Partial = decltype(partial);
-      typename Accumulators<typename Op::Terms>::Total total;
-      clear(total);
-
-      if (unit.partials == 1) {
-        merge(total, partial);
-      } else {
-        const Completion& completion = arg.completion;
-        record<Partial, Op::partial_bytes>(completion.partial, index) = partial;
-        if (!arrives_last(completion.arrivals + 1 + unit.first_partial, unit.partials)) return;
-        for (int k = 0; k < unit.partials; ++k) {
-          const i64 slot = unit.first_partial + k * unit.partial_stride;
-          merge(total, record<Partial, Op::partial_bytes>(completion.partial, slot));
-        }
-      }
-      complete<Op>(arg, unit.segment, total);
-    }
+    if constexpr (Op::Terms::size > 0) complete_unit<Op>(arg, unit, index, partial);
   }
 };
 

@@ -3,6 +3,13 @@
 
 #include "common/base.h"
 
+// Written fields overlap nothing else, so iterations are independent.
+#ifdef __clang__
+#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
+#else
+#define LATRED_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace latred {
 
 enum class LoadModifier { DEFAULT };

@@ -1,8 +1,7 @@
 // The host's side of a reduction over ranks, built from the code that the kernels run.
 #pragma once
 
-#include "common/segments.h"
-#include "common/storage.h"
+#include "common/site_algebra.h"
 
 namespace latred {
 
@@ -20,21 +19,34 @@ struct TotalsKernel {
   using Arg = TotalsArg;
   using Total = typename Accumulators<typename Op::Terms>::Total;
 
-  // MPI aligns its buffers less strictly than a Total needs.
-  static Total read(const void* totals, i64 i) {
-    Total total;
-    __builtin_memcpy(&total, static_cast<const char*>(totals) + i * Op::total_bytes, sizeof total);
+  // MPI aligns its buffers less strictly than a total needs.
+  template <class T>
+  static T read(const void* records, i64 offset) {
+    T total;
+    __builtin_memcpy(&total, static_cast<const char*>(records) + offset, sizeof total);
     return total;
   }
 
   // Merges `others` into `totals` if there are any, and otherwise completes them.
+  template <class T, class Complete>
+  static void take(const Arg& arg, i64 offset, const Complete& complete) {
+    T total = read<T>(arg.totals, offset);
+    if (!arg.others) return complete(total);
+    merge(total, read<T>(arg.others, offset));
+    __builtin_memcpy(static_cast<char*>(arg.totals) + offset, &total, sizeof total);
+  }
+
   static void run(const Arg& arg, i64, void*) {
+    const auto* complete = static_cast<const Strided*>(arg.complete);
     for (i64 i = 0; i < arg.count; ++i) {
-      if (arg.others) {
-        const Total total = merged(read(arg.others, i), read(arg.totals, i));
-        __builtin_memcpy(static_cast<char*>(arg.totals) + i * Op::total_bytes, &total, sizeof total);
-      } else {
-        Op::finish(read(arg.totals, i), static_cast<const Strided*>(arg.complete), i);
+      if constexpr (Op::Terms::size > 0) {
+        take<Total>(arg, i * Op::total_bytes, [&](const Total& total) { Op::finish(total, complete, i); });
+      }
+      if constexpr (site_sums_of<Op> > 0) {
+        for (int k = 0; k < Op::site_sums; ++k) {
+          const i64 offset = (i + 1) * Op::total_bytes - (Op::site_sums - k) * sizeof(Bins<i128>);
+          take<Bins<i128>>(arg, offset, [&](const Bins<i128>& total) { *Op::place(k, complete, i) = rounded(total); });
+        }
       }
     }
   }

@@ -1,0 +1,69 @@
+"""The tape of a body that sees sites. It is lowered as it is traced, so that shapes are known."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from latred.fusion.ir import SiteProgram
+from latred.fusion.parameters import Parameter
+from latred.fusion.site_lowering import SiteKind, SiteLowering, Value
+from latred.fusion.symbols import apply
+from latred.fusion.tape import Trace, Traceable, expression
+from latred.lazy import lazy
+from latred.storage.foreign import refuse_hidden
+
+_MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
+
+
+class SiteTrace(Trace):
+    def __init__(self, name: str, parameters: tuple[Parameter, ...], kind: SiteKind) -> None:
+        super().__init__(name, parameters, is_users=True)
+        self._lowering = SiteLowering(self, kind)
+        # Without sites, NumPy would give a body's axes another meaning: the whole array's.
+        self._has_sites = kind.has_sites
+        self._values: list[Value] = []
+
+    def record(self, operation: str, *inputs: object, detail: object = None) -> int:
+        number = super().record(operation, *inputs, detail=detail)
+        operands = [self._values[step] for step in self.steps[number].inputs]
+        try:
+            self._values.append(self._lowering.evaluate(operation, operands, detail))
+        except Exception:
+            self.steps.pop()  # the body may catch this, and go on
+            self._lines.pop(number, None)
+            raise
+        return number
+
+    def constants(self, value: Any) -> Any:
+        kinds = np.ndarray | np.generic | list | tuple | int | float | complex
+        if not (self._has_sites and isinstance(value, kinds)):
+            self.refuse_outsider(value)
+        refuse_hidden(value, f"{self.name}: a constant")
+        array = np.array(value)
+        if array.size > _MAX_CONSTANTS or array.dtype.kind not in "biufc":
+            self.refuse_outsider(value)
+        return array
+
+    def need_sites(self, is_possible: bool = True) -> None:
+        """It has them."""
+
+    def shape_of(self, value: Traceable) -> tuple[int, ...]:
+        if not self._has_sites:
+            raise TypeError(
+                f"{self.name}: a fusion works on whole fields, and plain arrays have no site to "
+                f"look into. Give them one with as_field(array, site_shape=...).{expression()}"
+            )
+        step = value.read()
+        return self._values[step].shape
+
+    def is_number(self, value: Traceable) -> bool:
+        return self._has_sites and not self.shape_of(value)
+
+    def assigned(self, target: Traceable, value: object) -> object:
+        return apply("scatter", target, value)
+
+    @lazy
+    def program(self) -> SiteProgram:
+        return self._lowering.program(self._values[step] for step in self.results)

@@ -1,0 +1,54 @@
+// What the devices' kernels for whole sites share. Such a functor's `apply` loads, stores and hands
+// over terms through a site that the kernel gives it. Beside its Terms it has `site_sums` sums for
+// the results that are arrays, whose accumulators end each record.
+#pragma once
+
+#include "common/segments.h"
+#include "common/site.h"
+#include "common/storage.h"
+
+namespace latred {
+
+template <int First, int End>
+struct Reals { static constexpr int first = First, count = End - First; };
+
+// A field, with the reals of its site that come in, that go out, and that need room between.
+// One that is Shared is the same on each slice of the call's fifth dimension.
+template <class Format, class In, class Out, class Held, bool Shared>
+struct Touched : Format {
+  using Inward = In;
+  using Outward = Out;
+  using Room = Held;
+  static constexpr bool shared = Shared;
+
+  LATRED_INLINE static i64 site_of(const Geometry& geometry, i64 i) {
+    if (!Shared) return i;
+    const u32 run = u64(i) / u64(geometry.part_volume);
+    return i - (run - run / u32(geometry.slices)) * geometry.part_volume;
+  }
+};
+
+template <class Op, class = void>
+constexpr int site_sums_of = 0;
+template <class Op>
+constexpr int site_sums_of<Op, decltype(void(Op::site_sums))> = Op::site_sums;
+
+// Sum k among those that end record i.
+template <class Op, class Count>
+LATRED_INLINE Bins<Count>& site_sum(void* records, i64 i, int k) {
+  constexpr int bytes = sizeof(Count) == 8 ? Op::partial_bytes : Op::total_bytes;
+  return reinterpret_cast<Bins<Count>*>(static_cast<char*>(records) + (i + 1) * bytes)[k - Op::site_sums];
+}
+
+template <class Op>
+LATRED_INLINE void complete_site_sum(const typename Op::Arg& arg, i64 segment, int k, const Bins<i128>& total) {
+  if (arg.completion.totals) site_sum<Op, i128>(arg.completion.totals, segment, k) = total;
+  else *Op::place(k, arg.complete, segment) = rounded(total);
+}
+
+// They are completed before the Terms, and so have a counter of their own.
+LATRED_INLINE u32* site_sum_arrivals(const Completion& completion, const Layout& layout, i64 segment) {
+  return completion.arrivals + 1 + layout.segments + segment;
+}
+
+}  // namespace latred

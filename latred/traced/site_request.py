@@ -1,0 +1,136 @@
+"""A call whose body looks into sites, or whose fields broadcast."""
+
+from __future__ import annotations
+
+import math
+
+from latred.arguments import checks
+from latred.arguments.checks import Use
+from latred.backends.formats import storage_format
+from latred.backends.functor import Functor
+from latred.backends.site_functor import SiteFunctor
+from latred.fusion.ir import SiteProgram
+from latred.fusion.site_lowering import SiteKind, SlotSites
+from latred.fusion.site_trace import SiteTrace
+from latred.lazy import lazy
+from latred.storage.precision import PRECISIONS, check_site_size
+from latred.storage.storage import Storage
+from latred.traced.request import Member, Request, distinct
+
+
+def broadcasts(request: Request) -> bool:
+    """Whether the fields of a member differ in more than their precisions and parities."""
+    member = request.members[0]
+    placed = {(field.site_shape, field.domain.ls) for field in member if field.domain}
+    shapes, parts = {field.shape for field in member}, {field.parts for field in member}
+    if len(shapes) > 1:  # which plain arrays alone may not
+        return any(field.site_shape is not None for field in member)
+    return len(parts) > 1 or len(placed) > 1
+
+
+class SiteRequest(Request):
+    @lazy
+    def _model(self) -> Use:
+        """The field that says most about the sites, and that the others must match."""
+        uses = map(Use, self.formula.field_names, self.members[0])
+        return max(uses, key=lambda use: _knowledge(use.storage))
+
+    @lazy
+    def model(self) -> Storage:
+        return self._model.storage
+
+    @property
+    def parts(self) -> int:
+        return max(field.parts for field in self.members[0])
+
+    @lazy
+    def _site_axes(self) -> tuple[int, ...]:
+        """The axes of the model's array that count its sites."""
+        shape = self.model.shape
+        return shape[: len(shape) - len(self.model.site_shape or ())]
+
+    def _slot(self, field: Storage) -> SlotSites:
+        """A plain array's axes after those of the sites are a site."""
+        shape = (
+            field.shape[len(self._site_axes) :] if field.site_shape is None else field.site_shape
+        )
+        domain = field.domain or self.model.domain
+        return SlotSites(shape, field.parts, bool(domain and domain.ls), field.is_fixed)
+
+    def _site_kind(self, member: Member) -> SiteKind:
+        domains = [field.domain for field in member if field.domain]
+        is_placed = len({domain.subset for domain in domains}) == 1
+        axes = domains[0].lattice.axes if is_placed else ""
+        slots = tuple(map(self._slot, distinct(member)))
+        return SiteKind(self.kind(member), slots, axes, self.model.site_shape is not None)
+
+    @lazy
+    def trace(self) -> SiteTrace:
+        """That of the first member. The fields are checked first, as it depends on them."""
+        labels, first = self.formula.field_names, self.members[0]
+        for k, member in enumerate(self.members):
+            uses = [Use(f"{a}[{k}]" if k else a, b) for a, b in zip(labels, member, strict=True)]
+            checks.same_device(self.name, [self._model, *uses])
+            for use, leader in zip(uses, first, strict=True):
+                self._check_field(use.label, use.storage, leader)
+            seen: dict[object, SlotSites] = {}
+            for field in member:
+                if seen.setdefault(field.identity, self._slot(field)) != self._slot(field):
+                    raise ValueError(f"{self.name}: one array is passed with two site shapes.")
+        return self.formula.site_trace(self._site_kind(first))
+
+    def _check_field(self, label: str, field: Storage, leader: Storage) -> None:
+        name, (other, model, *_), slot = self.name, self._model, self._slot(field)
+        if field.precision not in PRECISIONS:
+            raise TypeError(
+                f"{name}: {label} has type {field.dtype}. Convert it to float or complex."
+            )
+        if field.domain and model.domain:
+            ours, theirs = (
+                d._replace(ls=field.domain.ls and d.ls) for d in (field.domain, model.domain)
+            )
+            if not checks.same_places(ours, theirs):
+                difference = checks.difference(field, model)
+                raise ValueError(f"{name}: {label} and {other} have different sites. {difference}")
+        elif field.shape != self._site_axes + slot.shape or (
+            slot.shape and model.site_shape is None
+        ):
+            raise ValueError(
+                f"{name}: {label} has shape {field.shape} but the sites of {other} have the axes "
+                f"{self._site_axes}. Those must come first. To name the axes of a plain array's "
+                "site, use as_field(array, site_shape=...)."
+            )
+        if slot[:3] != self._slot(leader)[:3]:
+            raise ValueError(
+                f"{name}: {label} is unlike the first of its batch, in its sites or type."
+            )
+        check_site_size(f"{name}: {label}", slot.parts * math.prod(slot.shape))
+
+    def _check_fields(self) -> None:
+        """Tracing does."""
+
+    @lazy
+    def program(self) -> SiteProgram:
+        return self.trace.program
+
+    def _functor(self, alignment: int, member: Member) -> Functor:
+        kind = self._site_kind(member)
+        fields = [(field, self.axes(field)) for field in distinct(member)]
+        reals = [slot.parts * math.prod(slot.shape) for slot in kind.slots]
+        formats = tuple(
+            storage_format(field, count, alignment, axes)
+            for (field, axes), count in zip(fields, reals, strict=True)
+        )
+        program, rank = self.formula.site_trace(kind).program, max(len(a) for _, a in fields)
+        has_fifth = any(slot.has_fifth for slot in kind.slots)
+        shared = tuple(has_fifth and not slot.has_fifth for slot in kind.slots)
+        functor = SiteFunctor(program, formats, 1, self.batched, False, rank, tuple(reals), shared)
+        return self.formula.functors.setdefault((kind, formats, self.batched), functor)
+
+    def flops(self) -> int:
+        return self.program.site_flops * self.model.sites * len(self.members)
+
+
+def _knowledge(field: Storage) -> tuple[bool, ...]:
+    domain = field.domain
+    return domain is not None, bool(domain and domain.ls), field.site_shape is not None
