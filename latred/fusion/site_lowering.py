@@ -194,13 +194,14 @@ class SiteLowering:
         self._check_room(int(np.count_nonzero(factors)))
         items = []
         for row, constants in enumerate(factors):
-            terms = []
+            total: Number = ()
             for column in np.flatnonzero(constants):
                 operands = (v.items[p[row, column]] for v, p in zip(values, places, strict=True))
                 product = reduce(scalar.multiply, map(scalar.number, operands))
-                terms.append(self._scaled(constants[column].item(), product))
+                term = self._scaled(constants[column].item(), product)
+                total = scalar.add(total, term) if total else term
                 self._check_room(0)
-            items.append(reduce(scalar.add, terms) if terms else scalar.constant(0.0))
+            items.append(total or scalar.constant(0.0))
         is_complex = factors.dtype.kind == "c" or any(
             len(x) == 2 for v in values for x in v.items[:1]
         )

@@ -9,6 +9,7 @@ from latred.fusion.ir import Level, Node, SiteProgram
 from latred.fusion.printer import braced, expression_of, finish, preparation
 
 GROUP = 4  # neighbouring reals, whose loads or stores a compiler can join
+_MAX_CHEAP = 96
 
 
 def functor(program: SiteProgram, name: str, members: Iterable[str]) -> str:
@@ -67,22 +68,52 @@ def _statements(program: SiteProgram) -> Iterator[str]:
 
     # The sequences advance together, as they mostly use the same part of a site.
     steps = [(k / len(sequence), step) for sequence in sequences for k, step in enumerate(sequence)]
-    printed: set[Node] = set()
+    values = _Values(program, loads)
     for _, (needed, lines) in sorted(steps, key=lambda step: step[0]):
+        yield from values.of(needed)
+        yield from lines
+
+
+class _Values:
+    """Prints values. After many loads it lets go of them, since a spill costs more than a load."""
+
+    def __init__(self, program: SiteProgram, loads: dict[tuple[int, int], list[Node]]) -> None:
+        self._loads = loads
+        self._stored = {_group(node) for node in program.find("store")}
+        self._held = {node for node in program.nodes if node.level == Level.UNIFORM}
+        self._sums = {n.number: n for n in program.find("add") if n.level == Level.ELEMENT}
+        self._declared: set[Node] = set()
+        self._cheap: set[Node] = set()  # what is held, and can be had again for a load
+
+    def of(self, needed: list[Node]) -> Iterator[str]:
         pending = needed[::-1]
         while pending:
             node = pending[-1]
-            if node in printed or node.level == Level.UNIFORM:
+            if node in self._held:
                 pending.pop()
-            elif missing := [
-                x for x in node.inputs if x not in printed and x.level != Level.UNIFORM
-            ]:
+            elif missing := [x for x in node.inputs if x not in self._held]:
                 pending += missing[::-1]
+            elif node.operation != "load":
+                is_cheap = node.operation in ("negate", "cast") and node.inputs[0] in self._cheap
+                yield self._line(node, is_cheap)
+                # The two parts of a complex sum are made in turn, and use the same loads.
+                if node.number in self._sums:
+                    twins = (self._sums.get(node.number + step) for step in (1, -1))
+                    pending += [twin for twin in twins if twin]
             else:
-                for ready in loads[_group(node)] if node.operation == "load" else [node]:
-                    printed.add(ready)
-                    yield f"const auto v{ready.number} = {_expression(ready)};"
-        yield from lines
+                if len(self._cheap) >= _MAX_CHEAP:
+                    self._held -= self._cheap
+                    self._cheap.clear()
+                    yield "site.forget_loads();"
+                is_cheap = _group(node) not in self._stored
+                yield from (self._line(load, is_cheap) for load in self._loads[_group(node)])
+
+    def _line(self, node: Node, is_cheap: bool) -> str:
+        declaration = "" if node in self._declared else "auto "
+        self._declared.add(node)
+        self._held.add(node)
+        self._cheap.update([node] * is_cheap)
+        return f"{declaration}v{node.number} = {_expression(node)};"
 
 
 def _expression(node: Node) -> str:

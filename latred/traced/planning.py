@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from latred.traced.request import Member, Request, distinct
 
 # The traced program behind a functor takes about this much for each character of its source.
 _PROGRAM_BYTES = 16
+_NODES_IN_A_SECOND = 2200
 
 
 def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = False) -> Recipe:
@@ -28,6 +30,7 @@ def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = Fal
     A trial of a `policy` runs `alone`, with no word to other ranks.
     """
     first = requests[0]
+    _warn_if_long(first)
     plan, groups = Plan(first.model.device), [list(request.groups()) for request in requests]
     # Where each segment is a single work unit, one launch takes it through all the stages.
     together = len(requests) > 1 and first.segmentation.layout.get("units") == 1
@@ -62,6 +65,17 @@ def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = Fal
         extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
         stage=stages[0][1],
     )
+
+
+def _warn_if_long(request: Request) -> None:
+    """Compilers' time grows with the square of a function's length."""
+    count = len(request.program.nodes)
+    if (seconds := (count / _NODES_IN_A_SECOND) ** 2) > 5:
+        warnings.warn(
+            f"{request.name}: this takes {count} operations, and unless it is in the cache its "
+            f"kernel may take some {seconds:.0f} s to compile. Shorter fusions compile far sooner.",
+            stacklevel=1,
+        )
 
 
 def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:

@@ -147,3 +147,13 @@ def test_many_sums_on_large_fields(cupy):
 
     rows = gaussian_integers(0, 6, 300_001)
     assert gram(*cupy.asarray(rows)) == tuple((rows[:3].conj() @ rows.T).ravel())
+
+
+def test_a_long_body_says_how_long_it_will_compile():
+    @latred.fused
+    def long(x, y):
+        for k in range(3000):
+            y *= x + k
+
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"some \d+ s"):
+        long(*np.ones((2, 4), complex))

@@ -33,6 +33,7 @@ struct SiteTile {
     template <int S, int K> LATRED_INLINE void store(typename Op::Work value) { tile.fields[Index<S>{}].row(K)[lane] = value; }
     template <int R, int K, class Term> LATRED_INLINE void term(Term value) { tile.terms[Index<R>{}].rows[K][lane] = value; }
     template <int K> LATRED_INLINE void summand(double value) { tile.summands[K][lane] = value; }
+    LATRED_INLINE void forget_loads() const {}
     LATRED_INLINE int coordinate(int axis) const { return tile.coordinates[axis][lane]; }
   };
 

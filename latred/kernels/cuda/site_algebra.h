@@ -153,6 +153,8 @@ struct ThreadSite {
     sums.template add<K>(reinterpret_cast<double*>(shared + 32 * Policy::staged_bytes), exists ? value : 0);
   }
 
+  LATRED_INLINE void forget_loads() const { __syncwarp(); }  // which no compiler moves a load across
+
   LATRED_INLINE int coordinate(int axis) const { return Site(arg.geometry, number).coordinate(axis); }
 
   template <bool Inward>
@@ -189,7 +191,7 @@ template <class Policy, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
   using Worker = ThreadSite<Op, Policy>;
-  static constexpr int threads = Policy::threads, min_blocks = 0;
+  static constexpr int threads = Policy::threads, min_blocks = Policy::staged_bytes > 512;  // then registers are plenty
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
