@@ -97,7 +97,7 @@ Layout = struct(
 
 Geometry = struct(
     "Geometry",
-    **_integers("sites axes even_odd part_volume slices first_parity backwards"),
+    **_integers("sites even_odd part_volume slices first_parity backwards"),
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,

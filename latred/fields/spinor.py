@@ -100,7 +100,7 @@ class SpinorField(LatticeField):
             if given[values.ndim - len(site) :] != site or spare - len(site) not in (bool(ls), 1):
                 raise ValueError(f"from_numpy: a has shape {given}, not {sites} and then {site}.")
             ls = ls or (given[0] if spare > len(site) else None)
-        elif spare - bool(ls) == 1:
+        elif spare - bool(ls) == 1 and given[bool(ls) : -1] == sites:
             values = values[..., None, :]
         elif ls is None and spare in (3, 5):
             ls = given[0]

@@ -53,11 +53,11 @@ def real_only(x: Any) -> Any:
 
 def _result(symbol: Symbol) -> float:
     """A Result, typed as the number that the caller will get."""
-    return cast(float, Result(symbol.trace, symbol.read()))
+    return cast(float, Result(symbol.tape, symbol.read()))
 
 
 def _symbol(result: Any) -> Symbol:
-    return Symbol(result.trace, result.step, uniform=False)
+    return Symbol(result.tape, result.step, uniform=False)
 
 
 def total(term: Any) -> float:
@@ -67,9 +67,9 @@ def total(term: Any) -> float:
 
 def site_total(x: Any) -> Any:
     """Sum over sites, and keep the site's shape."""
-    if not x.trace.is_users:
+    if not x.tape.is_users:
         x.refuse_numpy("sum")
-    x.trace.need_sites()
+    x.tape.need_sites()
     return _result(apply("site_total", x))
 
 

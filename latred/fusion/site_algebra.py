@@ -51,7 +51,7 @@ def _places(symbol: Symbol, operands: Sequence[Any]) -> tuple[list[Any], list[Pl
     for operand in operands:
         if isinstance(operand, Result):
             operand.refuse()
-    arrays = [x if isinstance(x, Symbol) else symbol.trace.constants(x) for x in operands]
+    arrays = [x if isinstance(x, Symbol) else symbol.tape.constants(x) for x in operands]
     return arrays, [np.arange(math.prod(x.shape)).reshape(x.shape) for x in arrays]
 
 
@@ -62,7 +62,7 @@ def _where(symbol: Symbol, *args: Any) -> Any:
 
 def _filled(value: int) -> Callable[..., Any]:
     def like(_: Symbol, a: Symbol) -> Any:
-        copy = Symbol(a.trace, a.read(), uniform=False)
+        copy = Symbol(a.tape, a.read(), uniform=False)
         copy[...] = value
         return copy
 
@@ -87,6 +87,7 @@ def _joining(name: str) -> Callable[..., Any]:
 
 
 FUNCTIONS.update(real=lambda _, val: val.real, imag=lambda _, val: val.imag)
+FUNCTIONS.update(power=lambda _, a, b: a**b)
 FUNCTIONS.update(copy=lambda _, a: a.copy(), zeros_like=_filled(0), ones_like=_filled(1))
 FUNCTIONS.update({name: _joining(name) for name in ("stack", "concatenate")})
 for _name in ("transpose", "matrix_transpose", "swapaxes", "moveaxis", "reshape", "ravel"):
@@ -109,9 +110,15 @@ def _sum(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) ->
 
 
 @_numpys
-def _trace(symbol: Symbol, a: Symbol, *args: Any, **options: Any) -> Any:
+def _mean(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -> Any:
+    total = _sum(symbol, a, axis, keepdims)
+    return total / (a.size // max(1, total.size))
+
+
+@_numpys
+def _trace(symbol: Symbol, a: Symbol, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     _, (places,) = _places(symbol, [a])
-    terms = a.on_places(lambda p: p.diagonal(*args, **options), places)
+    terms = a.on_places(lambda p: p.diagonal(offset, axis1, axis2), places)
     return _summed(a, terms, terms.shape[:-1])
 
 
@@ -162,7 +169,7 @@ def _check_size(symbol: Symbol, inputs: str, places: list[Places]) -> None:
             extents[axis] = max(extent, extents.get(axis, 0))
     if (count := math.prod(extents.values())) > _MAX_COMBINATIONS:
         raise ValueError(
-            f"{symbol.trace.name}: a contraction may have {_MAX_COMBINATIONS} terms, but this has "
+            f"{symbol.tape.name}: a contraction may have {_MAX_COMBINATIONS} terms, but this has "
             f"{count}. Contract two operands at a time.{expression()}"
         )
 

@@ -37,7 +37,7 @@ class SiteTrace(Trace):
         return number
 
     def constants(self, value: Any) -> Any:
-        kinds = np.ndarray | np.generic | list | tuple | int | float | complex
+        kinds = np.ndarray, np.generic, list, tuple, int, float, complex
         if not (self._has_sites and isinstance(value, kinds)):
             self.refuse_outsider(value)
         refuse_hidden(value, f"{self.name}: a constant")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +29,9 @@ _UFUNCS = {
 def apply(operation: str, *inputs: object, detail: object = None) -> Any:
     """Record an operation on symbols and constants, and return its symbol."""
     symbols = [value for value in inputs if isinstance(value, Symbol | Result)]
-    trace = symbols[0].trace
+    tape = symbols[0].tape
     uniform = all(isinstance(symbol, Symbol) and symbol.uniform for symbol in symbols)
-    return Symbol(trace, trace.record(operation, *inputs, detail=detail), uniform)
+    return Symbol(tape, tape.record(operation, *inputs, detail=detail), uniform)
 
 
 def _unary(operation: str) -> Callable[[Symbol], Any]:
@@ -48,7 +49,7 @@ def _reflected(operation: str) -> Callable[[Symbol, object], Symbol | Any]:
 def _in_place(operator: Callable[[Symbol, object], Any]) -> Callable[[Symbol, object], Symbol]:
     def update(self: Symbol, other: object) -> Any:
         result = operator(self, other)
-        if self.uniform or (type(self) is Symbol and self.trace.is_number(self)):
+        if self.uniform or (type(self) is Symbol and self.tape.is_number(self)):
             return result
         self[...] = result
         return self
@@ -61,7 +62,7 @@ def _in_mask(operation: str) -> Callable[[Symbol, object], Symbol]:
 
     def update(self: Symbol, other: object) -> Any:
         result = apply(operation, self, other)
-        if self.uniform or self.trace.is_number(self):
+        if self.uniform or self.tape.is_number(self):
             return result
         if type(self) is Symbol:
             self._step = result.read()
@@ -83,23 +84,23 @@ def _method(name: str) -> Callable[..., Any]:
 class Symbol(Traceable):
     """A coefficient (uniform), or a site of a field or of an expression in fields."""
 
-    _MEMBERS = frozenset(("trace", "uniform", "real", "imag"))
+    _MEMBERS = frozenset(("tape", "uniform", "real", "imag"))
 
-    def __init__(self, trace: Trace, step: int, uniform: bool) -> None:
-        self.trace, self._step, self.uniform = trace, step, uniform
+    def __init__(self, tape: Trace, step: int, uniform: bool) -> None:
+        self.tape, self._step, self.uniform = tape, step, uniform
 
     def read(self) -> int:
         return self._step
 
     def copy(self, *_: object) -> Any:
         """Return the present value, which later stores leave alone."""
-        return Symbol(self.trace, self.read(), self.uniform)
+        return Symbol(self.tape, self.read(), self.uniform)
 
     __pos__ = __copy__ = __deepcopy__ = copy
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.trace.shape_of(self)
+        return self.tape.shape_of(self)
 
     @property
     def ndim(self) -> int:
@@ -124,12 +125,12 @@ class Symbol(Traceable):
         try:
             return function(*arrays)
         except (IndexError, TypeError, ValueError) as error:
-            if str(error).startswith(f"{self.trace.name}: "):
+            if str(error).startswith(f"{self.tape.name}: "):
                 raise
             shapes = " and ".join(str(np.shape(array)) for array in arrays)
             kind = TypeError if isinstance(error, TypeError) else ValueError
             cause = f"on sites of shape {shapes}, {str(error).strip().rstrip('.')}."
-            raise kind(f"{self.trace.name}: {cause}{expression()}") from None
+            raise kind(f"{self.tape.name}: {cause}{expression()}") from None
 
     def rearranged(self, function: Callable[[Places], Any]) -> Symbol:
         """Move its elements as the function moves an array's: into a view, or into a copy."""
@@ -143,7 +144,7 @@ class Symbol(Traceable):
 
     def __setitem__(self, index: Any, value: object) -> None:
         if self.uniform:
-            raise TypeError(f"{self.trace.name}: a coefficient cannot be stored to. Pass a field.")
+            raise TypeError(f"{self.tape.name}: a coefficient cannot be stored to. Pass a field.")
         if _is_whole(index):
             self._store(value)
         else:
@@ -151,7 +152,7 @@ class Symbol(Traceable):
             View(owner, np.asarray(self.on_places(lambda p: p[index], places)))._store(value)
 
     def _store(self, value: object) -> None:
-        self._step = self.trace.record("broadcast", self.trace.assigned(self, value))
+        self._step = self.tape.record("broadcast", self.tape.assigned(self, value))
 
     def __pow__(self, exponent: object) -> Any:
         if isinstance(exponent, numbers.Real) and exponent == 0.5:
@@ -173,7 +174,7 @@ class Symbol(Traceable):
 
     def _refuse_power(self) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: a power must be a constant integer from -64 to 64, or 0.5. "
+            f"{self.tape.name}: a power must be a constant integer from -64 to 64, or 0.5. "
             f"For others, use numpy.exp and numpy.log.{expression()}"
         )
 
@@ -202,13 +203,15 @@ class Symbol(Traceable):
     conj = conjugate = _unary("conjugate")
     real, imag = _part("real"), _part("imag")
 
-    sum, dot, ravel, swapaxes, diagonal = map(
-        _method, ("sum", "dot", "ravel", "swapaxes", "diagonal")
-    )
+    sum, mean, trace, dot = map(_method, ("sum", "mean", "trace", "dot"))
+    ravel, swapaxes, diagonal = map(_method, ("ravel", "swapaxes", "diagonal"))
     T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
 
     def transpose(self, *axes: Any) -> Symbol:
         return self.rearranged(lambda places: places.transpose(*axes))
+
+    def flatten(self) -> Any:
+        return self.ravel().copy()
 
     def reshape(self, *shape: Any, **options: Any) -> Symbol:
         return self.rearranged(lambda places: places.reshape(*shape, **options))
@@ -225,27 +228,29 @@ class Symbol(Traceable):
         return self.call(name, args, options)
 
     def call(self, name: str, args: Any, options: dict[str, Any]) -> Any:
-        if name not in FUNCTIONS or options.get("out") is not None:
+        try:
+            inspect.signature(FUNCTIONS[name]).bind(self, *args, **options)
+        except (KeyError, TypeError):
             self.refuse_numpy(name)
         return FUNCTIONS[name](self, *args, **options)
 
     def refuse_numpy(self, name: str) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: this use of numpy.{name} cannot be fused. Use arithmetic, "
-            f"comparisons, latred.blas, or numpy's sqrt, exp, log, sin, cos, maximum, minimum, "
-            f"{', '.join(FUNCTIONS)}.{expression()}"
-        )
+            f"{self.tape.name}: this use of numpy.{name} cannot be fused.{expression()} Use "
+            "arithmetic, comparisons, latred.blas, or numpy's sqrt, exp, log, sin, cos, maximum, "
+            f"minimum, {', '.join(FUNCTIONS)}."
+        ) from None
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: this call cannot be fused. A fusion can call only latred.blas, "
+            f"{self.tape.name}: this call cannot be fused. A fusion can call only latred.blas, "
             "other fusions and some of NumPy's functions. To build an array, use numpy.stack."
             + expression()
         )
 
     def _refuse_number(self) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: a value is not known while the fusion is traced, so Python cannot "
+            f"{self.tape.name}: a value is not known while the fusion is traced, so Python cannot "
             "branch on it, index with it or convert it. Use numpy.where and numpy.sqrt."
             + expression()
         )
@@ -255,16 +260,22 @@ class Symbol(Traceable):
     @property
     def even(self) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: a fusion works on whole fields, as in y[...] = x. "
+            f"{self.tape.name}: a fusion works on whole fields, as in y[...] = x. "
             "To work on some sites, pass a view, such as y.even."
         )
 
     odd = s = even
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            where = "" if name.startswith("_") else expression()
+            raise AttributeError(f".{name} cannot be used in a fusion.{where}")
+
     def __setattr__(self, name: str, value: object) -> None:
         if not (name.startswith("_") or name in self._MEMBERS):
             raise TypeError(
-                f"{self.trace.name}: .{name} cannot be set in a fusion. Store with y[...] = value."
+                f"{self.tape.name}: .{name} cannot be set in a fusion. Store with y[...] = value."
             )
         super().__setattr__(name, value)
 
@@ -276,22 +287,22 @@ def _is_whole(index: object) -> bool:
 class Variable(Symbol):
     """A field argument. It is read anew at each use, since another name for it may have stored."""
 
-    def __init__(self, trace: Trace, position: int) -> None:
-        super().__init__(trace, -1, uniform=False)
+    def __init__(self, tape: Trace, position: int) -> None:
+        super().__init__(tape, -1, uniform=False)
         self._position = position
 
     def read(self) -> int:
-        return self.trace.record("read", detail=self._position)
+        return self.tape.record("read", detail=self._position)
 
     def _store(self, value: object) -> None:
-        self.trace.record("store", self.trace.assigned(self, value), detail=self._position)
+        self.tape.record("store", self.tape.assigned(self, value), detail=self._position)
 
 
 class View(Symbol):
     """Some elements of another symbol. As in NumPy, each sees the other's stores."""
 
     def __init__(self, owner: Symbol, places: Places) -> None:
-        super().__init__(owner.trace, -1, owner.uniform)
+        super().__init__(owner.tape, -1, owner.uniform)
         self._owner, self._places = owner, places
 
     @property
@@ -302,7 +313,7 @@ class View(Symbol):
         return self._owner, self._places
 
     def read(self) -> int:
-        return self.trace.record("gather", self._owner, detail=self._places)
+        return self.tape.record("gather", self._owner, detail=self._places)
 
     def _store(self, value: object) -> None:
         self._owner._store(apply("scatter", self._owner, value, detail=self._places))
@@ -312,15 +323,15 @@ class Part(Symbol):
     """A real or imaginary part. In NumPy it is a view, so a store must not pass in silence."""
 
     def __init__(self, whole: Symbol, operation: str) -> None:
-        super().__init__(whole.trace, -1, whole.uniform)
+        super().__init__(whole.tape, -1, whole.uniform)
         self._whole, self._operation = whole, operation
 
     def read(self) -> int:
-        return self.trace.record(self._operation, self._whole)
+        return self.tape.record(self._operation, self._whole)
 
     def refuse_store(self, value: object = None) -> None:
         raise TypeError(
-            f"{self.trace.name}: .real and .imag cannot be stored to. Store the whole value, as in "
+            f"{self.tape.name}: .real and .imag cannot be stored to. Store the whole value, as in "
             "y[...] = re + 1j * im, or work on a .copy()."
         )
 
@@ -330,12 +341,12 @@ class Part(Symbol):
 class Result(Traceable):
     """A reduction's result, which exists only once the kernel has ended."""
 
-    def __init__(self, trace: Trace, step: int) -> None:
-        self.trace, self.step = trace, step
+    def __init__(self, tape: Trace, step: int) -> None:
+        self.tape, self.step = tape, step
 
     def refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
-            f"{self.trace.name}: a reduction's result cannot be used inside its own fusion. "
+            f"{self.tape.name}: a reduction's result cannot be used inside its own fusion. "
             "Return it, and pass it to a second call."
         )
 

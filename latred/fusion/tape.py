@@ -37,7 +37,7 @@ class NeedsSites(BaseException):
 class Traceable:
     """A value on a tape."""
 
-    trace: Trace
+    tape: Trace
 
     def read(self) -> int:
         """The step that holds its present value."""
@@ -71,7 +71,7 @@ class Trace:
         return len(self.steps) - 1
 
     def _step_of(self, value: object) -> int:
-        if isinstance(value, Traceable) and value.trace is self:
+        if isinstance(value, Traceable) and value.tape is self:
             return value.read()
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
             refuse_hidden(value, f"{self.name}: a constant")

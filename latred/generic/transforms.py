@@ -38,8 +38,8 @@ class Steps:
 
     def replay(self, x: Symbol) -> Symbol:
         """Do it again as the first steps of another trace, whose first parameter is x."""
-        x.trace.steps += self.steps
-        return Symbol(x.trace, self.result, uniform=False)
+        x.tape.steps += self.steps
+        return Symbol(x.tape, self.result, uniform=False)
 
 
 # For each function's code: its global names, what it last saw, and what it then did.
@@ -98,7 +98,7 @@ def _traced(name: str, transform: Transform) -> Steps:
     tape = Trace(name, (Parameter("array", "field"),))
     with default_arithmetic():
         value = transform(Variable(tape, 0).copy())
-        if not isinstance(value, Symbol) or value.trace is not tape:
+        if not isinstance(value, Symbol) or value.tape is not tape:
             raise TypeError(f"{name}: the transform must return a value made from its argument.")
         result = value.read()
         text = repr((tape.steps, result))

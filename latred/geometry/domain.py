@@ -90,7 +90,6 @@ class Domain(NamedTuple):
         """The members of a kernel's Geometry, from which it finds each site's coordinates."""
         return dict(zip(("extent", "global_extent", "origin"), self._padded(), strict=True)) | {
             "sites": math.prod(self.shape),
-            "axes": len(self.lattice.dims),
             "even_odd": self.halves - 1,
             "part_volume": self.lattice.local_volume // self.halves,
             "slices": self.ls or 1,

@@ -17,6 +17,7 @@ from latred.engine.delivery import Delivery
 from latred.engine.loading import in_turn, loader
 from latred.engine.operation import Loader, Operation, Outs, Recipe
 from latred.geometry.domain import Domain
+from latred.geometry.lattice import FIFTH_AXIS
 from latred.ranks import halo
 from latred.storage.foreign import storage_of
 from latred.storage.precision import check_site_size
@@ -124,6 +125,7 @@ class SiteOperation(Operation):
 
     def _definitions(self, arg_type: Any, fields: list[Storage], sites: Domain) -> str:
         alignment = backend(fields[0].device).alignment(fields)
+        axes = 2 ** len(sites.lattice.dims) - 1 + bool(sites.ls) * 2**FIFTH_AXIS
         slots, column, passed = iter(enumerate(fields)), 0, []
         for role in self._uses.values():
             if parts := COEFFICIENT_PARTS.get(role):
@@ -138,7 +140,7 @@ class SiteOperation(Operation):
             is_read = role != "write" and domain.subset in ("full", sites.subset)
             slot = f"Slot<{stored}, {int(is_read)}, {int(role in ('write', 'update'))}>"
             parity = -1 if domain.subset == "full" else domain.parities[0]
-            traits = field.parts, role == "stencil", parity, bool(domain.ls)
+            traits = field.parts, role == "stencil", parity, bool(domain.ls), axes
             flags = ", ".join(str(int(trait)) for trait in traits)
             members = f"arg.fields[{k}], arg.halos[{k}], arg.geometry"
             passed.append(f"Accessor<{slot}, user::Real, {flags}>{{{members}}}")
@@ -156,7 +158,10 @@ class SiteOperation(Operation):
 
 def _domain(name: str, use: Use) -> Domain:
     if use.storage.domain is None or use.storage.dtype.kind not in "fc":
-        raise TypeError(f"{name}: {use.label} has no lattice, or holds integers. Pass a field.")
+        raise TypeError(
+            f"{name}: {use.label} has no lattice, or holds integers. Pass a LatticeField or a "
+            "SpinorField."
+        )
     return use.storage.domain
 
 

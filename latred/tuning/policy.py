@@ -48,7 +48,7 @@ class Policy(_Knobs):
     """A GPU launch policy, after CUB's AgentReducePolicy. An item is an element of a field.
 
     `vector_load_length` is reduced to what divides `items_per_thread`, and what the fields'
-    alignment allows. A kernel that works site by site takes one site a thread at a time.
+    alignment allows. Where items are sites, a thread takes no more than its registers hold.
     """
 
     block_threads: int = 256

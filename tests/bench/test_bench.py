@@ -70,7 +70,7 @@ def test_tune_fills_the_cache_once(device, capsys, monkeypatch, tmp_path):
     [
         (["bench", "axpynorm"], "Is it axpy_norm?"),
         (["tune", "segments", "--precision", "half"], "plain arrays"),
-        (["bench", "--lattice", "3", "4", "4", "4"], "even"),
+        (["bench", "--lattice", "0", "4", "4", "4"], "positive"),
         (["bench", "--seconds", "nan"], "--seconds"),
         (["bench", "--plot", "plot.txt"], "plot"),
         (["bench", "--plot", "no/such/folder/plot.png"], "plot"),

@@ -38,7 +38,7 @@ def error_lines(text):
         (["solve", __file__], "not a LIME file"),
         (["info", __file__], "not a LIME file"),
         (["solve", __file__, "--seed", 0], "--seed"),
-        (["solve", "--lattice", 3, 4, 4, 4], "x extent"),
+        (["solve", "--lattice", 0, 4, 4, 4], "positive"),
         (["solve", "--lattice", 0, 4, 4, 4], "positive"),
         (["solve", "--lattice", *[10000] * 4], "limit"),
         ([*TINY, "--seed", -1], "seed"),

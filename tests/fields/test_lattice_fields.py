@@ -86,7 +86,7 @@ def test_neighbours(device, lattice):
         for step in (1, -1):
             SHIFT(out, x, axis, step)
             assert_array_equal(out.to_numpy(), np.roll(a, -step, place))
-    SHIFT(out, x, 5, 1)
+    SHIFT(out, x, count if count < 4 else 5, 1)
     assert np.isnan(out.to_numpy()).all()
 
 

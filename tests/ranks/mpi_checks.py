@@ -94,7 +94,7 @@ def parts_tile_the_lattice(job):
         with pytest.raises(TypeError, match="intracommunicator"):
             Lattice(DIMS, wrong)
     with pytest.raises(ValueError, match="local x extent"):
-        Lattice((job.size, 4, 4, 4), job.comm, (job.size, 1, 1, 1))
+        Lattice((job.size, 4, 4, 4), job.comm, (job.size, 1, 1, 1), "even-odd")
 
 
 @check
@@ -475,7 +475,9 @@ LAPLACE = latred.SiteKernel(
     """template <class Out, class In>
     LATRED_INLINE void hop(const Site& site, Out out, In x) {
       typename Out::Values sum{};
-      for (int k = 1; k <= 8; ++k) sum[0] += k * x.load(site.neighbour(k % 4, k > 4 ? 1 : -1))[0];
+      for (int k = 1; k <= 8; ++k) {
+        if (site.extent(k % 4) > 1) sum[0] += k * x.load(site.neighbour(k % 4, k > 4 ? 1 : -1))[0];
+      }
       out.store(site, sum);
     }""",
     "hop",

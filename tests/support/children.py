@@ -13,12 +13,15 @@ import pytest
 
 TIMEOUT_SECONDS = 400
 
-# In a container, tests run as root, and with more ranks than Open MPI sees cores.
+# In a container, tests run as root, and with more ranks than Open MPI sees cores. Jobs that run
+# side by side would all be bound to the first ones.
 _OPEN_MPI_ANYWHERE = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
     "OMPI_MCA_rmaps_base_oversubscribe": 1,
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 
 

@@ -18,6 +18,7 @@ M = np.array([[0, 1j, 2], [-1, 0, 0], [1 + 1j, 0, -1j]])
 VALUES = [
     "{a} + {b}", "{a} - 2 * {b}", "{a}.T", "{a}.conj()", "M @ {a}", "{a} @ M.T", "{a}[::-1]",
     "{a}[[2, 0, 0]]", "{a}.reshape(9)[::-1].reshape(3, 3)", "{a}.T.reshape(3, 3)", "{a}.real + 0j",
+    "{a}.flatten().reshape(3, 3) + {b}.trace() + {a}[:2].mean(0) + np.power(x0, 2)",
     "{a} + {b}[1]", "{a} + {b}[:, 2:]", "{a} + np.trace({b})", "{a} + {b}.sum(0)", "{a}[...]",
     "{a} - {b}.sum(-1, keepdims=True)", "np.stack([{a}[0], {b}[:, 1], M[2]], 1)", "{a}.copy()",
     "np.where({a}.real > r, {b}, M)", "np.einsum('ij,kj->ik', {a}, np.eye(3)) + r", "-{a}",

@@ -251,7 +251,7 @@ def test_errors_name_the_expression_and_the_shapes(body, error, message):
 
 def test_fields_must_have_the_same_sites():
     x, five = SpinorField.zeros(LATTICE), SpinorField.zeros(LATTICE, ls=2)
-    others = [SpinorField.zeros(Lattice(LATTICE.dims, order="lexicographic")), x.even, np.ones(3)]
+    others = [SpinorField.zeros(Lattice(LATTICE.dims, order="lexicographic")), x.even, x.data[0]]
     for other in others:
         with pytest.raises(ValueError, match="sites"):
             g5_dot(x, other)

@@ -24,7 +24,7 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     streams = writes and stage.footprint in _JUST_OVERFLOWING
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if isinstance(stage.functor, SiteFunctor):
-        return Policy(128, 1, 1)
+        return Policy(128 if stage.functor.program.summands or program.stores else 256, 1, 1)
     if program.by_site:
         return _by_site(gpu, stage, modifier)
     if shapes.is_in_strips(stage):

@@ -97,7 +97,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         * format.startswith("Plain")
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
-    board, room = -(-min(len(program.summands), 32) * 33 // 2) * 16, gpu.shared_bytes - _MERGE_BYTES
+    board, room = -(-min(len(program.summands), 32) * 33 // 4) * 32, gpu.shared_bytes - _MERGE_BYTES
     room -= (threads + 72) * len(program.reductions)
     while 32 * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0

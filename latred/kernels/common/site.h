@@ -12,7 +12,7 @@ struct Place {
 };
 
 struct Neighbour : Place {
-  bool exists;
+  int axis;  // of the step, or 5 if there is no such site
 };
 
 // Axis 4 is the fifth dimension. One that the lattice lacks has the extent 1.
@@ -63,8 +63,8 @@ struct Site : Place {
   // The next site forward (step 1) or backward (step -1). The lattice is periodic. Halos reach no
   // further, so any other step loads as NaN, and cannot pass for a result.
   LATRED_INLINE Neighbour neighbour(int axis, int step) const {
-    if (u32(axis) > 4 || (step != 1 && step != -1)) return {};
-    if (axis == 4) return {{parity, (slice + step + extent(4)) % extent(4), index, -1}, true};
+    if (u32(axis) > 4 || (step != 1 && step != -1)) return {{}, 5};
+    if (axis == 4) return {{parity, (slice + step + extent(4)) % extent(4), index, -1}, axis};
     i64 volume = 0, face = slice;
     int sum = 0;
     bool outside = false;
@@ -83,7 +83,7 @@ struct Site : Place {
       sum += geometry.origin[d] + x;
     }
     const i64 start = geometry.face_start[2 * axis + (step > 0)];
-    return {{sum & int(geometry.even_odd), slice, volume >> geometry.even_odd, outside && start >= 0 ? start + face : -1}, true};
+    return {{sum & int(geometry.even_odd), slice, volume >> geometry.even_odd, outside && start >= 0 ? start + face : -1}, axis};
   }
 };
 

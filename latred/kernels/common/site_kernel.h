@@ -10,8 +10,8 @@ namespace latred {
 
 // One field, decoded to Real on loading and encoded on storing. Its elements have one or two Parts.
 // It holds one Parity, or with -1 all sites. If it is not Sliced, it is the same on every slice of a
-// fifth dimension.
-template <class Slot, class Real, int Parts, bool Stencil, int Parity, bool Sliced>
+// fifth dimension. Axes has a bit for each that the call's sites have.
+template <class Slot, class Real, int Parts, bool Stencil, int Parity, bool Sliced, int Axes>
 struct Accessor {
   static constexpr int size = Slot::reals / Parts;
   template <int Count>
@@ -30,7 +30,7 @@ struct Accessor {
   template <int Count = size>
   LATRED_INLINE Some<Count> load(const Neighbour& site, int first = 0) const {
     static_assert(Stencil, "only a field declared \"stencil\" can be loaded at a neighbour");
-    if (!site.exists || (Parity >= 0 && site.halo < 0 && site.parity != Parity)) {
+    if (!(Axes >> site.axis & 1) || (Parity >= 0 && site.halo < 0 && site.parity != Parity)) {
       const Real nan = infinity() - infinity();
       Some<Count> unknown;
       LATRED_UNROLL

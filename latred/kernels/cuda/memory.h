@@ -58,7 +58,7 @@ LATRED_INLINE void* shared_buffer() {
 
 template <class T>
 LATRED_INLINE T* dynamic_shared() {
-  extern __shared__ __align__(16) char dynamic_buffer[];
+  extern __shared__ __align__(128) char dynamic_buffer[];  // a copy that splits a sector fetches it twice
   return reinterpret_cast<T*>(dynamic_buffer);
 }
 

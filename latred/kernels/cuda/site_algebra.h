@@ -14,7 +14,7 @@ namespace latred {
 template <class Op, int Threads>
 struct SiteSums {
   static constexpr int count = Op::site_sums, rounds = (count + 31) / 32, warps = Threads / 32;
-  static constexpr int board_bytes = (lesser(count, 32) * 33 + 1) / 2 * 16;
+  static constexpr int board_bytes = (lesser(count, 32) * 33 + 3) / 4 * 32;
   Sum sums[greater(rounds, 1)];
 
   LATRED_INLINE SiteSums() {
