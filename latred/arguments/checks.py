@@ -113,6 +113,8 @@ def difference(a: Storage, b: Storage) -> str:
 
 def same_places(a: Domain, b: Domain) -> bool:
     """An even field may meet an odd one."""
+    if a == b:
+        return True
     ours, theirs = ((d.lattice.dims, d.lattice.origin, d.halves, d.ls, d.shape) for d in (a, b))
     return ours == theirs
 

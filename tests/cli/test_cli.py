@@ -39,7 +39,6 @@ def error_lines(text):
         (["info", __file__], "not a LIME file"),
         (["solve", __file__, "--seed", 0], "--seed"),
         (["solve", "--lattice", 0, 4, 4, 4], "positive"),
-        (["solve", "--lattice", 0, 4, 4, 4], "positive"),
         (["solve", "--lattice", *[10000] * 4], "limit"),
         ([*TINY, "--seed", -1], "seed"),
         ([*TINY, "--mass", "nan"], "mass"),

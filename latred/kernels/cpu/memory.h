@@ -6,8 +6,10 @@
 // Written fields overlap nothing else, so iterations are independent.
 #ifdef __clang__
 #define LATRED_INDEPENDENT _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
+#define LATRED_LANES_APART _Pragma("clang loop vectorize(assume_safety)")  // for rows, which have none
 #else
 #define LATRED_INDEPENDENT _Pragma("GCC ivdep")
+#define LATRED_LANES_APART LATRED_INDEPENDENT
 #endif
 
 namespace latred {

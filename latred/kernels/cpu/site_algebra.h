@@ -51,7 +51,7 @@ struct SiteTile {
 
   // All lanes are worked on, and those past the end are then dropped.
   LATRED_INLINE void apply(const Op op) {
-    LATRED_INDEPENDENT
+    LATRED_LANES_APART
     for (int lane = 0; lane < Tile; ++lane) {
       Lane site{*this, lane};
       op.apply(site);
