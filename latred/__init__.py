@@ -19,7 +19,7 @@ from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
 from latred.traced.decorators import fused
 from latred.traced.protocol import Fusion
-from latred.traced.site_sum import sum
+from latred.traced.site_sum import sum as sum
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split
@@ -27,6 +27,7 @@ from latred import solvers  # last, since it is written with the names above
 
 __version__ = "0.1.0"
 
+# `sum` is public too. Listed here, it would hide Python's own after `from latred import *`.
 __all__ = [
     "Array",
     "CompileError",
@@ -56,7 +57,6 @@ __all__ = [
     "profile",
     "reduce",
     "solvers",
-    "sum",
     "timeslice",
     "transform_reduce",
     "tuning",

@@ -1,5 +1,6 @@
 """The package as a whole: what it imports, what it shows, and its manual."""
 
+import builtins
 import re
 import subprocess
 import sys
@@ -44,3 +45,7 @@ def test_the_examples_of_a_page_run(page, tmp_path):
 def test_the_links_of_a_page_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+\.\w+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_importing_everything_hides_no_builtin():
+    assert not set(latred.__all__) & set(dir(builtins))
