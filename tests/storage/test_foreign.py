@@ -211,6 +211,16 @@ def test_pyqudas_other_fields_wrap_without_a_copy(pyquda_field, name, site, ls):
     assert_array_equal(theirs.lexico(), 2 * before)
 
 
+def test_a_lexicographic_pyquda_field_keeps_its_order(pyquda_field):
+    classes = pytest.importorskip("pyquda_comm.field")
+    kind = type("LexicoLatticeComplex", (classes.LexicoField,), {})
+    theirs = kind(classes.LexicoInfo(list(LATTICE.dims)))
+    theirs.data[1, 0, 0, 1] = 2j
+    field = latred.as_field(theirs)
+    assert field.lattice.order == "lexicographic"
+    assert_array_equal(field.to_numpy()[..., 0, 0], host(theirs.data))
+
+
 def test_pyquda_fields_beside_latreds_own(pyquda_field, device):
     theirs = pyquda_field("LatticeFermion")
     before, ours = theirs.lexico(), SpinorField.zeros(LATTICE, device=device)
