@@ -35,9 +35,12 @@ def result_uses(outs: Sequence[Any] | None) -> list[Use]:
 
 def reference(uses: Sequence[Use]) -> Use:
     """The argument that says most about the sites, and that the others must match."""
-    return max(
-        uses, key=lambda use: (use.storage.domain is not None, use.storage.site_shape is not None)
-    )
+
+    def knowledge(use: Use) -> tuple[bool, ...]:
+        domain = use.storage.domain
+        return domain is not None, bool(domain and domain.ls), use.storage.site_shape is not None
+
+    return max(uses, key=knowledge)
 
 
 def communicator(name: str, uses: Sequence[Use]) -> Any:
@@ -63,15 +66,18 @@ def same_device(name: str, uses: Sequence[Use]) -> None:
             )
 
 
+def floating(name: str, label: str, field: Storage) -> None:
+    if field.precision not in PRECISIONS:
+        raise TypeError(f"{name}: {label} has type {field.dtype}. Convert it to float or complex.")
+
+
 def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> None:
     """Fields must agree in device, shape, sites, and in being real or complex."""
     same_device(name, uses)
     other, model, *_ = reference(uses)
     for label, field, *_ in uses:
-        if field.precision not in PRECISIONS and not takes_integers:
-            raise TypeError(
-                f"{name}: {label} has type {field.dtype}. Convert it to float or complex."
-            )
+        if not takes_integers:
+            floating(name, label, field)
         if field.shape != model.shape:
             way_out = "Give a plain array the shape of .data." if model.domain else "Reshape one."
             if field.domain and model.domain:

@@ -46,9 +46,6 @@ def functor(program: Program, name: str, members: Iterable[str]) -> str:
         for p, node in enumerate(parts)
     ]
 
-    def method(signature: str, assignments: list[tuple[str, Node]], returns: str) -> list[str]:
-        return _method(program, signature, assignments, returns)
-
     def into_terms(nodes: list[Node]) -> list[tuple[str, Node]]:
         return [(f"terms[Index<{k}>{{}}]", node) for k, node in enumerate(nodes)]
 
@@ -60,14 +57,17 @@ def functor(program: Program, name: str, members: Iterable[str]) -> str:
         f"static constexpr int parts = {program.parts}, coefficients = {program.coefficients};",
         f"static constexpr bool by_site = {str(program.by_site).lower()};",
         *preparation(program),
-        *method(
+        *_method(
+            program,
             "ElementTerms element(Work (*value)[parts], i64 index) const",
             stores + into_terms(element_terms),
             "ElementTerms",
         ),
     ]
     if program.by_site:
-        body += method("Terms site(const ElementTerms& folded) const", into_terms(terms), "Terms")
+        body += _method(
+            program, "Terms site(const ElementTerms& folded) const", into_terms(terms), "Terms"
+        )
     bodies = [line for node in program.find("custom") for line in _bodies(node)]
     return "\n".join([*bodies, *braced(f"struct {name}", body + finish(program))]) + ";\n"
 

@@ -18,7 +18,7 @@ from latred.fusion.tape import Trace, expression
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.storage.precision import check_site_size
 
-# Many times a meson's contraction on a propagator, and refused within a second or so.
+# Many times a meson's contraction on a propagator, and refused within seconds.
 MAX_OPERATIONS = 200_000
 
 

@@ -46,7 +46,7 @@ class SiteTrace(Trace):
             self.refuse_outsider(value)
         return array
 
-    def need_sites(self, is_possible: bool = True) -> None:
+    def need_sites(self) -> None:
         """It has them."""
 
     def shape_of(self, value: Traceable) -> tuple[int, ...]:

@@ -82,7 +82,8 @@ class Trace:
 
     def constants(self, value: object) -> Any:
         """A constant array that takes part in a site's algebra."""
-        self.need_sites(is_possible=isinstance(value, np.ndarray | list | tuple))
+        if isinstance(value, np.ndarray | list | tuple):
+            self.need_sites()
         self.refuse_outsider(value)
 
     def refuse_outsider(self, value: object) -> NoReturn:
@@ -91,8 +92,8 @@ class Trace:
             f"Pass it as an argument.{expression()}"
         )
 
-    def need_sites(self, is_possible: bool = True) -> None:
-        if self.is_users and is_possible:
+    def need_sites(self) -> None:
+        if self.is_users:
             raise NeedsSites
 
     def shape_of(self, value: Traceable) -> tuple[int, ...]:
@@ -118,8 +119,9 @@ class Trace:
 
     def warn_of_lost_values(self) -> None:
         used = {number for step in self.steps for number in step.inputs}
-        used |= {k for k, step in enumerate(self.steps) if step.operation in _ENDS}
-        summed = set[int]()  # what follows from a reduction, whose result may be ignored
+        summed = set[
+            int
+        ]()  # the ends, and what follows from a reduction, whose result may be ignored
         for number, step in enumerate(self.steps):
             if step.operation in _ENDS or summed.intersection(step.inputs):
                 summed.add(number)

@@ -13,7 +13,7 @@ from latred.fusion.ir import SiteProgram
 from latred.fusion.site_lowering import SiteKind, SlotSites
 from latred.fusion.site_trace import SiteTrace
 from latred.lazy import lazy
-from latred.storage.precision import PRECISIONS, check_site_size
+from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage
 from latred.traced.request import Member, Request, distinct
 
@@ -31,9 +31,8 @@ def broadcasts(request: Request) -> bool:
 class SiteRequest(Request):
     @lazy
     def _model(self) -> Use:
-        """The field that says most about the sites, and that the others must match."""
-        uses = map(Use, self.formula.field_names, self.members[0])
-        return max(uses, key=lambda use: _knowledge(use.storage))
+        """Taken from the first member, since `field_uses` needs the trace."""
+        return checks.reference(list(map(Use, self.formula.field_names, self.members[0])))
 
     @lazy
     def model(self) -> Storage:
@@ -81,10 +80,7 @@ class SiteRequest(Request):
 
     def _check_field(self, label: str, field: Storage, leader: Storage) -> None:
         name, (other, model, *_), slot = self.name, self._model, self._slot(field)
-        if field.precision not in PRECISIONS:
-            raise TypeError(
-                f"{name}: {label} has type {field.dtype}. Convert it to float or complex."
-            )
+        checks.floating(name, label, field)
         if field.domain and model.domain:
             ours, theirs = (
                 d._replace(ls=field.domain.ls and d.ls) for d in (field.domain, model.domain)
@@ -129,8 +125,3 @@ class SiteRequest(Request):
 
     def flops(self) -> int:
         return self.program.site_flops * self.model.sites * len(self.members)
-
-
-def _knowledge(field: Storage) -> tuple[bool, ...]:
-    domain = field.domain
-    return domain is not None, bool(domain and domain.ls), field.site_shape is not None
