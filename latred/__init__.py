@@ -15,6 +15,8 @@ from latred.generic.reduce import reduce, transform_reduce
 from latred.generic.reducer import Reducer
 from latred.generic.segments import Segments
 from latred.geometry.lattice import Lattice
+from latred.multigrid.aggregates import Aggregates
+from latred.regions import Slices
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
 from latred.traced.decorators import fused
@@ -29,6 +31,7 @@ __version__ = "0.1.0"
 
 # `sum` is public too. Listed here, it would hide Python's own after `from latred import *`.
 __all__ = [
+    "Aggregates",
     "Array",
     "CompileError",
     "Complex",
@@ -44,6 +47,7 @@ __all__ = [
     "Reducer",
     "Segments",
     "SiteKernel",
+    "Slices",
     "SpinorField",
     "TuneKey",
     "as_field",

@@ -19,25 +19,52 @@ NUMBER_TYPES = frozenset(
 
 
 class Coefficient(NamedTuple):
-    """One coefficient of one call. `parts` is 2 if the kernel takes an imaginary part."""
+    """One coefficient of one call. `parts` is 2 if the kernel takes an imaginary part.
+
+    The call has a region of this `shape` and, if it is a batch, so many `members`. The value may
+    be a list, with a field for each of those.
+    """
 
     label: str
     position: int
     parts: int
     value: Any
+    shape: tuple[int, ...] = ()
+    members: int | None = None
 
     @property
     def use(self) -> list[Use]:
         """The memory that the kernel reads it from. A result may replace it there."""
-        if not isinstance(self.value, Storage):
-            return []
-        return [Use(self.label, self.value, group="scalars", widened=not is_wide(self.value))]
+        return [
+            Use(self.label, array, group="scalars", widened=not is_wide(array))
+            for array in (self.value if isinstance(self.value, list) else [self.value])
+            if isinstance(array, Storage)
+        ]
 
-    def check(self, name: str, is_real: bool, wanted_shape: tuple[int, ...]) -> None:
-        """It is one value, or has the shape of the results."""
-        shape = shape_of(self.value)
-        if math.prod(shape) != 1 and shape != wanted_shape:
-            wanted = f"one value, or {wanted_shape[0]}" if wanted_shape else "one value"
+    @property
+    def steps(self) -> tuple[int, int] | None:
+        """How many values lie between two members' and between two parts', if its shape fits."""
+        shape, is_field = shape_of(self.value), bool(getattr(self.value, "domain", None))
+        if isinstance(self.value, list):
+            kinds = {(field.shape, field.parts) for field in self.value}
+            fits = len(self.value) == self.members and kinds == {(self.shape, self.value[0].parts)}
+            return (0, 1) if fits else None
+        if math.prod(shape) == 1:
+            return 0, 0
+        if self.members is None or is_field:
+            return (0, 1) if shape == self.shape else None
+        if shape == (self.members,):
+            return 1, 0
+        return (math.prod(self.shape), 1) if shape == (self.members, *self.shape) else None
+
+    def check(self, name: str, is_real: bool) -> None:
+        if self.steps is None:
+            shapes = [self.shape]
+            if self.members is not None:
+                shapes = [(self.members,), (self.members, *self.shape)][: 1 + bool(self.shape)]
+            counts = (s[0] if len(s) == 1 else f"an array of shape {s}" for s in shapes if s)
+            wanted = ", or ".join(["one value", *map(str, counts)])
+            shape = shape_of(self.value)
             raise ValueError(f"{name}: {self.label} has shape {shape}. Pass {wanted}.")
         if dtype_of(self.value).kind == "c" and self.parts == 1:
             if is_real:
@@ -45,7 +72,7 @@ class Coefficient(NamedTuple):
                     f"{name}: {self.label} is complex, but this coefficient is real. "
                     "Pass its .real, or use the complex form of the operation."
                 )
-            if isinstance(self.value, Storage):
+            if self.use:
                 raise needs_complex_fields(name, self.label)
 
 
@@ -74,10 +101,13 @@ def is_wide(array: Storage) -> bool:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list):
+        return (len(value), *value[0].shape)
     return getattr(value, "shape", ())
 
 
 def dtype_of(value: Any) -> np.dtype[Any]:
+    value = value[0] if isinstance(value, list) else value
     return np.dtype(getattr(value, "dtype", type(value)))
 
 

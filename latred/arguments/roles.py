@@ -90,6 +90,12 @@ def _batch(value: Any, what: str) -> Storage | list[Storage]:
     return _set(value, what) if isinstance(value, (list, tuple)) else _field(value, what)
 
 
+def _numbers_or_fields(value: Any, what: str) -> Any:
+    if isinstance(value, list | tuple) and value and all(isinstance(x, Operand) for x in value):
+        return [coefficients.wrap(field, what) for field in value]
+    return coefficients.wrap(value, what)
+
+
 def _outs(value: Any, what: str) -> list[Storage]:
     return [_out(x, what) for x in (value if isinstance(value, tuple | list) else (value,))]
 
@@ -106,3 +112,4 @@ BATCH = Role(_fields_key, _batch)  # a field, or a list with one for each member
 SET = Role(_fields_key, _set)  # a list, or a field as a list of one
 OUTS = Role(_fields_key, _outs)
 NUMBERS = Role(_numbers_key, coefficients.wrap)
+PARTS = Role(_numbers_key, _numbers_or_fields)  # over a region, where a batch's may be fields

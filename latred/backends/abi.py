@@ -21,6 +21,9 @@ MAX_PRODUCT_FIELDS = 160  # in a block's tile
 UPDATE_PIPELINE_DEPTH = 4
 THIN_PRODUCT_ELEMENTS, THIN_PRODUCT_SITES = 8, 2  # which a thread loads at once
 
+FEW_PRODUCT_UNITS, MAX_PHASED_SITES = 8, 256  # which one thread merges; in a stage
+TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
+
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
 
@@ -34,6 +37,10 @@ _CONSTANTS = {
     "max_product_fields": MAX_PRODUCT_FIELDS,
     "thin_product_elements": THIN_PRODUCT_ELEMENTS,
     "thin_product_sites": THIN_PRODUCT_SITES,
+    "few_product_units": FEW_PRODUCT_UNITS,
+    "max_phased_sites": MAX_PHASED_SITES,
+    "transfer_threads": TRANSFER_THREADS,
+    "transfer_row_boxes": TRANSFER_ROW_BOXES,
     "update_pipeline_depth": UPDATE_PIPELINE_DEPTH,
 }
 
@@ -92,6 +99,7 @@ Layout = struct(
     wraps=c_uint64 * 3,
     spans=c_int64 * 4,
     skips=c_int64 * 4,
+    extent=c_int64 * 4,
     table=_TablePointer,
 )
 
@@ -104,12 +112,18 @@ Geometry = struct(
     face_start=c_int64 * 8,
 )
 
+# One momentum's results are `stride` segments after the last one's. There are `order` roots.
+Momenta = struct("Momenta", steps=c_void_p, roots=c_void_p, **_integers("count order stride"))
+
 BlockDotArg = struct(
     "BlockDotArg",
     fields=_FieldsPointer,
     **_integers("n m sites units unit_length passing completing backwards"),
     **_integers("stage_sites depth tile_rows tile_columns x_pitch y_pitch"),
-    **_integers("first_row first_column columns hermitian"),
+    **_integers("first_row first_column rows columns hermitian"),
+    layout=Layout,
+    geometry=Geometry,
+    momenta=Momenta,
     complete=Strided * 1,
     completion=Completion,
     listed=FieldRef * LISTED_FIELDS,
@@ -122,6 +136,17 @@ BlockUpdateArg = struct(
     **_integers("n m pitch triangle first_item end_item lanes backwards"),
     **_integers("chunk_fields x_pitch table_bytes padding"),
     inlined=c_int64 * (INLINED_BYTES // 8),  # on a multiple of 16 bytes
+)
+
+TransferArg = struct(
+    "TransferArg",
+    fields=_FieldsPointer,
+    n=c_int64,
+    fine=FieldRef,
+    coarse=c_void_p,
+    layout=Layout,
+    geometry=Geometry,
+    listed=FieldRef * LISTED_FIELDS,
 )
 
 TotalsArg = struct("TotalsArg", totals=c_void_p, others=c_void_p, count=c_int64, complete=c_void_p)
@@ -155,7 +180,7 @@ def reduce_arg_type(members: int, slots: int, rank: int, coefficients: int, outp
 @cache
 def with_geometry(arg_type: Any) -> Any:
     """The argument of a fused kernel that takes whole sites."""
-    return struct("Arg", **dict(arg_type._fields_), geometry=Geometry)
+    return struct("Arg", **dict(arg_type._fields_), geometry=Geometry, momenta=Momenta)
 
 
 @cache
@@ -190,6 +215,7 @@ def _is_array(kind: type) -> bool:
 @cache
 def prelude() -> str:
     """The declarations that every kernel starts with."""
-    shared = FieldRef, Axis, Strided, Completion, Layout, Geometry, BlockDotArg, BlockUpdateArg
+    shared = FieldRef, Axis, Strided, Completion, Layout, Geometry, Momenta
+    arguments = BlockDotArg, BlockUpdateArg, TransferArg, TotalsArg, Job
     constants = [f"constexpr int {name} = {value};" for name, value in _CONSTANTS.items()]
-    return "\n".join([*constants, *map(declaration, (*shared, TotalsArg, Job))])
+    return "\n".join([*constants, *map(declaration, shared + arguments)])

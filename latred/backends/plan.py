@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from latred.backends import abi
 from latred.storage import devices
 from latred.storage.storage import Storage
 
@@ -104,6 +106,16 @@ class Plan:
             ref.plane_stride = field.plane_stride
             if not field.is_dense:  # the kernel gets a copy
                 self.links.append((Pointer(ref, "plane_stride", 0), id(field), "plane_stride"))
+
+    def list_fields(self, arg: Any, fields: Sequence[Storage]) -> None:
+        """A few fields go within a kernel's argument, and more in an inbox."""
+        refs = arg.listed
+        if len(fields) > len(refs):
+            inbox = Area(Purpose.INBOX, len(fields) * abi.FIELD_REF_BYTES)
+            refs = (abi.FieldRef * len(fields)).from_buffer(inbox.host)
+            self.point(arg, "fields", inbox)
+        for ref, member in zip(refs, fields, strict=False):
+            self.point_at_field(ref, member)
 
     def areas_for(self, purpose: Purpose) -> list[Area]:
         return [area for area in self.areas if area.purpose is purpose]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from latred.backends.plan import Launch, Plan
-from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage
+from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage, Transfer
 from latred.fusion.ir import Program
 from latred.storage.storage import Storage
 
@@ -59,6 +59,8 @@ class Backend(Protocol):
     def block_product(self, work: BlockProduct, plan: Plan) -> list[Launch]: ...
 
     def block_update(self, work: BlockUpdate, plan: Plan) -> list[Launch]: ...
+
+    def transfer(self, work: Transfer, plan: Plan) -> Launch: ...
 
     def site_kernel(self, definitions: str, arg: Any, traffic: int) -> Launch: ...
 

@@ -17,11 +17,11 @@ from latred.storage.storage import Storage
 
 @dataclass(eq=False)
 class SiteFunctor(Functor):
-    """For each slot, the `reals` of its site, and whether a fifth dimension's slices share it."""
+    """For each slot, the `reals` of its site, and which of the call's sites share one."""
 
     program: SiteProgram
     reals: tuple[int, ...] = ()
-    shared: tuple[bool, ...] = ()
+    sharing: tuple[str, ...] = ()
 
     def _arg_type(self, members: int) -> Any:
         return abi.with_geometry(super()._arg_type(members))
@@ -46,7 +46,7 @@ class SiteFunctor(Functor):
     def _slot(self, slot: int) -> str:
         runs = *self.moved[slot], self.held(slot)
         bounds = ", ".join(f"Reals<{run.start}, {run.stop}>" for run in runs)
-        return f"Touched<{self.formats[slot]}, {bounds}, {int(self.shared[slot])}>"
+        return f"Touched<{self.formats[slot]}, {bounds}, Sharing::{self.sharing[slot]}>"
 
     def _print(self, members: list[str]) -> str:
         return site_printer.functor(self.program, "Op", members)

@@ -13,10 +13,11 @@ from latred.backends import abi
 from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
 from latred.backends.plan import Area, Launch, Plan, Purpose
+from latred.backends.segmentation import Segmentation
 from latred.storage.storage import Storage
 
-# Columns up to this long go to a few threads each, not to a block.
-_SHORT_COLUMN = 256
+# Columns and boxes of up to so many elements go to a few threads each, not to a block.
+_SHORT_SEGMENT = 256
 
 
 @dataclass
@@ -48,7 +49,8 @@ class Stage:
     def is_short(self) -> bool:
         layout = self.packed.layout
         columns = self.map == "Columns" and not self.is_listed
-        return columns and layout.length <= _SHORT_COLUMN and layout.segments > 64
+        boxes = "Boxes" in self.map and not self.functor.program.by_site
+        return (columns or boxes) and layout.length <= _SHORT_SEGMENT and layout.segments > 64
 
 
 @dataclass
@@ -88,34 +90,46 @@ class Fused:
         return launch
 
     def site_definitions(self, knobs: str) -> str:
-        return f"{self.stages[0].functor.source}using Kernel = SiteAlgebraKernel<{knobs}, Op>;"
+        first = self.stages[0]
+        return f"{first.functor.source}using Kernel = SiteAlgebraKernel<{knobs}, {first.map}, Op>;"
 
-    def site_launch(self, kernel: Any, buffer_bytes: int) -> Launch:
+    def site_launch(self, kernel: Any, buffer_bytes: int, partial_bytes: int) -> Launch:
         """The sums of an array always go through partials, and have counters of their own."""
         first, launch = self.stages[0], self.launch(kernel, 1)
         launch.buffer_bytes = buffer_bytes
         if launch.completion is not None:
-            launch.partial_bytes = launch.blocks * first.functor.partial_bytes
+            launch.partial_bytes = launch.blocks * partial_bytes
             launch.counters = 1 + 2 * first.packed.layout.segments
         return launch
 
 
 @dataclass
 class BlockProduct:
-    """The inner products of each x with each y; `sums` is 2 if they are complex."""
+    """The inner products of each x with each y, in each segment."""
 
     xs: Sequence[Storage]
     ys: Sequence[Storage]
     model: Storage
-    sums: int
+    cut: Segmentation
+    is_complex: bool
     hermitian: bool
     target: Storage | Area
     unrounded: bool
 
+    @property
+    def sums(self) -> int:
+        return 1 + bool(self.is_complex or self.cut.phases)
+
+    @property
+    def matrices(self) -> int:
+        return self.cut.count * self.cut.momenta
+
     def formats(self, alignment: int) -> str:
         sets = self.xs, self.ys
         formats = (storage_format(fields[0], self.model.site_reals, alignment) for fields in sets)
-        return f"{', '.join(formats)}, {self.model.parts}, {self.sums}"
+        phased = "NOTHING" if not self.cut.phases else ("REAL_PARTS", "PRODUCTS")[self.is_complex]
+        traits = self.model.parts, self.sums, self.cut.map, f"Phased::{phased}"
+        return ", ".join([*formats, *map(str, traits)])
 
     def tiles(self, plan: Plan, most_rows: int, most_columns: int) -> Iterator[Any]:
         """The kernel's argument for each of some even tiles of the matrix."""
@@ -128,24 +142,20 @@ class BlockProduct:
         for rows, columns in itertools.product(cuts(len(self.xs), most_rows), across):
             if self.hermitian and rows.start >= columns.stop:
                 continue
-            arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.model.sites)
+            arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.cut.length)
             arg.first_row, arg.first_column = rows.start, columns.start
-            arg.columns, arg.hermitian = len(self.ys), self.hermitian
-            fields = [*(self.xs[i] for i in rows), *(self.ys[j] for j in columns)]
-            refs, arg.passing = arg.listed, True
-            if len(fields) > len(refs):
-                inbox = Area(Purpose.INBOX, len(fields) * abi.FIELD_REF_BYTES)
-                refs = (abi.FieldRef * len(fields)).from_buffer(inbox.host)
-                plan.point(arg, "fields", inbox)
-            for ref, field in zip(refs, fields, strict=False):
-                plan.point_at_field(ref, field)
+            arg.rows, arg.columns = len(self.xs), len(self.ys)
+            arg.hermitian, arg.passing = self.hermitian, True
+            self.cut.pack(arg, self.model.domain, plan)
+            plan.list_fields(arg, [*(self.xs[i] for i in rows), *(self.ys[j] for j in columns)])
             yield arg
 
     def complete_in(self, arg: Any, plan: Plan) -> None:
         """Have this launch complete its tile, and send the results to the target."""
         arg.completing = True
+        first = self.cut.first * arg.rows * arg.columns * self.sums
         if self.unrounded:
-            plan.point(arg.completion, "totals", self.target)
+            plan.point(arg.completion, "totals", self.target, first * abi.TOTAL_SUM_BYTES)
         else:
             arg.complete[0].stride = 8
             plan.point(arg.complete[0], "data", self.target)
@@ -219,3 +229,34 @@ class BlockUpdate:
                 f"{self.name}: {processor} can rotate {limit // item_bytes} such fields, not "
                 f"{len(self.xs)}. Use block.caxpy into a second set."
             )
+
+
+@dataclass
+class Transfer:
+    """A restriction to a coarse field, or a prolongation from it."""
+
+    restricts: bool
+    basis: Sequence[Storage]
+    fine: Storage
+    coarse: Storage
+    chiralities: int
+    cut: Segmentation
+
+    def transfer_type(self, alignment: int) -> str:
+        fields = self.basis[0], self.fine
+        formats = [storage_format(field, field.site_reals, alignment) for field in fields]
+        types = work_type([self.coarse]), work_type([self.coarse, *fields])
+        traits = *formats, *types, self.fine.parts, self.chiralities, self.cut.map
+        return f"Transfer<{', '.join(map(str, traits))}>"
+
+    def argument(self, plan: Plan) -> Any:
+        arg = abi.TransferArg(n=len(self.basis))
+        self.cut.pack(arg, self.fine.domain, plan)
+        plan.list_fields(arg, self.basis)
+        plan.point_at_field(arg.fine, self.fine)
+        plan.point(arg, "coarse", self.coarse)
+        return arg
+
+    @property
+    def traffic(self) -> int:
+        return sum(field.nbytes for field in (*self.basis, self.fine, self.coarse))

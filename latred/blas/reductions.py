@@ -9,11 +9,11 @@ import numpy as np
 from latred.fusion.parameters import Array
 from latred.fusion.primitives import (
     by_precision,
-    count,
     dot,
     finish,
     largest,
     magnitudes,
+    mean,
     re_dot,
     site_sum,
     tagged_largest,
@@ -113,8 +113,8 @@ def heavy_quark_residual_norm(x: Array, r: Array) -> tuple[float, float, float]:
     """
     x_site, r_site = site_sum(re_dot(x, x)), site_sum(re_dot(r, r))
     ratio = np.where((x_site == 0) & (r_site == r_site), 1.0, r_site / x_site)
-    mean = finish(lambda sum, sites: sum / np.maximum(sites, 1.0), total(ratio), count(ratio))
-    return norm2(x), norm2(r), mean
+    h = mean(ratio)
+    return norm2(x), norm2(r), h
 
 
 @built_in("xpyHeavyQuarkResidualNorm", higher="y")

@@ -85,7 +85,7 @@ class TwoUpdates(Operation):
         uses += [Use("y", y, written=True), Use("z", z, written=True)]
         columns = [Coefficient("alpha", 0, 2, alpha), Coefficient("beta", 3, 2, beta)]
         is_complex = _check(name, uses, columns, higher=("y",))
-        for label, _, _, value in columns:
+        for label, _, _, value, *_ in columns:
             if math.prod(shape := shape_of(value)) != 1 and shape != (len(xs),):
                 raise ValueError(f"{name}: {label} has shape {shape}. Pass 1 value, or {len(xs)}.")
         passes = [([y, z], columns)]

@@ -5,7 +5,9 @@ A term is one site's sum, so a product may differ from that of `blas` in the las
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -19,69 +21,87 @@ from latred.engine.call import caller
 from latred.engine.delivery import Delivery, Ranks
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.ranks.totals import totals_of
+from latred.regions import WHOLE, Region, over_regions
 from latred.storage import devices
 from latred.storage.precision import check_site_size
 
 
+class Product(Protocol):
+    def __call__(self, x: Fields, y: Fields, *, out: Any = None) -> Any: ...
+
+    def over(self, region: Region) -> Product:
+        """The same product, with a matrix for each part of a Slices or an Aggregates."""
+
+
 class _Product(Operation):
-    def __init__(self, name: str, dtype: type, hermitian: bool = False) -> None:
+    def __init__(self, name: str, is_complex: bool, hermitian: bool, region: Region) -> None:
         super().__init__(f"block.{name}", {"x": SET, "y": SET})
-        self._dtype, self._hermitian = np.dtype(dtype), hermitian
+        self._is_complex, self._hermitian, self._region = is_complex, hermitian, region
 
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
-        name, (xs, ys), dtypes = self.name, values, [self._dtype]
-        shape = len(xs), len(ys)
+        name, region, (xs, ys) = self.name, self._region, values
+        dtypes = [np.dtype(complex if self._is_complex or region.momenta else float)]
         if self._hermitian and len(xs) != len(ys):
             raise ValueError(
                 f"{name}: x has {len(xs)} fields and y has {len(ys)}. Pass equal numbers."
             )
-        checks.results(name, outs, dtypes, shape)
+        fields, shape = uses_of("x", xs) + uses_of("y", ys), (len(xs), len(ys))
+        if fields:
+            model, uses = checks.reference(fields).storage, fields + checks.result_uses(outs)
+            comm = None if region.is_local else checks.communicator(name, fields)
+            cut = region.cut(name, model, model.site_elements, comm is not None)
+        parts = cut.result_shape if fields else ()
+        checks.results(name, outs, dtypes, parts + shape)
         if 0 in shape:
-            return Recipe(
-                Plan(devices.HOST), (), None, Delivery(devices.HOST, dtypes, shape, False, outs), 0
-            )
+            delivery = Delivery(devices.HOST, dtypes, parts + shape, False, outs)
+            return Recipe(Plan(devices.HOST), (), None, delivery, 0)
 
-        fields = uses_of("x", xs) + uses_of("y", ys)
-        model, uses = checks.reference(fields).storage, fields + checks.result_uses(outs)
         checks.same_sites(name, fields)
         checks.precisions(name, fields, ("y",))
         check_site_size(name, model.site_reals)
+        region.check(name, xs + ys)
         checks.same_device(name, uses)
         checks.outputs(name, uses)
         ranks = None
-        if (comm := checks.communicator(name, fields)) is not None:
+        if comm is not None:
             totals = totals_of("using Op = OneSum;", abi.TOTAL_SUM_BYTES)
             ranks = Ranks(comm, totals, reals_apart=True)
+        if self._hermitian and cut.phases:  # the mirror image comes from the opposite momentum
+            cut = replace(cut, phases=cut.phases.with_opposites())
 
-        plan, delivery = (
-            Plan(model.device),
-            Delivery(model.device, dtypes, shape, False, outs, ranks),
-        )
-        target, sums = delivery.totals or delivery.targets[0].memory, self._dtype.itemsize // 8
-        work = BlockProduct(xs, ys, model, sums, self._hermitian, target, unrounded=bool(ranks))
+        plan, as_field = Plan(model.device), region.field_maker(model)
+        delivery = Delivery(model.device, dtypes, parts + shape, False, outs, ranks, as_field)
+        target = delivery.totals or delivery.targets[0].memory
+        kinds = self._is_complex, self._hermitian
+        work = BlockProduct(xs, ys, model, cut, *kinds, target, unrounded=bool(ranks))
         plan.launches = backend(model.device).block_product(work, plan)
         traffic = sum({field.identity: field.nbytes for field in xs + ys}.values())
         return Recipe(plan, uses, None, delivery, traffic)
 
 
-_RE_DOT = caller(_Product("re_dot_product", float))
-_C_DOT = caller(_Product("c_dot_product", complex))
-_H_DOT = caller(_Product("h_dot_product", complex, hermitian=True))
+def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Region) -> Product:
+    call = caller(_Product(name, is_complex, hermitian, region))
+
+    def product(x: Fields, y: Fields, *, out: Any = None) -> Any:
+        return call(x, y, out=out)
+
+    product.__name__, product.__qualname__, product.__doc__ = name, name, doc
+    over = over_regions(f"block.{name}", partial(_product, name, is_complex, hermitian, doc))
+    vars(product).update(over=over)
+    return cast(Product, product)
 
 
-def re_dot_product(x: Fields, y: Fields, *, out: Any = None) -> Any:
-    """Return the (N, M) matrix Re⟨xᵢ,yⱼ⟩. The y may have a higher precision than the x."""
-    return _RE_DOT(x, y, out=out)
-
-
-def c_dot_product(x: Fields, y: Fields, *, out: Any = None) -> Any:
-    """Return the (N, M) matrix ⟨xᵢ,yⱼ⟩. The y may have a higher precision than the x."""
-    return _C_DOT(x, y, out=out)
-
-
-def h_dot_product(x: Fields, y: Fields, *, out: Any = None) -> Any:
-    """Return ⟨xᵢ,yⱼ⟩ for i ≤ j, mirrored below. The diagonal keeps any imaginary part."""
-    return _H_DOT(x, y, out=out)
-
-
-h_dot_product_anorm = h_dot_product
+_HIGHER = "The y may have a higher precision than the x."
+re_dot_product = _product(
+    "re_dot_product", False, False, f"Return the (N, M) matrix Re⟨xᵢ,yⱼ⟩. {_HIGHER}", WHOLE
+)
+c_dot_product = _product(
+    "c_dot_product", True, False, f"Return the (N, M) matrix ⟨xᵢ,yⱼ⟩. {_HIGHER}", WHOLE
+)
+h_dot_product = h_dot_product_anorm = _product(
+    "h_dot_product",
+    True,
+    True,
+    "Return ⟨xᵢ,yⱼ⟩ for i ≤ j, mirrored below. The diagonal keeps any imaginary part.",
+    WHOLE,
+)

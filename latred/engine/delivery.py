@@ -43,7 +43,8 @@ class Ranks(NamedTuple):
 class Delivery:
     """The way from the kernel to the caller.
 
-    The kernel writes to `targets` or, over ranks, unrounded to `totals`.
+    The kernel writes to `targets` or, over ranks, unrounded to `totals`. With `as_field`, the
+    results stay on the device, in new arrays which that function wraps.
     """
 
     def __init__(
@@ -54,7 +55,10 @@ class Delivery:
         as_tuple: bool = False,
         outs: Sequence[Storage | Handover] | None = None,
         ranks: Ranks | None = None,
+        as_field: Callable[[Any], Any] | None = None,
     ) -> None:
+        self._as_field = as_field
+        self._fresh: list[tuple[Area, np.dtype[Any]]] = []
         self._device, self._shape, self._as_tuple, self._ranks = device, shape, as_tuple, ranks
         self._record = np.dtype([(f"f{k}", dtype) for k, dtype in enumerate(dtypes)], align=True)
         self._count = count = math.prod(shape)
@@ -70,6 +74,13 @@ class Delivery:
             self.targets = [
                 Target(out, offset, dtype.itemsize if dtype.shape else out.step)
                 for out, dtype in zip(outs, dtypes, strict=False)
+                for offset in _parts(dtype)
+            ]
+        elif as_field:
+            self._fresh = [(Area(Purpose.BORROWED), dtype) for dtype in dtypes]
+            self.targets = [
+                Target(area, offset, dtype.itemsize)
+                for area, dtype in self._fresh
                 for offset in _parts(dtype)
             ]
         elif dtypes:
@@ -101,6 +112,8 @@ class Delivery:
 
         if self._ranks and self.totals:
             return self._over_ranks(run, self._ranks, self.totals.host)
+        if self._fresh and self._as_field:
+            return self._into_fields(run, self._as_field)
         return self._gathering(run, area) if area and not read else run
 
     def _reader(self, records: NDArray[Any]) -> Callable[[], Any]:
@@ -113,6 +126,19 @@ class Delivery:
             return lambda: columns[0].copy()[0]
         item = records.item if self._as_tuple else columns[0].item
         return in_default_mode(item) if any(c.dtype.char in "fF" for c in columns) else item
+
+    def _into_fields(self, run: Run, as_field: Callable[[Any], Any]) -> Run:
+        device, fresh, shape, as_tuple = self._device, self._fresh, self._shape, self._as_tuple
+
+        def into_fields(args: Sequence[Any], out: Any) -> Any:
+            arrays = [devices.empty(shape + dtype.shape, dtype.base, device) for _, dtype in fresh]
+            for (area, _), array in zip(fresh, arrays, strict=True):
+                area.lend(address_of(array))
+            backend(device).keep_for_graph(arrays)
+            run(args, out)
+            return tuple(map(as_field, arrays)) if as_tuple else as_field(arrays[0])
+
+        return into_fields
 
     def _gathering(self, run: Run, area: Area) -> Run:
         device, record, shape, as_tuple = self._device, self._record, self._shape, self._as_tuple

@@ -31,32 +31,35 @@ def loader(
     coefficients: Sequence[Coefficient],
     tables: Sequence[Table],
     plan: Plan,
-    first_part: int | None = None,
+    first_part: int = 0,
 ) -> Loader | None:
     """Point the tables at what is read by pointer, and return a function that writes the rest.
 
-    With `first_part`, there is one table, whose segments are the parts of a region from there on.
+    A table's segments are members of a batch, or one member's parts from `first_part` on.
     """
     starts = [0, *itertools.accumulate(members for _, members in tables)]
     columns = [0, *itertools.accumulate(c.parts for c in coefficients)]
     by_value, steps = [], []
     for c, column in zip(coefficients, columns, strict=False):
-        source, count = c.value, math.prod(shape_of(c.value))
-        if isinstance(source, Storage | Handover):
-            parts = 1 + (source.dtype.kind == "c")
-        elif first_part is not None and count != 1:  # too many to pass by value
-            source, parts = Area(Purpose.INBOX, 8 * c.parts * count), c.parts
-            target = source.host.view((float, complex)[parts - 1]).reshape(shape_of(c.value))
+        source, (member_step, part_step) = c.value, c.steps or (0, 0)
+        if isinstance(source, Storage | Handover | list):
+            parts = 1 + (dtype_of(source).kind == "c")
+        elif part_step:  # too many to pass by value
+            shape, parts = shape_of(source), c.parts
+            source = Area(Purpose.INBOX, 8 * parts * math.prod(shape))
+            target = source.host.view((float, complex)[parts - 1]).reshape(shape)
             steps.append(copier(name, c, target))
         else:
             by_value.append((c, column))
             continue
-        stride = 8 * parts * (count > 1)
         for (arg, _), start in zip(tables, starts, strict=False):
+            array = source[start] if isinstance(source, list) else source
+            first = (start * member_step + first_part * part_step) * parts
             for part in range(min(parts, c.parts)):
-                arg.sources[column + part].stride = stride
-                offset = (start + (first_part or 0)) * stride + 8 * part
-                plan.point(arg.sources[column + part], "data", source, offset)
+                arg.sources[column + part].stride = (
+                    8 * parts * (part_step if c.shape else member_step)
+                )
+                plan.point(arg.sources[column + part], "data", array, 8 * (first + part))
 
     if (
         len(by_value) == len(coefficients)
@@ -77,7 +80,7 @@ def in_turn(steps: Sequence[Loader]) -> Loader | None:
 
 def copier(name: str, coefficient: Coefficient, target: Any) -> Loader:
     """Copies a coefficient from the host into an array."""
-    label, position, _, value = coefficient
+    label, position, _, value, *_ = coefficient
     shape = target.shape if math.prod(shape_of(value)) == target.size else ()
 
     def copy_as_given(args: Sequence[Any]) -> None:

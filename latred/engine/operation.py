@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.arguments.checks import Use
-from latred.arguments.roles import NUMBERS, OUTS, Role
+from latred.arguments.roles import NUMBERS, OUTS, PARTS, Role
 from latred.backends.plan import Plan
 from latred.backends.work import Stage
 from latred.engine.delivery import Delivery
@@ -45,7 +45,7 @@ class Operation(ABC):
         self.token = object()  # stands for it in the cache, which must keep nothing of a user's
         self._wrappers = [(role.wrap, f"{name}: {label}") for label, role in roles.items()]
         self.coefficient_places = [
-            (k, label) for k, (label, role) in enumerate(roles.items()) if role is NUMBERS
+            (k, label) for k, label in enumerate(roles) if roles[label] in (NUMBERS, PARTS)
         ]
 
     @abstractmethod

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latred.arguments.roles import NUMBERS
 from latred.backends import backend
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.engine.outline import outline_of
@@ -196,8 +195,9 @@ class ReduceArg:
             )
         values, are_numbers = values.copy(), True
         for (position, label), value in zip(places, coefficients):  # noqa: B905
-            if type(value) is not type(values[position]) or isinstance(value, np.ndarray):
-                value, are_numbers = NUMBERS.wrap(value, f"{self._name}: {label}"), False
+            if type(value) is not type(values[position]) or isinstance(value, np.ndarray | list):
+                wrap = operation.roles[label].wrap
+                value, are_numbers = wrap(value, f"{self._name}: {label}"), False
             values[position] = value.copy() if isinstance(value, np.ndarray) else value
         if not are_numbers:
             arrays, kind = outline_of(values, outs)

@@ -216,11 +216,11 @@ class LatticeField(Field):
         return self._domain.ls
 
     @lazy
-    def s(self) -> Slices[Self]:
+    def s(self) -> FifthSlices[Self]:
         """The slices of the fifth dimension: `x.s[k]` is a view, which can be assigned to."""
         if self.ls is None:
             raise ValueError("this field has no fifth dimension. Make one with ls=.")
-        return Slices(type(self), self._storage, self._domain)
+        return FifthSlices(type(self), self._storage, self._domain)
 
     @lazy
     def _parities(self) -> tuple[Self, ...]:
@@ -258,7 +258,7 @@ class LatticeField(Field):
         return f"{type(self).__name__}({traits})"
 
 
-class Slices(Generic[Sliced]):
+class FifthSlices(Generic[Sliced]):
     """The slices of a field's fifth dimension, as a sequence of views."""
 
     def __init__(self, kind: type[Sliced], storage: Storage, domain: Domain) -> None:

@@ -84,6 +84,7 @@ class Program:
     coefficients: int
     stores: dict[int, tuple[Node, ...]]
     outputs: tuple[Output, ...]
+    has_momenta: bool = False
 
     @lazy
     def nodes(self) -> list[Node]:
@@ -135,6 +136,7 @@ class SiteProgram(Program):
 
     A load or a store has the detail (slot, real number of the site), and a reduction may have
     several terms. A result that is an array is one node, of the `summands` for all its reals.
+    With momenta every sum is complex, and made of summands.
     """
 
     @lazy

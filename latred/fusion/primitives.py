@@ -78,6 +78,13 @@ def count(like: Any) -> float:
     return total(apply("one", like))
 
 
+def mean(term: Any) -> float:
+    """The mean of sites' terms, or 0 if there are none. A phase weights a term, not their count."""
+    if sites := term.tape.phased_sites:
+        return total(term / sites)
+    return finish(lambda sum, sites: sum / np.maximum(sites, 1.0), total(term), count(term))
+
+
 def largest(x: Any) -> Any:
     """The largest real or imaginary part."""
     return _result(apply("largest", x))

@@ -25,7 +25,7 @@ MAX_OPERATIONS = 200_000
 class SlotSites(NamedTuple):
     shape: tuple[int, ...]
     parts: int
-    has_fifth: bool
+    has_fifth: bool | None  # None if it has one value for each box
     is_fixed: bool
 
 
@@ -36,6 +36,7 @@ class SiteKind(NamedTuple):
     slots: tuple[SlotSites, ...]
     axes: str
     has_sites: bool
+    phased_sites: int
 
 
 class Value(NamedTuple):
@@ -66,6 +67,8 @@ class SiteLowering:
         self._folds = kind.call.fixed_point  # whether a sum's terms are sites, as in blas
 
     def evaluate(self, operation: str, operands: list[Value], detail: Any) -> Value:
+        if self._kind.phased_sites and operation in ("largest", "tagged", "widened"):
+            raise self._error("momenta go only with sums, not with a maximum or a root of one")
         if hasattr(self, operation):
             value: Value = getattr(self, operation)(
                 *operands, **{"detail": detail} if detail is not None else {}
@@ -94,8 +97,11 @@ class SiteLowering:
                 reals = range(len(new)) if self._kind.slots[slot].is_fixed else changed
                 stores[slot] = tuple(self._node("store", new[k], detail=(slot, k)) for k in reals)
         outputs = tuple(map(self._output, results))
-        call = self._kind.call
-        return SiteProgram(call.work, call.parts, True, self._scalar.coefficients, stores, outputs)
+        call, has_momenta = self._kind.call, bool(self._kind.phased_sites)
+        if has_momenta and not outputs:
+            raise ValueError(f"{self._name}: momenta go only with sums, and this returns none.")
+        coefficients = self._scalar.coefficients
+        return SiteProgram(call.work, call.parts, True, coefficients, stores, outputs, has_momenta)
 
     def _output(self, value: Value) -> Output:
         if not value.shape:
@@ -155,6 +161,10 @@ class SiteLowering:
     def store(self, x: Value, detail: int) -> Value:
         number, label = self._kind.call.slots[detail] or 0, self._labels[detail]
         slot = self._kind.slots[number]
+        if slot.has_fifth is None:
+            raise self._error(
+                f"{label} has one value for each box, so it can only be read. Return a sum instead"
+            )
         if self._has_fifth and not slot.has_fifth:
             raise self._error(
                 f"{label} has no fifth dimension, so it can only be read beside fields that have "
@@ -234,13 +244,16 @@ class SiteLowering:
         """In float64. A value without the call's fifth dimension counts on its first slice only."""
         scalar = self._scalar
         check_site_size(f"{self._name}: a sum", sum(map(len, items)))
-        terms = [scalar.widened(item) for item in items]
+        terms = [scalar.widened(item) for item in self._alike(items, bool(self._kind.phased_sites))]
         if self._has_fifth and x.has_fifth is False:
             first = scalar.compare("equal", (self._coordinate(FIFTH_AXIS),), scalar.constant(0))
             return [scalar.where(first, term, scalar.constant(0.0)) for term in terms]
         return terms
 
     def total(self, x: Value) -> Value:
+        if self._kind.phased_sites:
+            (term,) = self._terms(x, [self._folded(x)])
+            return Value([tuple(self._sums(float, part) for part in term)])
         is_one = self._folds or not x.items or x.items[0][0].type not in FLOATS
         parts = zip(*self._terms(x, [self._folded(x)] if is_one else x.items), strict=True)
         return Value([tuple(self._node("rounded", self._reduce(*terms)) for terms in parts)])
@@ -251,10 +264,12 @@ class SiteLowering:
         if not x.items:
             raise self._error(f"the site shape {x.shape} has nothing to sum")
         terms = self._terms(x, x.items)
-        dtype = np.dtype(complex if len(terms[0]) == 2 else float)
         reals = (part for term in terms for part in term)
-        sums = self._node("sums", *reals, level=Level.RESULT, detail=(dtype, self._scalar.count))
-        return Value([(sums,)], x.shape)
+        return Value([(self._sums(complex if len(terms[0]) == 2 else float, *reals),)], x.shape)
+
+    def _sums(self, kind: type, *reals: Node) -> Node:
+        detail = np.dtype(kind), self._scalar.count
+        return self._node("sums", *reals, level=Level.RESULT, detail=detail)
 
     def _reduce(self, *terms: Node) -> Node:
         return self._node("reduce", *terms, level=Level.RESULT, detail=self._scalar.count)

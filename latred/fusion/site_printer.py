@@ -23,13 +23,15 @@ def functor(program: SiteProgram, name: str, members: Iterable[str]) -> str:
                 f"if (k < {end}) return &at<double>(complete[{k}], segment) + (k - {first});"
             )
             first = end
+    has_coordinates = program.has_momenta or bool(program.find("coordinate"))
     body = [
         *members,
         f"using Work = {program.work};",
         f"using Terms = Tuple<{', '.join(node.type for node in program.reductions)}>;",
         f"using Counts = Tuple<{counts}>;",
         f"static constexpr int coefficients = {program.coefficients}, site_sums = {first};",
-        f"static constexpr bool has_coordinates = {str(bool(program.find('coordinate'))).lower()};",
+        f"static constexpr bool has_momenta = {str(program.has_momenta).lower()};",
+        f"static constexpr bool has_coordinates = {str(has_coordinates).lower()};",
         *preparation(program),
         "template <class Site>",
         *braced("LATRED_INLINE void apply(Site& site) const", list(_statements(program))),

@@ -19,7 +19,7 @@ _MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
 
 class SiteTrace(Trace):
     def __init__(self, name: str, parameters: tuple[Parameter, ...], kind: SiteKind) -> None:
-        super().__init__(name, parameters, is_users=True)
+        super().__init__(name, parameters, is_users=True, phased_sites=kind.phased_sites)
         self._lowering = SiteLowering(self, kind)
         # Without sites, NumPy would give a body's axes another meaning: the whole array's.
         self._has_sites = kind.has_sites

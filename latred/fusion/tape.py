@@ -57,6 +57,7 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     results: tuple[int, ...] = ()
     returns_tuple: bool = False
+    phased_sites: int = 0  # of a slice, if there are momenta
     _lines: dict[int, tuple[str, int]] = field(default_factory=dict)
 
     def record(self, operation: str, *inputs: object, detail: object = None) -> int:

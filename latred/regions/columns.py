@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from latred.regions.region import Region, Segmentation
+from latred.backends.segmentation import Segmentation
+from latred.regions.region import Region
 from latred.storage.storage import Storage
 
 

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
 
+from latred.backends.segmentation import Segmentation
 from latred.storage.storage import Storage
 
-
-@dataclass
-class Segmentation:
-    """`count` segments here, which are those from `first` on of a result of this `shape`."""
-
-    map: str
-    count: int
-    length: int
-    shape: tuple[int, ...]
-    layout: dict[str, Any] = field(default_factory=dict)
-    first: int = 0
-    run: int = 0  # a vector load must divide this many elements, unless it is 0
-    elements_in_a_row: int = 1  # of the array, for each step of an index
-    lasts: bool = True  # whether later calls may use its layout
+Made = TypeVar("Made")
+_MAX_REGIONS = 64
 
 
 class Region:
@@ -29,6 +18,7 @@ class Region:
 
     by_element = False  # whether a part may split a site
     is_local = False  # whether it ignores other ranks
+    momenta: Any = None
 
     def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
         """The segments of fields like the model, in items of so many elements."""
@@ -40,5 +30,30 @@ class Region:
     def has_empty_part(self, field: Storage) -> bool:
         return not field.global_range()[1]
 
+    def phased_sites(self, name: str, model: Storage) -> int:
+        """With momenta, the sites of a part on all ranks; else 0."""
+        return 0
+
+    def is_coarse(self, field: Storage) -> bool:
+        """Whether a field has one site for each part."""
+        return False
+
+    def field_maker(self, model: Storage) -> Callable[[Any], Any] | None:
+        """Where results are fields, the function that wraps an array of them."""
+        return None
+
 
 WHOLE = Region()
+
+
+def over_regions(name: str, make: Callable[[Region], Made]) -> Callable[[Region], Made]:
+    """An operation's `.over`. Equal regions get the same function, and so its prepared calls."""
+    remembered = lru_cache(_MAX_REGIONS)(make)
+
+    def over(region: Region) -> Made:
+        """The same operation, with a result for each part of a Slices or an Aggregates."""
+        if not isinstance(region, Region):
+            raise TypeError(f"{name}.over: region is {region!r}. Pass a Slices or an Aggregates.")
+        return remembered(region)
+
+    return over

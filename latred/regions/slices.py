@@ -3,29 +3,71 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+from numpy.typing import ArrayLike
 
 from latred.backends.abi import inverse
+from latred.backends.segmentation import Segmentation
+from latred.geometry.domain import Domain
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
-from latred.regions.region import Region, Segmentation
+from latred.regions.momenta import Momenta, checked_momenta, phases_of
+from latred.regions.region import Region
 from latred.storage.storage import Storage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Slices(Region):
-    """A part for each value of one coordinate, which is given by its number or its letter."""
+    """The slices along an axis: a letter, a number, or "s" for the fifth dimension.
+
+    `operation.over(slices)` has results of shape (T, …). With P integer `momenta` they have the
+    shape (P, T, …), and each site's term is multiplied by exp(−2πi Σ p·x/L). A momentum has a
+    component for each of the lattice's other axes, x first.
+    """
 
     axis: int | str
+    momenta: Momenta | None
 
-    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
+    def __init__(self, axis: int | str = "t", momenta: ArrayLike | None = None) -> None:
+        if not isinstance(axis, str | numbers.Integral) or axis not in (*"xyzts", *range(5)):
+            raise ValueError(f'Slices: axis is {axis!r}. Use "x", "y", "z", "t", "s" or 0 to 4.')
+        vars(self).update(axis=axis, momenta=None if momenta is None else checked_momenta(momenta))
+
+    def _axis(self, name: str, model: Storage) -> int:
         if (domain := model.domain) is None:
             raise TypeError(f"{name}: a plain array has no lattice to slice. Pass a SpinorField.")
-        lattice, site_items = domain.lattice, model.site_elements // item_elements
-        axis, parities = axis_number(name, lattice.axes, self.axis), domain.parities
+        axis = axis_number(name, domain.lattice.axes, self.axis)
         if axis == FIFTH_AXIS and not domain.ls:
             raise ValueError(f"{name}: axis is {self.axis!r}, but there is no fifth dimension.")
+        return axis
+
+    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
+        axis, domain = self._axis(name, model), cast(Domain, model.domain)
+        cut = self._cut(model, domain, axis, model.site_elements // item_elements, over_ranks)
+        if self.momenta:
+            others = [other for other in range(len(domain.lattice.dims)) if other != axis]
+            if len(self.momenta[0]) != len(others):
+                letters = ", ".join(domain.lattice.axes[other] for other in others)
+                raise ValueError(
+                    f"{name}: the momenta have {len(self.momenta[0])} components, but these "
+                    f"slices have {len(others)} axes. Give each momentum as ({letters})."
+                )
+            cut.phases = phases_of(name, self.momenta, domain.lattice.dims, others)
+        return cut
+
+    def phased_sites(self, name: str, model: Storage) -> int:
+        if not self.momenta:
+            return 0
+        slices = self.cut(name, model, model.site_elements, model.comm is not None).shape[0]
+        return max(1, model.global_range()[1] // model.site_elements // slices)
+
+    def _cut(
+        self, model: Storage, domain: Domain, axis: int, site_items: int, over_ranks: bool
+    ) -> Segmentation:
+        lattice, parities = domain.lattice, domain.parities
         extents = (*domain.geometry()["extent"], domain.ls or 1)
         count, items = extents[axis], model.sites * site_items
         is_split = over_ranks and axis != FIFTH_AXIS
@@ -54,8 +96,8 @@ class Slices(Region):
     def check(self, name: str, fields: Sequence[Storage]) -> None:
         domains = [field.domain for field in fields if field.domain]
         is_first = axis_number(name, domains[0].lattice.axes, self.axis) == 0
-        if is_first and len({domain.subset for domain in domains}) > 1:
+        if (is_first or self.momenta) and len({domain.subset for domain in domains}) > 1:
             raise ValueError(
-                f"{name}: an even and an odd field have no sites in common at one x. "
-                "Use one subset."
+                f"{name}: an even and an odd field have no sites in common at one x, and so no "
+                "common slices or phases along it. Use one subset."
             )

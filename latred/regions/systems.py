@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from latred.backends import backend
 from latred.backends.protocol import Constant
-from latred.regions.region import Region, Segmentation
+from latred.backends.segmentation import Segmentation
+from latred.regions.region import Region
 from latred.storage.storage import Storage
 
 # The most elements of a unit, and of one that a few GPU threads take instead of a block.

@@ -95,7 +95,7 @@ class SiteOperation(Operation):
                     f"{sites.subset} field {output.label} needs.{cause}"
                 )
         for coefficient in scalars:
-            coefficient.check(name, coefficient.parts == 1, ())
+            coefficient.check(name, coefficient.parts == 1)
         checks.same_device(name, uses + residents)
         checks.communicator(name, uses)
         checks.outputs(name, uses + residents)

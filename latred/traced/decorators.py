@@ -11,7 +11,7 @@ from latred.arguments.roles import Role
 from latred.engine.call import caller
 from latred.engine.reduce_arg import ReduceArg
 from latred.float_mode import default_arithmetic
-from latred.regions import WHOLE, Region
+from latred.regions import WHOLE, Region, over_regions
 from latred.traced.formula import Formula
 from latred.traced.operation import Traced
 from latred.traced.protocol import Decorator
@@ -58,8 +58,8 @@ def variant(fusion: Any, name: str, region: Region = WHOLE, **roles: Role) -> Ca
     return caller(Traced(name, fusion.operation.formula, region, **roles))
 
 
-def _fusion(formula: Formula) -> Any:
-    operation = Traced(formula.name, formula)
+def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
+    operation = Traced(formula.name, formula, region)
     fusion: Any = functools.wraps(formula.function)(caller(operation))
 
     def request(args: tuple[Any, ...]) -> Request:
@@ -76,6 +76,7 @@ def _fusion(formula: Formula) -> Any:
         return ReduceArg.held(operation, values, out, outs)
 
     fusion.operation, fusion.bytes, fusion.reduce_arg = operation, traffic, reduce_arg
+    fusion.over = over_regions(formula.name, functools.partial(_fusion, formula))
     fusion.flops = lambda *args: request(args).flops()
     fusion.source = default_arithmetic()(lambda *args: next(request(args).groups())[0].source)
     returns = formula.function.__annotations__.get("return", "") not in (None, "None")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from latred.arguments.roles import BATCH, FIELD, NUMBERS, Role
+from latred.arguments.roles import BATCH, NUMBERS, PARTS, Role
 from latred.backends.plan import Plan
 from latred.engine.delivery import Delivery
 from latred.engine.operation import Operation, Outs, Recipe
@@ -18,23 +18,22 @@ from latred.storage import devices
 from latred.traced.formula import Formula
 from latred.traced.planning import recipe_of
 from latred.traced.request import Request
-from latred.traced.site_request import SiteRequest, broadcasts
+from latred.traced.site_request import SiteRequest, sees_sites
 
 
 class Traced(Operation):
     """`roles` overrides what some of the formula's parameters take."""
 
     def __init__(self, name: str, formula: Formula, region: Region = WHOLE, **roles: Role) -> None:
-        field = BATCH if region is WHOLE else FIELD
-        usual = {label: field if role == "field" else NUMBERS for label, role in formula.parameters}
+        numbers = NUMBERS if region is WHOLE else PARTS
+        usual = {label: BATCH if role == "field" else numbers for label, role in formula.parameters}
         super().__init__(name, usual | roles)
         self.formula, self.region, self.parameters = formula, region, formula.parameters
         self.signature = inspect.signature(formula.function)
 
     def request(self, values: list[Any], outs: Outs) -> Request:
         request = Request(self.name, self.formula, self.region, values, outs)
-        may_see_sites = self.formula.is_users and request.members
-        if may_see_sites and (self.formula.needs_sites or broadcasts(request)):
+        if request.members and sees_sites(request):
             return SiteRequest(self.name, self.formula, self.region, values, outs)
         return request
 
@@ -43,8 +42,13 @@ class Traced(Operation):
 
     def intercept(self, args: Sequence[Any], out: Any) -> Any:
         """Trace a call into the fusion that makes it."""
-        if self.region is not WHOLE or not any(isinstance(arg, Symbol | Result) for arg in args):
+        if not any(isinstance(arg, Symbol | Result) for arg in args):
             return NotImplemented
+        if self.region is not WHOLE:
+            raise TypeError(
+                f"{self.name}: inside a fusion, an operation has no region of its own. Call the "
+                "plain one, and take the whole fusion .over(region)."
+            )
         if out is not None:
             raise TypeError(f"{self.name}: inside a fusion, return the result instead of out=.")
         inlined = []

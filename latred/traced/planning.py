@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,6 @@ from latred.engine.delivery import Delivery, Ranks
 from latred.engine.loading import in_turn, loader
 from latred.engine.operation import Recipe
 from latred.ranks.totals import totals_of
-from latred.regions import WHOLE
 from latred.traced import policies
 from latred.traced.request import Member, Request, distinct
 
@@ -41,13 +41,13 @@ def recipe_of(requests: Sequence[Request], policy: Any = None, alone: bool = Fal
     stages, loaders = [], []
     for request, group in zip(requests, groups, strict=True):
         delivery, own, start = _delivery(request, group[0][0], alone), [], 0
+        cut = request.segmentation
         for functor, members in group:
             own.append(_stage(request, functor, members, next(args), plan))
-            _aim(own[-1], delivery, start + request.segmentation.first, plan)
+            _aim(own[-1], delivery, start * math.prod(cut.result_shape) + cut.first, plan)
             start += len(members)
-        first_part = None if request.region is WHOLE else request.segmentation.first
         tables = [(stage.packed, stage.members) for stage in own]
-        loaders.append(loader(request.name, request.coefficients, tables, plan, first_part))
+        loaders.append(loader(request.name, request.coefficients, tables, plan, cut.first))
         stages += [(request, stage) for stage in own]
 
     for request, stage in stages[:1] if together else stages:
@@ -82,8 +82,15 @@ def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:
     dtypes, ranks = [output.dtype for output in request.program.outputs], None
     if dtypes and request.comm is not None and not alone:
         ranks = Ranks(request.comm, totals_of(functor.source, functor.total_bytes))
-    shape, as_tuple = request.segmentation.shape, request.trace.returns_tuple
-    return Delivery(request.model.device, dtypes, shape, as_tuple, request.outs, ranks)
+    shape, as_tuple = request.result_shape, request.trace.returns_tuple
+    as_field = request.region.field_maker(request.model)
+    if as_field and request.batched:
+        as_field = partial(_each, as_field)
+    return Delivery(request.model.device, dtypes, shape, as_tuple, request.outs, ranks, as_field)
+
+
+def _each(function: Callable[[Any], Any], members: Any) -> list[Any]:
+    return list(map(function, members))
 
 
 def _stage(
@@ -99,10 +106,7 @@ def _stage(
     indices = {"first_index": request.first_index // row}
     if functor.skips and model.domain:
         indices = model.domain.global_indices(model.site_elements // row)
-    segments = len(members) if request.batched else cut.count
-    packed.layout = abi.Layout(length=cut.length, segments=segments, **cut.layout | indices)
-    if model.domain and hasattr(packed, "geometry"):
-        packed.geometry = abi.Geometry(**model.domain.geometry())
+    cut.pack(packed, model.domain, plan, segments=len(members) * cut.count, **indices)
     return Stage(functor, packed, distinct(members[0]), len(members), cut.map, cut.run)
 
 

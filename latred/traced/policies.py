@@ -65,15 +65,15 @@ def _on_copies(request: Request) -> Request:
     copies = {use.storage.identity: use.storage.copy() for use in loose}
 
     def stand_in(value: Any, role: str) -> Any:
-        if isinstance(value, list):
+        if isinstance(value, list) and role == "field":
             return [stand_in(field, role) for field in value]
         if role == "field":
             return copies.get(value.identity, value)
-        is_resident = isinstance(value, Storage | Handover)
+        is_resident = isinstance(value, Storage | Handover | list)
         return value if not is_resident or (isinstance(value, Storage) and is_wide(value)) else 1.0
 
     roles = (role for _, role in request.formula.parameters)
-    outs = [Handover.of(request.segmentation.shape, o.dtype) for o in request.program.outputs]
+    outs = [Handover.of(request.result_shape, o.dtype) for o in request.program.outputs]
     return replace(request, values=list(map(stand_in, request.values, roles)), outs=outs)
 
 

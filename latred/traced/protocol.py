@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 from numpy.typing import NDArray
 
 from latred.engine.reduce_arg import ReduceArg
+from latred.regions import Region
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,6 +31,9 @@ class Fusion(Protocol[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     @overload
     def __call__(self, *args: Any, out: Any) -> Any: ...
+
+    def over(self, region: Region) -> Fusion[..., Any]:
+        """The same operation, with a result for each part of a Slices or an Aggregates."""
 
     def flops(self, *args: Any) -> int:
         """The floating-point operations of the call."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,12 @@ from latred.arguments.coefficients import Coefficient
 from latred.backends import abi, backend
 from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
+from latred.backends.segmentation import Segmentation
 from latred.fusion.ir import Level, Program
 from latred.fusion.lower import CallKind
 from latred.fusion.tape import Trace
 from latred.lazy import lazy
-from latred.regions import WHOLE, Region, Segmentation
+from latred.regions import WHOLE, Region
 from latred.storage import views
 from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage
@@ -54,6 +55,11 @@ class Request:
     @lazy
     def batched(self) -> bool:
         return any(isinstance(value, list) for value in self._fields)
+
+    @property
+    def in_one_launch(self) -> bool:
+        """Whether members are the segments of a launch. Over a region, each has its own."""
+        return self.batched and self.region is WHOLE
 
     @lazy
     def members(self) -> list[Member]:
@@ -105,8 +111,9 @@ class Request:
     @lazy
     def coefficients(self) -> list[Coefficient]:
         pairs = enumerate(zip(self.formula.parameters, self.values, strict=True))
+        call = self.segmentation.shape, len(self.members) if self.batched else None
         return [
-            Coefficient(label, position, self.parts if role == "complex" else 1, value)
+            Coefficient(label, position, self.parts if role == "complex" else 1, value, *call)
             for position, ((label, role), value) in pairs
             if role != "field"
         ]
@@ -131,9 +138,11 @@ class Request:
     @lazy
     def segmentation(self) -> Segmentation:
         item_elements = self.model.site_elements if self.program.by_site else 1
-        cut = self.region.cut(self.name, self.model, item_elements, self.comm is not None)
-        count = len(self.members)
-        return replace(cut, count=count, shape=(count,)) if self.batched else cut
+        return self.region.cut(self.name, self.model, item_elements, self.comm is not None)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return (len(self.members),) * self.batched + self.segmentation.result_shape
 
     def _check_fields(self) -> None:
         name, formula, uses = self.name, self.formula, self.field_uses
@@ -154,10 +163,10 @@ class Request:
         width = len(formula.field_names)
         for column in range(width if self.batched else 0):
             checks.precisions(name, uses[column::width], ())
-        shape = self.segmentation.shape
+        shape = self.result_shape
         self.region.check(name, [use.storage for use in uses])
         for c in self.coefficients:
-            c.check(name, formula.parameters[c.position].role == "real", shape)
+            c.check(name, formula.parameters[c.position].role == "real")
         if all(isinstance(out, Storage) for out in self.outs or ()):
             checks.results(
                 name, self.outs, [output.dtype for output in self.program.outputs], shape
@@ -202,8 +211,8 @@ class Request:
         formats = tuple(storage_format(f, elements * model.parts, alignment, a) for f, a in slots)
         skips = program.indexed and self.comm is not None and model.domain is not None
         rank = max(len(axes) for _, axes in slots)
-        functor = Functor(program, formats, elements, self.batched, skips, rank)
-        return self.formula.functors.setdefault((kind, formats, self.batched, skips), functor)
+        functor = Functor(program, formats, elements, self.in_one_launch, skips, rank)
+        return self.formula.functors.setdefault((kind, formats, self.in_one_launch, skips), functor)
 
     def flops(self) -> int:
         flops, model = self.program.flops, self.model

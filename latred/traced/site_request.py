@@ -1,8 +1,9 @@
-"""A call whose body looks into sites, or whose fields broadcast."""
+"""A call that takes whole sites, since its body, its fields or its region look into them."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
@@ -18,7 +19,14 @@ from latred.storage.storage import Storage
 from latred.traced.request import Member, Request, distinct
 
 
-def broadcasts(request: Request) -> bool:
+def sees_sites(request: Request) -> bool:
+    formula, region, member = request.formula, request.region, request.members[0]
+    if region.momenta or any(map(region.is_coarse, member)):
+        return True
+    return formula.is_users and (formula.needs_sites or _broadcasts(request))
+
+
+def _broadcasts(request: Request) -> bool:
     """Whether the fields of a member differ in more than their precisions and parities."""
     member = request.members[0]
     placed = {(field.site_shape, field.domain.ls) for field in member if field.domain}
@@ -32,7 +40,8 @@ class SiteRequest(Request):
     @lazy
     def _model(self) -> Use:
         """Taken from the first member, since `field_uses` needs the trace."""
-        return checks.reference(list(map(Use, self.formula.field_names, self.members[0])))
+        uses = list(map(Use, self.formula.field_names, self.members[0]))
+        return checks.reference([u for u in uses if not self.region.is_coarse(u.storage)] or uses)
 
     @lazy
     def model(self) -> Storage:
@@ -54,19 +63,27 @@ class SiteRequest(Request):
             field.shape[len(self._site_axes) :] if field.site_shape is None else field.site_shape
         )
         domain = field.domain or self.model.domain
-        return SlotSites(shape, field.parts, bool(domain and domain.ls), field.is_fixed)
+        has_fifth = None if self.region.is_coarse(field) else bool(domain and domain.ls)
+        return SlotSites(shape, field.parts, has_fifth, field.is_fixed)
 
     def _site_kind(self, member: Member) -> SiteKind:
-        domains = [field.domain for field in member if field.domain]
+        domains = [f.domain for f in member if f.domain and not self.region.is_coarse(f)]
         is_placed = len({domain.subset for domain in domains}) == 1
         axes = domains[0].lattice.axes if is_placed else ""
         slots = tuple(map(self._slot, distinct(member)))
-        return SiteKind(self.kind(member), slots, axes, self.model.site_shape is not None)
+        has_sites = self.model.site_shape is not None
+        return SiteKind(self.kind(member), slots, axes, has_sites, self._phased_sites)
+
+    @lazy
+    def _phased_sites(self) -> int:
+        return self.region.phased_sites(self.name, self.model)
 
     @lazy
     def trace(self) -> SiteTrace:
         """That of the first member. The fields are checked first, as it depends on them."""
         labels, first = self.formula.field_names, self.members[0]
+        self.region.cut(self.name, self.model, self.model.site_elements, False)
+        self.region.check(self.name, first)
         for k, member in enumerate(self.members):
             uses = [Use(f"{a}[{k}]" if k else a, b) for a, b in zip(labels, member, strict=True)]
             checks.same_device(self.name, [self._model, *uses])
@@ -81,7 +98,9 @@ class SiteRequest(Request):
     def _check_field(self, label: str, field: Storage, leader: Storage) -> None:
         name, (other, model, *_), slot = self.name, self._model, self._slot(field)
         checks.floating(name, label, field)
-        if field.domain and model.domain:
+        if self.region.is_coarse(field):
+            pass
+        elif field.domain and model.domain:
             ours, theirs = (
                 d._replace(ls=field.domain.ls and d.ls) for d in (field.domain, model.domain)
             )
@@ -103,7 +122,18 @@ class SiteRequest(Request):
         check_site_size(f"{name}: {label}", slot.parts * math.prod(slot.shape))
 
     def _check_fields(self) -> None:
-        """Tracing does."""
+        """Tracing does, but for the stricter rules of a built-in operation."""
+        if not self.formula.is_users:
+            uses = [use._replace(storage=self._as_fine(use.storage)) for use in self.field_uses]
+            checks.same_sites(self.name, uses)
+            if self.formula.higher is not None:
+                checks.precisions(self.name, uses[: len(self.members[0])], self.formula.higher)
+
+    def _as_fine(self, field: Storage) -> Storage:
+        if not self.region.is_coarse(field):
+            return field
+        shape = self._site_axes + (field.site_shape or ())
+        return replace(field, shape=shape, domain=self.model.domain)
 
     @lazy
     def program(self) -> SiteProgram:
@@ -118,10 +148,13 @@ class SiteRequest(Request):
             for (field, axes), count in zip(fields, reals, strict=True)
         )
         program, rank = self.formula.site_trace(kind).program, max(len(a) for _, a in fields)
-        has_fifth = any(slot.has_fifth for slot in kind.slots)
-        shared = tuple(has_fifth and not slot.has_fifth for slot in kind.slots)
-        functor = SiteFunctor(program, formats, 1, self.batched, False, rank, tuple(reals), shared)
-        return self.formula.functors.setdefault((kind, formats, self.batched), functor)
+        without = "FIFTH" if any(slot.has_fifth for slot in kind.slots) else "NONE"
+        names = {True: "NONE", False: without, None: "BOX"}
+        sharing, batched = tuple(names[slot.has_fifth] for slot in kind.slots), self.in_one_launch
+        functor = SiteFunctor(program, formats, 1, batched, False, rank, tuple(reals), sharing)
+        return self.formula.functors.setdefault((kind, formats, batched), functor)
 
     def flops(self) -> int:
-        return self.program.site_flops * self.model.sites * len(self.members)
+        phased = len(self.program.summands) * (4 * self.segmentation.momenta - 1)
+        flops = self.program.site_flops + self.program.has_momenta * phased
+        return flops * self.model.sites * len(self.members)

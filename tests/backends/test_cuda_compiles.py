@@ -13,6 +13,11 @@ from offline_gpu import offline_gpu
 from latred.backends.cuda import compiler
 
 LATTICE = latred.Lattice((2, 2, 2, 2))
+MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
+
+
+def coarse():
+    return latred.LatticeField.zeros(BOXES.coarse, (2, 1), device="cuda")
 
 
 def field(precision="double", **shape):
@@ -53,6 +58,11 @@ CALLS = {
     "tiled update": lambda: block.axpy(np.ones((2, 2)), fields(2, "single"), fields(2, "single")),
     "rotation": lambda: block.rotate(fields(20), np.eye(20) * 1j),
     "site algebra": lambda: site_algebra(field("half", ls=2), field(), field("single", ls=2)),
+    "momenta": lambda: blas.axpy_norm.over(MOMENTA)(1, field(), field()),
+    "phased products": lambda: block.h_dot_product.over(MOMENTA)(field(), field()),
+    "boxes": lambda: blas.axpy_norm.over(BOXES)(1, field().odd, field().odd),
+    "restriction": lambda: BOXES.restrict(coarse(), [field("half")], field()),
+    "prolongation": lambda: BOXES.prolong(field("single"), [field("single")], coarse()),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
 
@@ -72,7 +82,16 @@ def test_kernels_compile_for_hopper(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["reduction", "mixed sites", "stages", "block product", "rotation", "site algebra"]
+    "name",
+    [
+        "reduction",
+        "mixed sites",
+        "stages",
+        "block product",
+        "rotation",
+        "site algebra",
+        "phased products",
+    ],
 )
 def test_kernels_compile_for_turing(name):
     cubins(CALLS[name], "T4")

@@ -24,6 +24,17 @@ def gaussian_integers(seed, *shape):
     return np.random.default_rng(seed).integers(-9, 10, (*shape, 2)) @ [1, 1j]
 
 
+def integer_fields(device, count, lattice, site=(4, 3), precision="double", real=False, **sites):
+    shape = (sites["ls"], *lattice.dims[::-1]) if "ls" in sites else lattice.dims[::-1]
+    values = (gaussian_integers(seed, *shape, *site) for seed in range(count))
+    values = (v.real if real else v for v in values)
+    return [latred.LatticeField.from_numpy(lattice, v, precision, device, **sites) for v in values]
+
+
+def wide(field):
+    return field.to_numpy().astype(complex)
+
+
 def unaligned(values):
     array = np.zeros(values.nbytes + 1, np.uint8)[1:].view(values.dtype).reshape(values.shape)
     array[...] = values

@@ -22,6 +22,7 @@ class CpuBackend:
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
     fused, site_kernel = shapes.fused, shapes.site_kernel
     block_product, block_update = shapes.block_product, shapes.block_update
+    transfer = shapes.transfer
     runner = staticmethod(launcher.runner)
 
     def __init__(self) -> None:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from latred.backends import abi
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
 from latred.backends.site_functor import SiteFunctor
-from latred.backends.work import BlockProduct, BlockUpdate, Fused
+from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
 _TILE_BYTES = 24 << 10  # which stay in the first
 
-_PRODUCT_UNITS, _STAGE_BYTES = 64, 1 << 20
+_FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
+_MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
+_PHASED_SUMS_BYTES = 16 << 20
 _SUM_BYTES = 256  # a running sum on the widest vectors
 _ITEM_BYTES, _ITEMS, _GROUP, _MAX_STAGED_BYTES = 256, 256, 4, 1 << 24
 
@@ -36,39 +39,49 @@ def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
 
 def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
     """A tile of sites is laid out with a row for each real number, and for each term."""
-    program, length = functor.program, work.stages[0].packed.layout.length
+    program, packed = functor.program, work.stages[0].packed
+    length, momenta = packed.layout.length, packed.momenta.count
     rows = sum(max(1, len(functor.held(slot))) for slot in range(len(functor.reals))) + 8
     rows += len(program.summands) + sum(len(node.inputs) + 1 for node in program.reductions)
     tile = next((n for n in (128, 64, 32) if 8 * n * rows <= _TILE_BYTES), 16)
     longest = tile * max(1, 8 * _UNIT_ELEMENTS // rows // tile)
-    if program.summands:  # whose sums, of two lanes or more, take a whole unit
-        longest = min(longest, 2 * abi.MAX_DEPOSITS)
+    if program.has_momenta:  # which make partials large
+        longest = max(longest, _few_units(length * packed.layout.segments, tile))
     work.divide(max(1, -(-length // longest)), longest, longest)
     kernel = cpu.load("site_algebra", work.site_definitions(str(tile)))
-    launch = work.site_launch(kernel, 8 * tile * rows + _SUM_BYTES * (len(program.summands) + 4))
-    launch.work = max(launch.work, program.site_flops * length * work.stages[0].members)
+    sums = len(program.summands) * momenta
+    buffer_bytes = 8 * tile * rows + _SUM_BYTES * (sums + 4)
+    launch = work.site_launch(kernel, buffer_bytes, functor.partial_bytes * momenta)
+    launch.work = max(
+        launch.work, (program.site_flops + 4 * sums) * length * packed.layout.segments
+    )
     return launch
+
+
+def _few_units(sites: int, step: int) -> int:
+    """The length of a unit, for just enough of them to keep the threads busy."""
+    return min(step * -(-sites // (_FEW_UNITS * step)), _MAX_UNIT_SITES)
 
 
 def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
     """For each tile, a launch that leaves its partials, and one that completes them."""
-    products = f"StagedProducts<{work.formats(16)}>"
-    kernel = cpu.load("block_dot", f"using Kernel = BlockDotKernel<{products}>;")
-    stage, model, launches = abi.BLOCK_STAGE_SITES, work.model, []
+    kernel = cpu.load("block_dot", f"using Kernel = BlockDotKernel<{work.formats(16)}>;")
+    stage, model, cut, launches = abi.BLOCK_STAGE_SITES, work.model, work.cut, []
     field_bytes = model.site_reals * stage * 8
-    most = max(1, min(abi.LISTED_FIELDS // 2, _STAGE_BYTES // (2 * field_bytes)))
+    room = math.isqrt(_PHASED_SUMS_BYTES // (2 * _SUM_BYTES * cut.momenta))
+    most = max(1, min(abi.LISTED_FIELDS // 2, _STAGE_BYTES // (2 * field_bytes), room))
     for arg in work.tiles(plan, most, most):
-        entries, fields = arg.n * arg.m * work.sums, arg.n + arg.m
-        arg.unit_length = min(stage * max(16, -(-arg.sites // (_PRODUCT_UNITS * stage))), 1 << 22)
+        entries, fields = arg.n * arg.m * work.sums * cut.momenta, arg.n + arg.m
+        arg.unit_length = max(16 * stage, _few_units(arg.sites * cut.count, stage))
         arg.units = max(1, -(-arg.sites // arg.unit_length))
-        last = type(arg).from_buffer_copy(arg)
+        last, blocks = type(arg).from_buffer_copy(arg), arg.units * cut.count
         work.complete_in(last, plan)
-        partials = entries * arg.units * abi.PARTIAL_SUM_BYTES
+        partials = entries * blocks * abi.PARTIAL_SUM_BYTES
         effort = model.nbytes * (fields + entries // 4)
-        buffer_bytes = entries * _SUM_BYTES + fields * field_bytes
+        buffer_bytes = entries * _SUM_BYTES + fields * field_bytes + 16 * stage * cut.momenta
         launches += [
-            Launch(kernel, arg, arg.units, effort, buffer_bytes, arg.completion, partials),
-            Launch(kernel, last, 1, 0, 0, last.completion, partials),
+            Launch(kernel, arg, blocks, effort, buffer_bytes, arg.completion, partials),
+            Launch(kernel, last, work.matrices, partials, 0, last.completion, partials),
         ]
     return launches
 
@@ -86,6 +99,18 @@ def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
         launches.append(Launch(kernel, arg, -(-items // _ITEMS), effort, staged))
     work.place(plan, launches, len(work.ys), may_inline=False)
     return launches
+
+
+def transfer(cpu: Backend, work: Transfer, plan: Plan) -> Launch:
+    arg, kind = work.argument(plan), work.transfer_type(16)
+    if not work.restricts:
+        arg.layout.unit_length = _ITEMS
+        kernel = cpu.load("transfer", f"using Kernel = ProlongationKernel<{kind}>;")
+        return Launch(kernel, arg, -(-work.fine.sites // _ITEMS), work.traffic)
+    arg.layout.unit_length = boxes = min(work.cut.shape[-1], abi.TRANSFER_ROW_BOXES)
+    kernel = cpu.load("transfer", f"using Kernel = RestrictionKernel<{kind}, {_GROUP}>;")
+    chain_bytes = boxes * _GROUP * 2 * work.fine.site_reals * 8
+    return Launch(kernel, arg, -(-work.cut.count // boxes), work.traffic, chain_bytes)
 
 
 def site_kernel(cpu: Backend, definitions: str, arg: Any, traffic: int) -> Launch:

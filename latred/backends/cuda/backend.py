@@ -21,6 +21,7 @@ class CudaBackend(Gpu):
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
     fused, site_kernel = shapes.fused, shapes.site_kernel
     block_product, block_update = block_shapes.block_product, block_shapes.block_update
+    transfer = block_shapes.transfer
     runner = launcher.runner
 
     def upload(self, array: NDArray[Any]) -> Any:

@@ -1,20 +1,20 @@
-"""How block products and updates are cut into blocks for a GPU."""
+"""How block products, block updates and transfers are cut into blocks for a GPU."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.shapes import in_waves, turn_if_cached
 from latred.backends.plan import Launch, Plan
-from latred.backends.work import BlockProduct, BlockUpdate
+from latred.backends.work import BlockProduct, BlockUpdate, Transfer
 from latred.storage.storage import Storage
 
 _THREADS = abi.BLOCK_KERNEL_THREADS
 _STAGE_BYTES = 48 << 10  # leaves room for two blocks on a multiprocessor
 _PIPELINE_BYTES = 216 << 10  # of Hopper's 227 KiB, for one block or two
-_THIN_STAGE_BYTES = 43 << 10
 _FEW_RESULTS = 64  # which one block completes sooner than a second launch would
 _MAX_TILED_OUTPUTS = 512
 
@@ -31,14 +31,15 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
 
     # Both are loaded, so that a set that grows or shrinks compiles nothing.
     kernel, is_thin = load("MatrixUnit" if on_matrix_unit else "Staged"), False
-    if reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields)):
+    is_small = reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields))
+    if is_small and work.cut.map == "Contiguous":
         thin = load("Thin")
         if is_thin := len(work.xs) * len(work.ys) <= thin.threads // 32:
             kernel = thin
     # Large sites leave room for fewer fields.
     if on_matrix_unit:
         site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
-        room = min(abi.MAX_PRODUCT_FIELDS, _PIPELINE_BYTES // 3 // site_bytes)
+        room = min(abi.MAX_PRODUCT_FIELDS, _pipeline_bytes(work) // 3 // site_bytes)
         most = (128, 64) if room >= 96 else (max(2, min(room // 2, 32)),) * 2
     else:
         room = (_STAGE_BYTES // _float64_pitch(reals) - 1) // 2
@@ -53,18 +54,23 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         else:
             tiles, lanes, shared = _in_float64(arg, reals)
         stages, longest = -(-arg.sites // arg.stage_sites), abi.MAX_DEPOSITS * lanes
-        resident = gpu.resident_blocks(kernel, shared)
+        resident, tiles = gpu.resident_blocks(kernel, shared), tiles * work.matrices
         arg.units = in_waves(resident, stages, longest // arg.stage_sites, tiles)
-        results = arg.n * arg.m * work.sums
+        results = arg.n * arg.m * work.sums * work.matrices
         partials = results * arg.units * abi.PARTIAL_SUM_BYTES
         launch = Launch(kernel, arg, tiles * arg.units, 0, shared, arg.completion, partials, 2)
         launches.append(turn_if_cached(launch, arg, work.model.nbytes * (arg.n + arg.m)))
         if results > _FEW_RESULTS:
             arg = type(arg).from_buffer_copy(arg)
-            arg.passing, blocks = False, -(-results // (kernel.threads // 32))
+            is_serial = work.cut.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
+            arg.passing, blocks = False, -(-results // (kernel.threads // (1 if is_serial else 32)))
             launches.append(Launch(kernel, arg, blocks, 0, 0, arg.completion, partials, 2))
         work.complete_in(arg, plan)
     return launches
+
+
+def _pipeline_bytes(work: BlockProduct) -> int:
+    return _PIPELINE_BYTES - bool(work.cut.phases) * 2 * 16 * abi.MAX_PHASED_SITES
 
 
 def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
@@ -86,7 +92,7 @@ def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, 
     across = _evenly(-(-arg.m // 8), 4)
     down = _evenly(-(-arg.n // 16), max(1, min(warps // across, (room - 8 * across) // 16)))
     arg.tile_rows, arg.tile_columns = min(arg.n, 16 * down), min(arg.m, 8 * across)
-    lanes = warps // (down * across)
+    lanes, all_bytes = warps // (down * across), _pipeline_bytes(work)
 
     def stage_bytes(sites: int) -> int:
         arg.x_pitch, arg.y_pitch = (_pitch(side[0], sites) for side in (work.xs, work.ys))
@@ -95,9 +101,9 @@ def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, 
         return int(arg.tile_rows * arg.x_pitch + arg.tile_columns * arg.y_pitch)
 
     # Where there is little to compute, short stages waste less at the start and the end.
-    is_thin = down * across <= 2 and 5 * stage_bytes(lanes) <= _PIPELINE_BYTES
-    arg.depth, wanted = (5, _THIN_STAGE_BYTES) if is_thin else (3, _PIPELINE_BYTES // 3)
-    choices = [*range(lanes * (256 // lanes), 0, -lanes), *range(lanes - 1, 0, -1)]
+    is_thin = down * across <= 2 and 5 * stage_bytes(lanes) <= all_bytes
+    arg.depth, wanted = (5, all_bytes // 5 >> 10 << 10) if is_thin else (3, all_bytes // 3)
+    choices = [*range(lanes * (abi.MAX_PHASED_SITES // lanes), 0, -lanes), *range(lanes - 1, 0, -1)]
     limit = max(wanted, stage_bytes(lanes) * is_thin)
     size = next(size for sites in choices if (size := stage_bytes(sites)) <= limit)
     posted = abi.MATRIX_PRODUCT_THREADS * 4 * work.sums * abi.PARTIAL_SUM_BYTES
@@ -120,6 +126,7 @@ def _in_float64(arg: Any, reals: int) -> tuple[int, int, int]:
     arg.x_pitch = _float64_pitch(reals)
     arg.y_pitch = (arg.n + arg.m | 1) * arg.x_pitch
     room = max(1, _STAGE_BYTES // arg.y_pitch)
+    room = min(room, abi.MAX_PHASED_SITES) if arg.momenta.order else room
     lanes = min(room, _THREADS // (-(-arg.n // 2) * -(-arg.m // 2)))
     arg.stage_sites = room // lanes * lanes
     return 1, lanes, max(arg.stage_sites * arg.y_pitch, _THREADS * abi.PARTIAL_SUM_BYTES)
@@ -183,3 +190,22 @@ def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
     )
     tiles = -(-arg.end_item * elements * work.model.parts // (2 * arg.lanes))
     return Launch(kernel._replace(threads=threads), arg, tiles, 0, shared)
+
+
+def transfer(gpu: Gpu, work: Transfer, plan: Plan) -> Launch:
+    """A thread's piece of a site is one load from a plain basis."""
+    arg, vector, reals = work.argument(plan), work.basis[0], work.fine.site_reals
+    kind = work.transfer_type(gpu.alignment([*work.basis, work.fine]))
+    wanted = 8 if vector.is_fixed else 16 * vector.parts // vector.dtype.itemsize
+    if work.restricts:
+        count = math.gcd(reals, wanted)
+        boxes = max(1, abi.TRANSFER_THREADS // (reals // count))
+        group = max(1, min(4, 16 // count, _STAGE_BYTES // (boxes * 16 * (reals | 1))))
+        kernel = f"RestrictionKernel<{kind}, {count}, {group}>"
+        blocks = -(-work.cut.count // boxes) * -(-arg.n // group)
+    else:
+        by_site = vector.is_fixed or work.fine.is_fixed
+        count = reals if by_site else math.gcd(reals // work.chiralities, wanted)
+        kernel = f"ProlongationKernel<{kind}, {count}>"
+        blocks = -(-work.fine.sites * (reals // count) // abi.TRANSFER_THREADS)
+    return Launch(gpu.load("transfer", f"using Kernel = {kernel};"), arg, blocks)

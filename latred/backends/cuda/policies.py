@@ -24,7 +24,8 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     streams = writes and stage.footprint in _JUST_OVERFLOWING
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if isinstance(stage.functor, SiteFunctor):
-        return Policy(128 if stage.functor.program.summands or program.stores else 256, 1, 1)
+        threads = 128 if stage.functor.program.summands or program.stores else 256
+        return Policy(_for_boxes(stage, threads), 1, 1)
     if program.by_site:
         return _by_site(gpu, stage, modifier)
     if shapes.is_in_strips(stage):
@@ -42,6 +43,8 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
     if stage.packed.layout.short_units > _MANY_SHORT_UNITS:
         threads, packs = 64, 4
+    elif "Boxes" in stage.map:
+        threads, packs = 128, 4
     elif not sums or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
     elif field_bytes < _CACHED_FIELD:
@@ -75,7 +78,14 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
         threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
     while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):
         threads //= 2
+    threads, items = _for_boxes(stage, threads), 1 if "Boxes" in stage.map else items
     return Policy(threads, 1 << items.bit_length() - 1, 1, load_modifier=modifier)
+
+
+def _for_boxes(stage: Stage, threads: int) -> int:
+    """A block has one box, and needs no more threads than that has sites."""
+    enough = max(32, 1 << int(stage.packed.layout.length - 1).bit_length())
+    return min(threads, enough) if "Boxes" in stage.map else threads
 
 
 def policy_knobs(gpu: Gpu, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:

@@ -15,6 +15,7 @@ HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
+_PHASED_PARTIALS_BYTES = 256 << 20
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -71,7 +72,7 @@ def _divide(gpu: Gpu, work: Fused, resident: int, threads: int, tile: int, depos
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     unit_bytes = 1 << 18 if first.footprint >= HUGE_FOOTPRINT else 1 << 20
     wanted = first.traffic // unit_bytes if program.stores else 0
-    wanted = wanted if program.outputs else _MAX_BLOCKS
+    wanted = 0 if program.has_momenta else wanted if program.outputs else _MAX_BLOCKS
     if program.outputs and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
         # From the cache, a few threads load as fast as many, and leave less to merge.
         resident = min(resident, gpu.multiprocessors * max(1, _CACHED_THREADS // threads))
@@ -84,7 +85,7 @@ def _turning(launch: Launch, stage: Stage, tile: int) -> Launch:
     # An inexact Reducer's result would depend on the direction.
     layout, has_reducer = stage.packed.layout, stage.functor.program.fragments
     may_turn = not (stage.is_listed or stage.is_short or has_reducer) and layout.length > 2 * tile
-    if may_turn and stage.map != "HalfCheckered" and stage.footprint in _PARTLY_CACHED:
+    if may_turn and not stage.map.startswith("Half") and stage.footprint in _PARTLY_CACHED:
         launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
 
@@ -97,21 +98,26 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         * format.startswith("Plain")
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
-    board, room = -(-min(len(program.summands), 32) * 33 // 4) * 32, gpu.shared_bytes - _MERGE_BYTES
-    room -= (threads + 72) * len(program.reductions)
+    width = min(len(program.summands), 32)
+    board = 512 * ((width // 2 | 1) + 1) if program.has_momenta else -(-width * 33 // 4) * 32
+    room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(program.reductions)
     while 32 * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0
-    warp_bytes = 32 * sum(pitches) + board
+    warp_bytes = max(32 * sum(pitches) + board, program.has_momenta * 128 * abi.TOTAL_SUM_BYTES)
     threads = min(threads, 256, 32 * (room // max(warp_bytes, 1)))
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
-    kernel, shared = (
-        gpu.load("site_algebra", work.site_definitions(text)),
-        threads // 32 * warp_bytes,
-    )
+    kernel = gpu.load("site_algebra", work.site_definitions(text))
+    shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
+    resident = gpu.resident_blocks(kernel, shared)
     deposits = max([32 if board else 1, *(len(node.inputs) for node in program.reductions)])
-    _divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, threads, deposits)
-    return _turning(work.site_launch(kernel, shared), first, threads)
+    if program.has_momenta:  # see cuda/phased_sums.h
+        passes = -(-first.packed.momenta.count // (threads // -(-width // 4)))
+        sums = -(-len(program.summands) // 32) * passes * threads * min(width, 4)
+        partial_bytes, deposits = sums * abi.PARTIAL_SUM_BYTES, 1
+        resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
+    _divide(gpu, work, resident, threads, threads, deposits)
+    return _turning(work.site_launch(kernel, shared, partial_bytes), first, threads)
 
 
 def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:

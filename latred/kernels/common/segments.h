@@ -1,5 +1,5 @@
 // Segments and work units. A launch has one result for each segment: a whole field, a member of a
-// batch, a slice of the lattice, a column or a system of atoms. A segment is a sequence of items
+// batch, a slice or a box of the lattice, a column or a system of atoms. A segment is a sequence of items
 // (elements or sites), cut into work units; each unit leaves a partial, and the last unit of a
 // segment to finish merges them.
 #pragma once
@@ -20,11 +20,12 @@ struct Unit {
 
 // Segments of one length. Neighbouring units belong to different segments, so that columns, or
 // members that share a field, find it in the cache.
+template <class Map>
 LATRED_INLINE Unit regular_unit(const Layout& layout, u32 index) {
   const u32 segments = u32(layout.segments);
   const u32 part = segments == 1 ? index : index / segments;
   const i64 segment = index - part * segments, begin = part * layout.unit_stride;
-  return {segment, segment * layout.segment_stride,
+  return {segment, Map::origin(layout, segment),
           begin,   lesser(begin + layout.unit_length, layout.length),
           segment, segments, int(layout.units)};
 }
@@ -51,14 +52,15 @@ struct Run { i64 index, count; };
 
 struct Contiguous {
   static constexpr bool contiguous = true, gaps = false;
+  LATRED_INLINE static i64 origin(const Layout& layout, i64 segment) { return segment * layout.segment_stride; }
   LATRED_INLINE static i64 step(const Layout&) { return 1; }
   LATRED_INLINE static Run locate(const Layout&, const Unit& unit, i64 i) {
     return {unit.origin + i, unit.end - i};
   }
 };
 
-struct Columns {
-  static constexpr bool contiguous = false, gaps = false;
+struct Columns : Contiguous {
+  static constexpr bool contiguous = false;
   LATRED_INLINE static i64 step(const Layout& layout) { return layout.width; }
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     return {unit.origin + i * layout.width, unit.end - i};
@@ -95,6 +97,55 @@ struct Checkered : Contiguous {
 struct HalfCheckered : Checkered {
   static constexpr bool gaps = true;
 };
+
+// A box of X × Y × Z × T sites, on all slices of any fifth dimension. Its sites, of `width` items,
+// come in lexicographic order, whether the field has one or two Halves.
+template <int X, int Y, int Z, int T, int Halves, bool Gaps = false>
+struct Boxes : Contiguous {
+  static constexpr bool contiguous = false, gaps = Gaps;
+  static constexpr int row = X;
+  LATRED_INLINE static constexpr u32 shape(int axis) { return axis == 0 ? X : axis == 1 ? Y : axis == 2 ? Z : T; }
+
+  // Twice the lexicographic number of the box's first site, plus its parity.
+  LATRED_INLINE static i64 origin(const Layout& layout, u32 box) {
+    i64 number = 0, stride = 1, parity = layout.parity;
+    each<4>([&](auto axis) {
+      const u32 boxes = u32(layout.extent[axis.value]) / shape(axis.value), start = box % boxes * shape(axis.value);
+      number += start * stride, parity += start;
+      box /= boxes, stride *= layout.extent[axis.value];
+    });
+    return 2 * number + parity % 2;
+  }
+
+  // Where the field keeps site k of a box.
+  LATRED_INLINE static i64 site(const Layout& layout, i64 origin, u32 k) {
+    const u32 x = k % X, y = k / X % Y, z = k / (X * Y) % Z, t = k / (X * Y * Z) % T, s = k / (X * Y * Z * T);
+    const u32 rows = y + u32(layout.extent[1]) * (z + u32(layout.extent[2]) * (t + u32(layout.extent[3]) * s));
+    const i64 number = (origin >> 1) + x + u64(rows) * u32(layout.extent[0]);
+    if (Halves == 1) return number;
+    return (origin + x + y + z + t) & 1 ? (Gaps ? -1 : (number >> 1) + layout.half_stride) : number >> 1;
+  }
+
+  LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
+    u64 within = i;
+    const u32 k = divide_out(within, layout.width, layout.width_inverse);
+    const i64 place = site(layout, unit.origin, k), sites = Halves == 1 ? X - k % X : 1;
+    return {Gaps && place < 0 ? -1 : place * layout.width + i64(within), sites * layout.width - i64(within)};
+  }
+
+  // The box that holds the site with these coordinates.
+  LATRED_INLINE static u32 around(const Layout& layout, const int (&local)[4]) {
+    u32 box = 0;
+    each<4>([&](auto k) {
+      constexpr int axis = 3 - k.value;
+      box = box * (u32(layout.extent[axis]) / shape(axis)) + u32(local[axis]) / shape(axis);
+    });
+    return box;
+  }
+};
+
+template <int X, int Y, int Z, int T>
+using HalfBoxes = Boxes<X, Y, Z, T, 2, true>;
 
 // The place that local element i has in the field of all ranks. A part of a lattice skips
 // skips[d] elements of other ranks after every spans[d] of its own.

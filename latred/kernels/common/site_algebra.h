@@ -3,8 +3,8 @@
 // the results that are arrays, whose accumulators end each record.
 #pragma once
 
+#include "common/momenta.h"
 #include "common/segments.h"
-#include "common/site.h"
 #include "common/storage.h"
 
 namespace latred {
@@ -12,17 +12,19 @@ namespace latred {
 template <int First, int End>
 struct Reals { static constexpr int first = First, count = End - First; };
 
+// Which of the call's sites have one value of a field: those along a fifth dimension, or a box's.
+enum class Sharing { NONE, FIFTH, BOX };
+
 // A field, with the reals of its site that come in, that go out, and that need room between.
-// One that is Shared is the same on each slice of the call's fifth dimension.
-template <class Format, class In, class Out, class Held, bool Shared>
+template <class Format, class In, class Out, class Held, Sharing Shared>
 struct Touched : Format {
   using Inward = In;
   using Outward = Out;
   using Room = Held;
-  static constexpr bool shared = Shared;
+  static constexpr Sharing sharing = Shared;
 
-  LATRED_INLINE static i64 site_of(const Geometry& geometry, i64 i) {
-    if (!Shared) return i;
+  LATRED_INLINE static i64 site_of(const Geometry& geometry, i64 i, i64 segment) {
+    if (Shared != Sharing::FIFTH) return Shared == Sharing::BOX ? segment : i;
     const u32 run = u64(i) / u64(geometry.part_volume);
     return i - (run - run / u32(geometry.slices)) * geometry.part_volume;
   }

@@ -251,7 +251,7 @@ struct FusedKernel {
 
   __attribute__((flatten)) static void run(const Arg& args, i64 index, void*) {
     const Layout& layout = args.head.layout;
-    const Unit unit = Listed ? listed_unit(layout, index) : regular_unit(layout, index);
+    const Unit unit = Listed ? listed_unit(layout, index) : regular_unit<Map>(layout, index);
     each<Arg::size>([&](auto stage) {
       run_unit<At<decltype(stage), Tuple<Ops...>>>(args[stage], unit, index);
     });

@@ -1,4 +1,4 @@
-// Explicit vectors, for block updates. Given single numbers, the compiler keeps the sums in memory
+// Explicit vectors, for block updates and transfers. Given single numbers, the compiler keeps the sums in memory
 // and swaps complex parts one at a time.
 #pragma once
 
@@ -18,6 +18,7 @@ struct Lanes {
 
   friend LATRED_INLINE Lanes times_i(const Lanes& x) { return {Vector{x.v[K ^ 1]...} * Vector{(K % 2 ? 1 : -1)...}}; }
   friend LATRED_INLINE Lanes fma(T a, const Lanes& x, const Lanes& y) { return {Vector{fma(a, x.v[K], y.v[K])...}}; }
+  friend LATRED_INLINE Lanes fma(const Lanes& a, const Lanes& x, const Lanes& y) { return {Vector{fma(a.v[K], x.v[K], y.v[K])...}}; }
 };
 
 template <class T, int Count, int... K>
@@ -46,7 +47,7 @@ LATRED_INLINE void load_values(const FieldRef& field, i64 site, int first, Lanes
 }
 
 template <class Format, int Count, class T, int... K>
-LATRED_INLINE void store_values(const FieldRef field, i64 site, const Lanes<T, K...>* parts) {
+LATRED_INLINE void store_values(const FieldRef field, i64 site, const Lanes<T, K...>* parts, int first = 0) {
   constexpr int count = sizeof...(K);
   if constexpr (Format::fixed) {
     store_values<Format, Count>(field, site, reinterpret_cast<const T*>(parts));
@@ -54,7 +55,7 @@ LATRED_INLINE void store_values(const FieldRef field, i64 site, const Lanes<T, K
     LATRED_UNROLL_FULLY
     for (int p = 0; p < Count / count; ++p) {
       const auto stored = parts[p].template as<typename Format::Stored>();
-      LATRED_MEMCPY(Format::address(field, site, p * count), &stored, sizeof stored);
+      LATRED_MEMCPY(Format::address(field, site, first + p * count), &stored, sizeof stored);
     }
   }
 }

@@ -2,12 +2,12 @@
 // on vector lanes, and the accumulators take its rows of terms.
 #pragma once
 
-#include "cpu/merge.h"
 #include "cpu/site_rows.h"
+#include "cpu/site_sums.h"
 
 namespace latred {
 
-// A thread's buffer.
+// A thread's buffer. The sums of its arrays follow it.
 template <class Op, int Tile>
 struct SiteTile {
   using Slots = typename Op::Slots;
@@ -23,7 +23,6 @@ struct SiteTile {
   decltype(term_rows(Terms{}, typename Op::Counts{})) terms;
   alignas(64) double summands[greater(Op::site_sums, 1)][Tile];
   alignas(64) i32 coordinates[5][Tile];
-  Sum sums[greater(Op::site_sums, 1)];
 
   // What the functor sees.
   struct Lane {
@@ -38,8 +37,8 @@ struct SiteTile {
   };
 
   // Along a row of the lattice, only the first coordinate changes.
-  LATRED_INLINE void find_coordinates(const Geometry& geometry, i64 start, int count) {
-    for (int lane = 0, run; lane < count; lane += run) {
+  LATRED_INLINE void find_coordinates(const Geometry& geometry, i64 start, int lane, int count) {
+    for (int run; lane < count; lane += run) {
       const Site site(geometry, start + lane);
       run = lesser<i64>(count - lane, (geometry.extent[0] - site.local[0] + geometry.even_odd) >> geometry.even_odd);
       each<5>([&](auto axis) {
@@ -60,74 +59,83 @@ struct SiteTile {
 };
 
 template <class... Slot>
-constexpr bool any_shared(Tuple<Slot...>) { return (Slot::shared || ...); }
+constexpr bool any_shares_fifth(Tuple<Slot...>) { return ((Slot::sharing == Sharing::FIFTH) || ...); }
 
-template <int Tile, class Op>
+template <int Tile, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
   using Slots = typename Op::Slots;
   using Terms = typename Op::Terms;
+  using Buffer = SiteTile<Op, Tile>;
 
   __attribute__((flatten)) static void run(const Arg& arg, i64 index, void* buffer) {
-    auto& tile = *static_cast<SiteTile<Op, Tile>*>(buffer);
+    auto& tile = *static_cast<Buffer*>(buffer);
     const Geometry geometry = arg.geometry;
-    const Unit unit = regular_unit(arg.layout, index);
+    const Unit unit = regular_unit<Map>(arg.layout, index);
     const Bound<Op> bound(arg, unit.segment);
     Accumulators<Terms> accumulators;
     typename Accumulators<Terms>::Partial partial;
     int deposits[Terms::size + 1] = {};
     clear(partial);
-    for (Sum& sum : tile.sums) sum.clear();
+    SiteSums<Op, Tile> sums(arg, index, reinterpret_cast<Sum*>(&tile + 1));
 
-    for (i64 start = unit.begin, count; start < unit.end; start += count) {
-      count = lesser<i64>(Tile, unit.end - start);
-      if (any_shared(Slots{})) count = lesser(count, geometry.part_volume - start % geometry.part_volume);
-      each<Slots::size>([&](auto s) {
-        tile.fields[s].template move<true>(bound.fields[s.value], At<decltype(s), Slots>::site_of(geometry, start), count);
-      });
-      if (Op::has_coordinates) tile.find_coordinates(geometry, start, count);
+    for (i64 item = unit.begin; item < unit.end;) {
+      i64 sites[Slots::size][Map::contiguous ? 1 : Tile];
+      const int count = find_sites(arg.layout, geometry, unit, item, sites, tile);
+      const auto move = [&](auto inward) {
+        each<Slots::size>([&](auto s) {
+          const If<Map::contiguous, InARow, const i64*> where = [&] {
+            if constexpr (Map::contiguous) return InARow{sites[s.value][0]}; else return sites[s.value];
+          }();
+          tile.fields[s].template move<inward.value>(bound.fields[s.value], where, count);
+        });
+      };
+      move(Index<true>{});
       tile.apply(bound.op);
-      each<Slots::size>([&](auto s) { tile.fields[s].template move<false>(bound.fields[s.value], start, count); });
+      move(Index<false>{});
 
       each<Terms::size>([&](auto r) {
         auto& running = accumulators.running[r];
         LATRED_NO_UNROLL
         for (int k = 0; k < At<decltype(r), typename Op::Counts>::value; ++k) {
-          add_row(running, tile.terms[r].rows[k], count);
+          for (int lane = count; lane < Tile; ++lane) clear(tile.terms[r].rows[k][lane]);
+          running.add(tile.terms[r].rows[k], Tile);
           if ((deposits[r.value] += Tile / Sum::lanes) + Tile / Sum::lanes > max_deposits) {
             merge(partial[r], running.partial());
             running.clear(), deposits[r.value] = 0;
           }
         }
       });
-      LATRED_NO_UNROLL
-      for (int k = 0; k < Op::site_sums; ++k) add_row(tile.sums[k], tile.summands[k], count);
+      if constexpr (Op::site_sums > 0) sums.add(tile.summands, tile.coordinates, count);
     }
 
-    if constexpr (Op::site_sums > 0) complete_site_sums(arg, unit, index, tile.sums);
+    if constexpr (Op::site_sums > 0) sums.complete(unit);
     if constexpr (Terms::size > 0) {
       merge(partial, accumulators.partial());
       complete_unit<Op>(arg, unit, index, partial);
     }
   }
 
-  template <class Running, class Term>
-  LATRED_INLINE static void add_row(Running& running, Term* row, int count) {
-    for (int lane = count; lane < Tile; ++lane) clear(row[lane]);
-    running.add(row, Tile);
-  }
-
-  LATRED_INLINE static void complete_site_sums(const Arg& arg, const Unit& unit, i64 index, const Sum* sums) {
-    void* partials = arg.completion.partial;
-    LATRED_NO_UNROLL
-    for (int k = 0; k < Op::site_sums; ++k) site_sum<Op, i64>(partials, index, k) = sums[k].partial();
-    if (!arrives_last(site_sum_arrivals(arg.completion, arg.layout, unit.segment), unit.partials)) return;
-    LATRED_NO_UNROLL
-    for (int k = 0; k < Op::site_sums; ++k) {
-      Bins<i128> total{};
-      for (int u = 0; u < unit.partials; ++u) merge(total, site_sum<Op, i64>(partials, unit.first_partial + u * unit.partial_stride, k));
-      complete_site_sum<Op>(arg, unit.segment, k, total);
-    }
+  // Takes a tile's sites from `item` on, and returns their number. Of a contiguous run it notes the first.
+  template <int Noted>
+  LATRED_INLINE static int find_sites(const Layout& layout, const Geometry& geometry, const Unit& unit, i64& item, i64 (*sites)[Noted], Buffer& tile) {
+    int count = 0;
+    do {
+      const Run run = Map::locate(layout, unit, item);
+      i64 taken = lesser(lesser<i64>(Tile - count, run.count), unit.end - item);
+      if (!Map::gaps || run.index >= 0) {
+        if (any_shares_fifth(Slots{})) taken = lesser(taken, geometry.part_volume - run.index % geometry.part_volume);
+        each<Slots::size>([&](auto s) {
+          using Slot = At<decltype(s), Slots>;
+          const i64 first = Slot::site_of(geometry, run.index, unit.segment);
+          for (int k = 0; k < lesser<i64>(taken, Noted); ++k) sites[s.value][count + k] = first + k * (Slot::sharing != Sharing::BOX);
+        });
+        if (Op::has_coordinates) tile.find_coordinates(geometry, run.index - count, count, count + taken);
+        count += taken;
+      }
+      item += taken;
+    } while (!Map::contiguous && count < Tile && item < unit.end);
+    return count;
   }
 };
 

@@ -5,11 +5,15 @@
 
 namespace latred {
 
-// Turns four runs of four numbers into their columns.
-template <class T, class From, class To>
+// Turns four runs of four numbers into their columns, whose type may be wider.
+template <class S, class T, class From, class To>
 LATRED_INLINE void transpose_four(const From& from, const To& to) {
   typedef T Four __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T))));
-  const auto get = [&](int k) { return *reinterpret_cast<const Four*>(from(k)); };
+  typedef S Source __attribute__((vector_size(4 * sizeof(S)), aligned(sizeof(S))));
+  const auto get = [&](int k) {
+    const Source run = *reinterpret_cast<const Source*>(from(k));
+    return Four{run[0], run[1], run[2], run[3]};
+  };
   const Four a = get(0), b = get(1), c = get(2), d = get(3);
   const Four even_ab{a[0], b[0], a[2], b[2]}, odd_ab{a[1], b[1], a[3], b[3]};
   const Four even_cd{c[0], d[0], c[2], d[2]}, odd_cd{c[1], d[1], c[3], d[3]};
@@ -19,40 +23,47 @@ LATRED_INLINE void transpose_four(const From& from, const To& to) {
   *reinterpret_cast<Four*>(to(3)) = Four{odd_ab[2], odd_ab[3], odd_cd[2], odd_cd[3]};
 }
 
-template <class Slot, int Tile>
+// The site of each lane.
+struct InARow {
+  i64 start;
+  LATRED_INLINE i64 operator[](int lane) const { return start + lane; }
+};
+
+template <class Slot, int Tile, class Value = If<Slot::fixed, float, typename Slot::Stored>>
 struct alignas(64) SiteRows {
-  using Value = If<Slot::fixed, float, typename Slot::Stored>;
+  using Stored = typename Slot::Stored;
   static constexpr int prefetch_bytes = 4096;
   Value rows[greater(Slot::Room::count, 1)][Tile];
 
   LATRED_INLINE Value* row(int k) { return rows[k - Slot::Room::first]; }
 
-  template <bool Inward, class Ref>
-  LATRED_INLINE void move(const Ref field, i64 start, int count) {
+  template <bool Inward, class Ref, class Sites>
+  LATRED_INLINE void move(const Ref field, const Sites sites, int count) {
     using Moved = If<Inward, typename Slot::Inward, typename Slot::Outward>;
     if constexpr (Moved::count == 0) return;
-    else if constexpr (!Slot::fixed) move_plain<Inward>(field, start, count, Moved{});
-    else if constexpr (Inward) decode(field, start, count, Moved{});
-    else encode(field, start, count);
+    else if constexpr (!Slot::fixed) move_plain<Inward>(field, sites, count, Moved{});
+    else if constexpr (Inward) decode(field, sites, count, Moved{});
+    else encode(field, sites, count);
   }
 
-  template <bool Inward, class Ref, class Moved>
-  LATRED_INLINE void move_plain(const Ref& field, i64 start, int count, Moved) {
+  template <bool Inward, class Ref, class Sites, class Moved>
+  LATRED_INLINE void move_plain(const Ref& field, const Sites sites, int count, Moved) {
     constexpr int end = Moved::first + Moved::count, in_fours = Slot::stepped ? 0 : Moved::count / 4 * 4;
     const int lanes = in_fours ? count / 4 * 4 : 0;
     for (int lane = 0; lane < lanes; lane += 4) {
       LATRED_UNROLL_FULLY
       for (int k = Moved::first; k < Moved::first + in_fours; k += 4) {
-        const auto theirs = [&](int j) { return Slot::address(field, start + lane + j, k); };
+        const auto theirs = [&](int j) { return Slot::address(field, sites[lane + j], k); };
         const auto ours = [&](int j) { return row(k + j) + lane; };
-        if (Inward) prefetch<2>(u64(theirs(0) + 3 * k) + prefetch_bytes + 4 * Slot::reals * sizeof(Value), 16 * sizeof(Value));
-        if constexpr (Inward) transpose_four<Value>(theirs, ours); else transpose_four<Value>(ours, theirs);
+        if (Inward) prefetch<2>(u64(theirs(0) + 3 * k) + prefetch_bytes + 4 * Slot::reals * sizeof(Stored), 16 * sizeof(Stored));
+        if constexpr (Inward) transpose_four<Stored, Value>(theirs, ours); else transpose_four<Value, Stored>(ours, theirs);
       }
     }
     const auto move_one = [&](int lane, int k) {
-      Value &theirs = *Slot::address(field, start + lane, k), &ours = row(k)[lane];
-      if constexpr (Inward) ours = theirs; else theirs = ours;
+      Stored& theirs = *Slot::address(field, sites[lane], k);
+      if constexpr (Inward) row(k)[lane] = theirs; else theirs = row(k)[lane];
     };
+    LATRED_INDEPENDENT
     for (int lane = 0; lane < count; ++lane) {
       for (int k = Moved::first + in_fours; k < end; ++k) move_one(lane, k);
     }
@@ -60,29 +71,29 @@ struct alignas(64) SiteRows {
     for (int k = 0; k < (count - lanes) * in_fours; ++k) move_one(lanes + k / greater(in_fours, 1), Moved::first + k % greater(in_fours, 1));
   }
 
-  template <class Ref, class Moved>
-  LATRED_INLINE void decode(const Ref& field, i64 start, int count, Moved) {
+  template <class Ref, class Sites, class Moved>
+  LATRED_INLINE void decode(const Ref& field, const Sites sites, int count, Moved) {
     LATRED_NO_UNROLL
     for (int k = Moved::first; k < Moved::first + Moved::count; ++k) {
-      const auto* codes = Slot::address(field, start, k);
-      for (int lane = 0; lane < count; ++lane) row(k)[lane] = Slot::template decode<float>(codes[lane * Slot::run], field.scales[start + lane]);
+      const auto* codes = Slot::address(field, 0, k);
+      for (int lane = 0; lane < count; ++lane) row(k)[lane] = Slot::template decode<float>(codes[sites[lane] * Slot::run], field.scales[sites[lane]]);
     }
   }
 
-  template <class Ref>
-  LATRED_INLINE void encode(const Ref& field, i64 start, int count) {
+  template <class Ref, class Sites>
+  LATRED_INLINE void encode(const Ref& field, const Sites sites, int count) {
     i32 peak[Tile] = {};
     float factor[Tile];
     LATRED_NO_UNROLL
     for (int k = 0; k < Slot::reals; ++k) {
       for (int lane = 0; lane < Tile; ++lane) peak[lane] = greater(peak[lane], Slot::magnitude(row(k)[lane]));
     }
-    for (int lane = 0; lane < count; ++lane) field.scales[start + lane] = Slot::scale(peak[lane]), factor[lane] = Slot::factor(peak[lane]);
+    for (int lane = 0; lane < count; ++lane) field.scales[sites[lane]] = Slot::scale(peak[lane]), factor[lane] = Slot::factor(peak[lane]);
     LATRED_NO_UNROLL
     for (int k = 0; k < Slot::reals; k += Slot::run) {
-      auto* codes = Slot::address(field, start, k);
+      auto* codes = Slot::address(field, 0, k);
       for (int lane = 0; lane < count; ++lane) {
-        for (int p = 0; p < Slot::run; ++p) codes[lane * Slot::run + p] = Slot::encode(row(k + p)[lane], factor[lane]);
+        for (int p = 0; p < Slot::run; ++p) codes[sites[lane] * Slot::run + p] = Slot::encode(row(k + p)[lane], factor[lane]);
       }
     }
   }

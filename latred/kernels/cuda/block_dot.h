@@ -11,7 +11,7 @@ namespace latred {
 template <class Products>
 struct BlockDotKernel {
   using Arg = BlockDotArg;
-  static constexpr int threads = Products::threads, min_blocks = 512 / threads, warps = threads / 32;
+  static constexpr int threads = Products::threads, min_blocks = 512 / threads, sums = Products::sums;
 
   // A few results are completed by the last block to arrive, and many by a launch of their own.
   LATRED_INLINE static void run(const Arg& arg) {
@@ -21,12 +21,18 @@ struct BlockDotKernel {
       __syncthreads();
       if (!block_arrives_last(arg.completion.arrivals + 1, gridDim.x)) return;
     }
-    const int blocks = arg.passing ? 1 : gridDim.x, block = arg.passing ? 0 : blockIdx.x;
+    const u32 blocks = arg.passing ? 1 : gridDim.x, block = arg.passing ? 0 : blockIdx.x;
+    const u32 entries = arg.n * arg.m * sums, width = arg.layout.segments > 1 && arg.units <= few_product_units ? 1 : 32;
+    const u64 results = entries * arg.layout.segments * arg.momenta.count;
 #pragma unroll 1
-    for (int r = block * warps + threadIdx.x / 32; r < arg.n * arg.m * Products::sums; r += blocks * warps) {
-      if (is_mirrored<Products::sums>(arg, r)) continue;
-      const Bins<i128> total = merge_many(0, 32, arg.units, [&](int unit) { return &block_partial(arg, r, unit); });
-      if (threadIdx.x % 32 == 0) complete_entry<Products::sums>(arg, r, total);
+    for (u64 k = (u64(block) * threads + threadIdx.x) >> (width > 1 ? 5 : 0); k < results; k += u64(blocks) * (threads / width)) {
+      const u32 matrix = k < entries ? 0 : k / entries, r = k - u64(matrix) * entries;
+      if (is_mirrored<sums>(arg, r)) continue;
+      const Bins<i64>* partials = &block_partial<sums>(arg, matrix, r, 0);
+      Bins<i128> total{};
+      if (width > 1) total = merge_many(0, 32, arg.units, [&](int unit) { return partials + unit; });
+      for (int unit = 0; width == 1 && unit < arg.units; ++unit) merge(total, partials[unit]);
+      if (threadIdx.x % width == 0) complete_entry<sums>(arg, matrix, r, total);
     }
     block_signal(arg.completion, blocks);
   }

@@ -30,7 +30,7 @@ struct FusedKernel {
   template <int Width>
   LATRED_INLINE static void run_stages(const Arg& args, u32 index, bool exists) {
     const Layout& layout = args.head.layout;
-    Unit unit = Listed ? listed_unit(layout, index) : regular_unit(layout, index);
+    Unit unit = Listed ? listed_unit(layout, index) : regular_unit<Map>(layout, index);
     if (!exists) unit.end = unit.begin, unit.partials = 0;
     each<Arg::size>([&](auto stage) {
       if constexpr (stage.value > 0) {

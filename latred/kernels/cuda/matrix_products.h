@@ -3,17 +3,18 @@
 // takes a patch of 16 x against 8 y; where the tile has few patches, several share a patch's sites.
 #pragma once
 
-#include "common/block_dot.h"
 #include "cuda/async_copy.h"
 #include "cuda/matrix_unit.h"
 #include "cuda/merge.h"
 #include "cuda/patch_sums.h"
+#include "cuda/product_share.h"
 
 namespace latred {
 
-template <class X, class Y, int Parts, int Sums>
+template <class X, class Y, int Parts, int Sums, class Map, Phased Phasing>
 struct MatrixUnitProducts {
   static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32, reals = X::reals;
+  using Share = ProductShare<Map, Phasing>;
 
   // One set's fields in a stage. Each has its sites one after another, and then any scales.
   template <class Format>
@@ -29,18 +30,22 @@ struct MatrixUnitProducts {
     LATRED_INLINE Side(int count, int offset, int pitch, int room)
         : count(count), offset(offset), pitch(pitch), width(lesser(room * site_pieces, threads)) {}
 
-    LATRED_INLINE void request(const FieldRef* fields, char* stage, i64 start, int sites, int room) const {
+    LATRED_INLINE void request(const FieldRef* fields, char* stage, const SegmentSites<Map>& where, i64 start, int sites, int room) const {
 #pragma unroll 1
       for (int p = piece; p < sites * site_pieces; p += threads) {
         char* to = stage + offset + own * pitch + p * (Format::fixed ? site_bytes : bytes);
-        const i64 from = start * site_bytes + p * bytes;
+        const i64 site = where[start + p / site_pieces];
+        const i64 from = Map::contiguous ? start * site_bytes + p * bytes : site * site_bytes + p % site_pieces * bytes;
 #pragma unroll 2
         for (int k = own; k < count; k += step, to += step * pitch) {
-          if constexpr (Format::fixed) {
+          if (Map::gaps && site < 0) {  // a code times a scale of zero is zero
+            if constexpr (Format::fixed) *reinterpret_cast<float*>(to + (room - p) * site_bytes + 4 * p) = 0;
+            else *reinterpret_cast<Access<bytes>*>(to) = {};
+          } else if constexpr (Format::fixed) {
             const FieldRef field = fields[k];
 #pragma unroll 4
-            for (int r = 0; r < reals; r += run) start_copy<bytes>(to + r * sizeof(Stored), Format::address(field, start + p, r));
-            start_copy<4>(to + (room - p) * site_bytes + 4 * p, field.scales + start + p);
+            for (int r = 0; r < reals; r += run) start_copy<bytes>(to + r * sizeof(Stored), Format::address(field, site, r));
+            start_copy<4>(to + (room - p) * site_bytes + 4 * p, field.scales + site);
           } else {
             start_copy<bytes>(to, static_cast<const char*>(fields[k].data) + from);
           }
@@ -70,7 +75,7 @@ struct MatrixUnitProducts {
     PatchSums<4 * Sums> running;
 
     template <bool Narrow, int Halves>
-    LATRED_INLINE void add_sites(const char* stage, int s, int end, int step) {
+    LATRED_INLINE void add_sites(const Share& share, const char* stage, int s, int end, int step) {
 #pragma unroll 1
       for (; s < end; s += step) {
         const float scales[3] = {Side<X>::scale(stage + upper, s, room), Side<X>::scale(stage + lower, s, room), Side<Y>::scale(stage + across, s, room)};
@@ -96,14 +101,15 @@ struct MatrixUnitProducts {
           const int entry = r / Sums, part = r % Sums;
           terms[r] = Narrow ? sums[0][2 * entry + part] : sums[entry / 2][entry % 2 + 2 * part];
         }
+        share.template turn<2 * Halves * Sums>(s, terms);
         running.template add<2 * Halves * Sums>(terms);
       }
     }
   };
 
   LATRED_INLINE static void run(const BlockDotArg& arg) {
-    // The tiles of one run of sites are neighbours in the grid, and so share its reads in the cache.
-    const u32 tiles = gridDim.x / u32(arg.units), unit = blockIdx.x / tiles, tile = blockIdx.x % tiles;
+    Share share{arg};
+    const u32 unit = share.unit, tile = share.tile;
     const int tiles_across = (arg.m + arg.tile_columns - 1) / u32(arg.tile_columns);
     const int top = tile / tiles_across * arg.tile_rows, left = tile % tiles_across * arg.tile_columns;
     const int room = arg.stage_sites, depth = arg.depth;
@@ -125,8 +131,8 @@ struct MatrixUnitProducts {
         char* to = dynamic_shared<char>() + slot * stage_bytes;
         const i64 start = start_of(stage);
         const int sites = sites_from(start);
-        xs.request(fields, to, start, sites, room);
-        ys.request(fields + xs.count, to, start, sites, room);
+        xs.request(fields, to, share.sites, start, sites, room);
+        ys.request(fields + xs.count, to, share.sites, start, sites, room);
       }
       commit_copies();
     };
@@ -144,14 +150,15 @@ struct MatrixUnitProducts {
     int slot = 0;
 #pragma unroll 1
     for (u32 stage = unit; stage < stages; stage += arg.units, slot = slot + 1 == depth ? 0 : slot + 1) {
+      share.find_phases(start_of(stage), sites_from(start_of(stage)));
       if (depth == 3) finish_copies<1>(); else finish_copies<3>();
       __syncthreads();  // this stage has landed, and the last one's place is free
       request(stage + (depth - 1) * arg.units, (slot ? slot : depth) - 1);
       const char* staged = dynamic_shared<char>() + slot * stage_bytes;
       const int sites = works ? sites_from(start_of(stage)) : 0;
-      if (narrow) patch.template add_sites<true, 1>(staged, lane, sites, lanes);
-      else if (whole) patch.template add_sites<false, 2>(staged, lane, sites, lanes);
-      else patch.template add_sites<false, 1>(staged, lane, sites, lanes);
+      if (narrow) patch.template add_sites<true, 1>(share, staged, lane, sites, lanes);
+      else if (whole) patch.template add_sites<false, 2>(share, staged, lane, sites, lanes);
+      else patch.template add_sites<false, 1>(share, staged, lane, sites, lanes);
     }
 
     __syncthreads();
@@ -175,7 +182,7 @@ struct MatrixUnitProducts {
 #pragma unroll 1
       for (int k = task % group; k < lanes; k += group) merge(partial, posted[k * results + result]);
       if (group > 1) merge_lanes<4>(partial);
-      if (task == result * group) block_partial(arg, ((top + i) * arg.m + left + j) * Sums + result % Sums, unit) = partial;
+      if (task == result * group) block_partial<Sums>(arg, share.matrix, ((top + i) * arg.m + left + j) * Sums + result % Sums, unit) = partial;
     }
   }
 };

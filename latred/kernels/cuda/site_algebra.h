@@ -2,104 +2,41 @@
 // through shared memory, in the order in which they lie.
 #pragma once
 
-#include "common/site_algebra.h"
 #include "cuda/async_copy.h"
 #include "cuda/completion.h"
 #include "cuda/elements.h"
+#include "cuda/phased_sums.h"
+#include "cuda/site_sums.h"
 
 namespace latred {
 
-// The sums of an array would not fit a thread's registers. So a warp writes 32 sums' terms on a
-// board, and each thread takes all the terms of one.
-template <class Op, int Threads>
-struct SiteSums {
-  static constexpr int count = Op::site_sums, rounds = (count + 31) / 32, warps = Threads / 32;
-  static constexpr int board_bytes = (lesser(count, 32) * 33 + 3) / 4 * 32;
-  Sum sums[greater(rounds, 1)];
-
-  LATRED_INLINE SiteSums() {
-    LATRED_UNROLL
-    for (Sum& sum : sums) sum.clear();
-  }
-
-  template <int K>
-  LATRED_INLINE void add(double* board, double term) {
-    const int lane = threadIdx.x % 32;
-    board[K % 32 * 33 + lane] = term;
-    if constexpr (K % 32 == 31 || K == count - 1) {
-      __syncwarp();
-#pragma unroll 1
-      for (int first = 0; first < 32; first += 8) {
-        double terms[8];
-        LATRED_UNROLL
-        for (int k = 0; k < 8; ++k) terms[k] = board[lesser(lane, K % 32) * 33 + first + k];
-        sums[K / 32].add(terms, 8);
-      }
-      __syncwarp();
-    }
-  }
-
-  // Returns whether this block was the last, and has written the results.
-  LATRED_INLINE bool complete(const typename Op::Arg& arg, const Unit& unit, char* shared, int warp_bytes) const {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const auto posted = [&](int w) -> Bins<i64>& { return reinterpret_cast<Bins<i64>*>(shared + w * warp_bytes)[lane]; };
-    LATRED_UNROLL
-    for (int round = 0; round < rounds; ++round) {
-      const int k = 32 * round + lane;
-      Bins<i64> partial = sums[round].partial();
-      if (k < count) posted(warp) = partial;
-      __syncthreads();
-      if (warp == 0 && k < count) {
-#pragma unroll 1
-        for (int w = 1; w < warps; ++w) merge(partial, posted(w));
-        site_sum<Op, i64>(arg.completion.partial, blockIdx.x, k) = partial;
-      }
-      __syncthreads();
-    }
-    if (!block_arrives_last(site_sum_arrivals(arg.completion, arg.layout, unit.segment), unit.partials)) return false;
-
-    // As many threads take each sum as there are for all.
-    constexpr int width = count * 4 <= Threads ? 4 : count * 2 <= Threads ? 2 : 1;
-#pragma unroll 1
-    for (int task = threadIdx.x; task < (count * width + 31) / 32 * 32; task += Threads) {
-      const int k = lesser(task / width, count - 1);
-      Bins<i128> total{};
-#pragma unroll 8
-      for (int u = task % width; u < unit.partials; u += width) {
-        merge(total, site_sum<Op, i64>(arg.completion.partial, unit.first_partial + u * unit.partial_stride, k));
-      }
-      merge_lanes<width>(total);
-      if (task == k * width) complete_site_sum<Op>(arg, unit.segment, k, total);
-    }
-    if (arg.completion.flag) __threadfence_system();
-    __syncthreads();
-    return true;
-  }
-};
-
 // What the functor sees.
-template <class Op, class Policy>
+template <class Op, class Policy, class Map>
 struct ThreadSite {
   using Slots = typename Op::Slots;
   using Terms = typename Op::Terms;
   using Work = typename Op::Work;
-  using Sums = SiteSums<Op, Policy::threads>;
-  static constexpr int warp_bytes = 32 * Policy::staged_bytes + Sums::board_bytes, terms_at_once = 12;
+  using Sums = If<Op::has_momenta, PhasedSums<Op, Policy::threads>, SiteSums<Op, Policy::threads>>;
+  static constexpr int terms_at_once = 12;
   struct AsHeld { template <class Slot> using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1]; };
 
   const typename Op::Arg& arg;
-  const Bound<Op> bound;
-  char* const shared;  // this warp's
+  const Unit& unit;
+  const Bound<Op> bound{arg, unit.segment};
+  char* const shared = dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;  // this warp's
   const int lane = threadIdx.x % 32;
   i64 number = 0;
   bool exists = false;
   Accumulators<Terms> accumulators;
-  Sums sums;
+  Sums sums{arg, dynamic_shared<char>() + Policy::threads * Policy::staged_bytes};
   TermTile<Terms, terms_at_once> terms;
   Mapped<AsHeld, Slots> held;
 
+  // A thread without a site works on another, and drops what it finds.
   LATRED_INLINE void take(i64 first, int count) {
-    exists = lane < count, number = first + lesser(lane, count - 1);
+    number = Map::locate(arg.layout, unit, first + lesser(lane, count - 1)).index;
+    exists = lane < count && (!Map::gaps || number >= 0);
+    if (Map::gaps) number = greater<i64>(number, 0);
     move_staged<true>(first, count);
     bound.op.apply(*this);
     move_staged<false>(first, count);
@@ -126,7 +63,7 @@ struct ThreadSite {
     } else {
       constexpr int run = gcd(Slot::reals, Slot::run);
       Pack<Slot, run> pack;
-      pack.load(bound.fields[S], Slot::site_of(arg.geometry, number), K / run * run);
+      pack.load(bound.fields[S], Slot::site_of(arg.geometry, number, unit.segment), K / run * run);
       return pack.template get<Work>(K % run);
     }
   }
@@ -150,7 +87,7 @@ struct ThreadSite {
 
   template <int K>
   LATRED_INLINE void summand(double value) {
-    sums.template add<K>(reinterpret_cast<double*>(shared + 32 * Policy::staged_bytes), exists ? value : 0);
+    sums.template add<K>(exists ? value : 0, number);
   }
 
   LATRED_INLINE void forget_loads() const { __syncwarp(); }  // which no compiler moves a load across
@@ -166,14 +103,16 @@ struct ThreadSite {
       using Moved = If<Inward, typename Slot::Inward, typename Slot::Outward>;
       constexpr int run = gcd(Slot::reals, Slot::run), runs = Moved::count / run, bytes = run * sizeof(typename Slot::Stored);
       if constexpr (Policy::pitch(s.value) > 0 && runs > 0) {
-        const i64 own = Slot::site_of(arg.geometry, number);
-        auto* start = Slot::address(bound.fields[s.value], Slot::shared ? 0 : first, Moved::first);
+        constexpr bool in_a_row = Map::contiguous && Slot::sharing == Sharing::NONE;
+        const i64 own = Map::gaps && !exists ? -1 : Slot::site_of(arg.geometry, number, unit.segment);
+        auto* start = Slot::address(bound.fields[s.value], in_a_row ? first : 0, Moved::first);
 #pragma unroll 12
         for (u32 p = 0; p < runs; ++p) {
           const u32 k = 32 * p + lane, site = k / runs, real = k % runs * run;
-          auto* global = start + (Slot::shared ? __shfl_sync(~0u, own, site) * Slot::reals + real : site * Slot::reals + real);
+          const i64 theirs = in_a_row ? 0 : __shfl_sync(~0u, own, site);
+          auto* global = start + (in_a_row ? site * Slot::reals + real : theirs * Slot::reals + real);
           auto* ours = staged<decltype(s)::value>(site) + Moved::first + real;
-          if (site >= count) continue;
+          if (int(site) >= count || (Map::gaps && theirs < 0)) continue;
           if constexpr (Inward) start_copy<bytes>(ours, global);
           else *reinterpret_cast<Access<bytes>*>(global) = *reinterpret_cast<Access<bytes>*>(ours);
         }
@@ -187,27 +126,28 @@ struct ThreadSite {
   }
 };
 
-template <class Policy, class Op>
+template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
-  using Worker = ThreadSite<Op, Policy>;
-  static constexpr int threads = Policy::threads, min_blocks = Policy::staged_bytes > 512;  // then registers are plenty
+  static constexpr int threads = Policy::threads, min_blocks = Policy::staged_bytes > 512 || Op::has_momenta;  // then registers are plenty
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
-    const Unit unit = regular_unit(layout, blockIdx.x);
-    char* shared = dynamic_shared<char>();
-    Worker site{arg, {arg, unit.segment}, shared + threadIdx.x / 32 * Worker::warp_bytes};
+    const Unit unit = regular_unit<Map>(layout, blockIdx.x);
+    ThreadSite<Op, Policy, Map> site{arg, unit};
 #pragma unroll 1
     for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
       const bool is_turned = layout.mirror && tile + threads <= unit.end;
       const i64 first = (is_turned ? layout.mirror - tile : tile) + threadIdx.x / 32 * 32;
-      if (first < unit.end) site.take(first, int(lesser<i64>(32, unit.end - first)));
+      if (Op::has_momenta || first < unit.end) site.take(first, int(lesser<i64>(32, unit.end - first)));
     }
 
     if constexpr (Op::site_sums > 0) {
-      const bool is_last = site.sums.complete(arg, unit, shared, Worker::warp_bytes);
-      if (is_last && Op::Terms::size == 0 && threadIdx.x == 0) signal(arg.completion, layout.segments);
+      if (site.sums.complete(unit)) {
+        if (arg.completion.flag) __threadfence_system();
+        __syncthreads();
+        if (Op::Terms::size == 0 && threadIdx.x == 0) signal(arg.completion, layout.segments);
+      }
     }
     if constexpr (Op::Terms::size > 0) {
       auto partial = site.accumulators.partial();

@@ -3,13 +3,13 @@
 // as many lanes as there are threads for whole sets of patches.
 #pragma once
 
-#include "common/block_dot.h"
 #include "cuda/merge.h"
 #include "cuda/patch_sums.h"
+#include "cuda/product_share.h"
 
 namespace latred {
 
-template <class X, class Y, int Parts, int Sums>
+template <class X, class Y, int Parts, int Sums, class Map, Phased Phasing>
 struct StagedProducts {
   static constexpr int sums = Sums, threads = block_kernel_threads, reals = X::reals;
 
@@ -19,12 +19,14 @@ struct StagedProducts {
     const int lanes = lesser(threads / patches, room), lane = threadIdx.x / patches, patch = threadIdx.x % patches;
     const int rows[2] = {patch / across, patch / across + down}, columns[2] = {patch % across, patch % across + across};
     double* staged = dynamic_shared<double>();
+    ProductShare<Map, Phasing> share{arg};
 
     PatchSums<4 * Sums> running;  // by column, row and part
-    for (i64 start = i64(blockIdx.x) * room; start < arg.sites; start += i64(gridDim.x) * room) {
+    for (i64 start = i64(share.unit) * room; start < arg.sites; start += arg.units * room) {
       const int sites = int(lesser<i64>(room, arg.sites - start));
-      stage<X>(arg.listed, n, start, sites, staged, pitch, site_pitch);
-      stage<Y>(arg.listed + n, m, start, sites, staged + n * pitch, pitch, site_pitch);
+      stage<X>(arg.listed, n, share.sites, start, sites, staged, pitch, site_pitch);
+      stage<Y>(arg.listed + n, m, share.sites, start, sites, staged + n * pitch, pitch, site_pitch);
+      share.find_phases(start, sites);
       __syncthreads();
       for (int s = lane < lanes ? lane : sites; s < sites; s += lanes) {
         double terms[4 * Sums] = {};
@@ -38,6 +40,7 @@ struct StagedProducts {
                 first, [&](int k) { return x[k]; }, [&](int k) { return y[k]; }, terms + q * Sums);
           }
         }
+        share.template turn<4 * Sums>(s, terms);
         if (m > 1) running.template add<4 * Sums>(terms); else running.template add<2 * Sums>(terms);
       }
       __syncthreads();
@@ -55,12 +58,12 @@ struct StagedProducts {
         __syncthreads();
       }
       const int i = rows[r / Sums % 2], j = columns[r / Sums / 2];
-      if (lane == 0 && i < n && j < m) block_partial(arg, (i * m + j) * Sums + r % Sums, blockIdx.x) = partial;
+      if (lane == 0 && i < n && j < m) block_partial<Sums>(arg, share.matrix, (i * m + j) * Sums + r % Sums, share.unit) = partial;
     }
   }
 
   template <class Format>
-  LATRED_INLINE static void stage(const FieldRef* fields, int count, i64 start, int sites, double* staged, int pitch, int site_pitch) {
+  LATRED_INLINE static void stage(const FieldRef* fields, int count, const SegmentSites<Map>& where, i64 start, int sites, double* staged, int pitch, int site_pitch) {
     constexpr int run = gcd(reals, Format::run), runs = reals / run, batch = 4;
     constexpr int width = gcd(run, 2);
     const u32 total = count * sites * runs;
@@ -71,7 +74,9 @@ struct StagedProducts {
       for (int b = 0; b < batch; ++b) {
         const u32 q = lesser(first + b * threads, total - 1), row = q / runs, k = q % runs * run;
         const u32 field = row / sites, site = row - field * sites;
-        packs[b].template load<LoadModifier::LDG>(fields[field], start + site, k);
+        const i64 number = where[start + site];
+        if (Map::gaps && number < 0) packs[b] = {};
+        else packs[b].template load<LoadModifier::LDG>(fields[field], number, k);
         place[b] = site * site_pitch + field * pitch + k;
       }
       LATRED_UNROLL

@@ -1,4 +1,4 @@
-// Block products with no more entries than a block has warps, for fields whose sites a warp can load
+// Block products with no more entries than a block has warps, for whole fields whose sites a warp can load
 // side by side: fixed-point ones, and plain arrays. A thread takes whole sites of one entry, and the
 // warps share their loads in the cache.
 #pragma once
@@ -9,7 +9,7 @@
 
 namespace latred {
 
-template <class X, class Y, int Parts, int Sums>
+template <class X, class Y, int Parts, int Sums, class, Phased>
 struct ThinProducts {
   static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32, reals = X::reals;
   static constexpr int batch = reals <= 2 ? thin_product_elements : thin_product_sites;
@@ -36,7 +36,7 @@ struct ThinProducts {
     Bins<i64> partial = posted[threadIdx.x];
 #pragma unroll 1
     for (int share = 1; share < shares; ++share) merge(partial, posted[share * entries * Sums + threadIdx.x]);
-    block_partial(arg, threadIdx.x, blockIdx.x) = partial;
+    block_partial<Sums>(arg, 0, threadIdx.x, blockIdx.x) = partial;
   }
 
   LATRED_INLINE static void add_sites(const FieldRef& x, const FieldRef& y, i64 first, i64 last, bool backwards, PatchSums<Sums>& running) {

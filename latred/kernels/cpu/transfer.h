@@ -1,0 +1,82 @@
+// Restriction and prolongation. A thread takes a row of boxes, so that it reads whole rows of sites.
+#pragma once
+
+#include "common/transfer.h"
+
+namespace latred {
+
+template <class T, int Group>
+struct RestrictionKernel {
+  using Arg = TransferArg;
+  using Boxes = typename T::Boxes;
+  static constexpr int count = gcd(T::reals, greater(vector_bytes / 8, 2)), pieces = T::reals / count;
+  using Chains = typename T::template Chains<count, Group>;
+
+  __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
+    const T transfer{arg};
+    const Layout layout = arg.layout;
+    const FieldRef fine = arg.fine;
+    const i64 first_box = block * layout.unit_length, boxes = lesser(layout.unit_length, layout.segments - first_box);
+    i64 origins[transfer_row_boxes];
+    for (int box = 0; box < boxes; ++box) origins[box] = Boxes::origin(layout, first_box + box);
+    auto* chains = static_cast<Chains(*)[pieces]>(buffer);
+
+    for (int first_vector = 0; first_vector < arg.n; first_vector += Group) {
+      FieldRef vectors[Group];
+      for (int g = 0; g < Group; ++g) vectors[g] = transfer.basis[lesser<i64>(first_vector + g, arg.n - 1)];
+      __builtin_memset(chains, 0, boxes * sizeof *chains);
+      for (u32 row = 0; row < layout.length; row += Boxes::row) {
+        for (int box = 0; box < boxes; ++box) add_row(layout, origins[box], row, vectors, fine, chains[box]);
+      }
+      for (int box = 0; box < boxes; ++box) {
+        for (int k = 0; k < lesser<i64>(Group, arg.n - first_vector) * T::chiralities * T::parts; ++k) {
+          const int p = k % T::parts, g = k / T::parts / T::chiralities;
+          transfer.complete(first_box + box, k / T::parts % T::chiralities, first_vector + g, p, [&](int r) {
+            return reinterpret_cast<const double*>(&chains[box][r / count].sums[g][p])[r % count];
+          });
+        }
+      }
+    }
+  }
+
+  LATRED_INLINE static void add_row(const Layout& layout, i64 origin, u32 row, const FieldRef (&vectors)[Group], const FieldRef& fine, Chains* chains) {
+    constexpr int run = gcd(Boxes::row, 4);
+    for (u32 x = row; x < row + Boxes::row; x += run) {
+      i64 sites[run], ahead[run];
+      each<run>([&](auto k) {
+        sites[k.value] = Boxes::site(layout, origin, x + k.value);
+        ahead[k.value] = Boxes::site(layout, origin, (x + k.value + 2 * Boxes::row) % u32(layout.length));
+      });
+      LATRED_NO_UNROLL
+      for (int piece = 0; piece < pieces; ++piece) {
+        Chains held = chains[piece];
+        each<run>([&](auto k) {
+          each<Group>([&](auto g) { prefetch<2>(u64(T::BasisFormat::address(vectors[g.value], ahead[k.value], piece * count)), 1); });
+          held.add(vectors, fine, sites[k.value], piece * count);
+        });
+        chains[piece] = held;
+      }
+    }
+  }
+};
+
+// A thread takes rows of sites, in the order in which they lie.
+template <class T>
+struct ProlongationKernel {
+  using Arg = TransferArg;
+
+  __attribute__((flatten)) static void run(const Arg& arg, i64 block, void*) {
+    const T transfer{arg};
+    const Geometry& geometry = arg.geometry;
+    const i64 end = lesser(geometry.sites, (block + 1) * arg.layout.unit_length);
+    for (i64 site = block * arg.layout.unit_length; site < end;) {
+      const Site first(geometry, site);
+      const i64 box = T::Boxes::around(arg.layout, first.local) - first.local[0] / T::Boxes::row;
+      for (int x = first.local[0]; x < geometry.extent[0] && site < end; x += 1 + geometry.even_odd) {
+        transfer.prolong_site(box + x / T::Boxes::row, site++);
+      }
+    }
+  }
+};
+
+}  // namespace latred

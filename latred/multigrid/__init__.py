@@ -1,0 +1,1 @@
+"""The boxes of a multigrid, and the transfers between its levels."""
