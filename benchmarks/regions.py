@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.site_algebra import spin_pairs
 from latred import Aggregates, Lattice, LatticeField, Slices, block
 from latred.bench import timing
 from latred.storage import devices
+
+from .site_algebra import spin_pairs
 
 MOMENTA = [p for p in itertools.product(range(-2, 3), repeat=3) if np.dot(p, p) <= 4]
 

@@ -8,6 +8,8 @@ import latred
 from latred.bench import peers, timing
 from latred.bench.cases import CASES, ON_PLAIN_ARRAYS, Setting
 
+from . import regions
+
 PLAIN = ["double", "single"]
 PRECISIONS = [*PLAIN, "half", "quarter"]
 SMALL = ["4x4x4x4", "8x8x8x8", "16x16x16x16"]
@@ -126,3 +128,25 @@ class Generic(_Family):
 
 class Solver(_Family):
     params = (["cg"], SMALL[:2], PRECISIONS[:3], runners("NumPy", "CuPy"))
+
+
+class _Regional:
+    param_names = ("operation", "runner")
+
+    def setup(self, operation, runner):
+        self.device, name = runner.split(": ")
+        if name != "latred" and (name == "NumPy") != (self.device == "cpu"):
+            raise NotImplementedError
+        ours, theirs, _ = regions.cases(self.device)[operation]()
+        self.call = timing.fastest([ours] if name == "latred" else theirs, self.device)
+
+    def time_call(self, *_):
+        self.call()
+
+
+class Slices(_Regional):
+    params = (list(regions.cases("cpu"))[:3], runners("NumPy", "PyTorch"))
+
+
+class Aggregates(_Regional):
+    params = (list(regions.cases("cpu"))[3:], runners("NumPy", "PyTorch"))

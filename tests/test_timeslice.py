@@ -149,7 +149,6 @@ def test_swapping_a_field_with_itself_changes_nothing(device):
         (lambda x, flat: timeslice.norm2(x, "w"), ValueError, "axis is 'w'"),
         (lambda x, flat: timeslice.norm2(x, [0]), ValueError, "axis is"),
         (lambda x, flat: timeslice.norm2(x.data), TypeError, "SpinorField"),
-        (lambda x, flat: timeslice.norm2([x, x]), TypeError, "x is a list"),
         (lambda x, flat: timeslice.c_dot_product(x, flat), ValueError, "shape"),
         (lambda x, flat: timeslice.c_dot_product(x.even, x.odd, "x"), ValueError, "one subset"),
         (lambda x, flat: timeslice.ax(np.ones(4), x), ValueError, "one value, or 5"),

@@ -22,6 +22,7 @@ UPDATE_PIPELINE_DEPTH = 4
 THIN_PRODUCT_ELEMENTS, THIN_PRODUCT_SITES = 8, 2  # which a thread loads at once
 
 FEW_PRODUCT_UNITS, MAX_PHASED_SITES = 8, 256  # which one thread merges; in a stage
+PHASED_TERMS = 4  # which share a thread and its phases
 TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
@@ -39,6 +40,7 @@ _CONSTANTS = {
     "thin_product_sites": THIN_PRODUCT_SITES,
     "few_product_units": FEW_PRODUCT_UNITS,
     "max_phased_sites": MAX_PHASED_SITES,
+    "phased_terms": PHASED_TERMS,
     "transfer_threads": TRANSFER_THREADS,
     "transfer_row_boxes": TRANSFER_ROW_BOXES,
     "update_pipeline_depth": UPDATE_PIPELINE_DEPTH,

@@ -509,6 +509,40 @@ def small_lattices_and_site_algebra(job):
     job.equal(latred.reduce(part, "argmax"), whole.to_numpy().argmax())
 
 
+@latred.fused
+def spin_pairs(x, y):
+    return latred.sum(x.conj() @ y.T)
+
+
+@check
+def regions_ignore_the_grid(job):
+    def outcome(lattice):
+        x, *basis = (job.random(lattice, seed) for seed in range(4))
+        slices = latred.Slices("t", [(0, 0, 0), (1, -2, 5)])
+        sums = [
+            spin_pairs.over(slices)([x, basis[0]], x),
+            block.h_dot_product.over(slices)(basis, basis),
+            blas.axpy_norm.over(latred.Slices("z"))(np.arange(24).reshape(2, 12), x, basis[1:]),
+        ]
+        boxes = latred.Aggregates(lattice, (2, 1, 1, 1))
+        coarse = latred.LatticeField.zeros(boxes.coarse, (2, 3), device=job.device)
+        boxes.orthonormalize(basis, chiral=True)
+        boxes.restrict(coarse, basis, x)
+        boxes.prolong(x, basis, coarse)
+        norms = blas.norm2.over(boxes)(x)
+        return [*sums, latred.sum(norms)], [x, coarse, norms]
+
+    sums, fields = outcome(job.whole)
+    for lattice in job.lattices:
+        found, parts = outcome(lattice)
+        for ours, theirs in zip(found, sums, strict=True):
+            job.same_bits(ours, theirs)
+        for part, whole in zip(parts, fields, strict=True):
+            job.is_part_of(part, whole)
+    with pytest.raises(ValueError, match="a rank's part"):
+        latred.Aggregates(job.lattices[0], (2, 2, 2, 12))
+
+
 @check
 def ranks_share_the_cores(job):
     job.equal(settings.threads() <= max(1, os.cpu_count() // job.size), True)

@@ -143,13 +143,15 @@ def test_phases_are_correctly_rounded_and_exact_at_quarter_turns(device):
 
 
 def test_sums_with_momenta_keep_what_cancels(device):
-    values = np.zeros((2, 4, 300))
+    values = np.zeros((3, 4, 300))
     values[0, 0, [0, 299]], values[0, 2, [150, 7]] = (1e20, 3), (1e20, 1)
     values[1, 1, 5] = np.inf
-    field = LatticeField.from_numpy(Lattice((300, 4, 2)), values, device=device)
+    values[2, :3, 200], values[2, 3, 9] = (1.5e308, 1e308, 1e308), 1e290
+    field = LatticeField.from_numpy(Lattice((300, 4, 3)), values, device=device)
     found = latred.sum.over(Slices("t", [(0, 1), (0, 3)]))(field)
     assert found[:, 0].tolist() == [2, 2]
-    assert not np.isfinite(found[:, 1]).any()
+    assert np.isnan(found[:, 1]).all()
+    assert found[:, 2].tolist() == [complex(1.5e308 - 1e308, sign * 1e308) for sign in (-1, 1)]
 
 
 def test_built_in_sums_take_momenta(device):

@@ -200,7 +200,7 @@ def transfer(gpu: Gpu, work: Transfer, plan: Plan) -> Launch:
     if work.restricts:
         count = math.gcd(reals, wanted)
         boxes = max(1, abi.TRANSFER_THREADS // (reals // count))
-        group = max(1, min(4, 16 // count, _STAGE_BYTES // (boxes * 16 * (reals | 1))))
+        group = 1 + (2 * boxes * 16 * (reals | 1) <= _STAGE_BYTES)
         kernel = f"RestrictionKernel<{kind}, {count}, {group}>"
         blocks = -(-work.cut.count // boxes) * -(-arg.n // group)
     else:

@@ -99,11 +99,14 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
     width = min(len(program.summands), 32)
+    taken = max(1, min(width // 2, abi.PHASED_TERMS))
     board = 512 * ((width // 2 | 1) + 1) if program.has_momenta else -(-width * 33 // 4) * 32
     room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(program.reductions)
     while 32 * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0
-    warp_bytes = max(32 * sum(pitches) + board, program.has_momenta * 128 * abi.TOTAL_SUM_BYTES)
+    warp_bytes = max(
+        32 * sum(pitches) + board, program.has_momenta * 64 * taken * abi.TOTAL_SUM_BYTES
+    )
     threads = min(threads, 256, 32 * (room // max(warp_bytes, 1)))
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
@@ -112,8 +115,8 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     resident = gpu.resident_blocks(kernel, shared)
     deposits = max([32 if board else 1, *(len(node.inputs) for node in program.reductions)])
     if program.has_momenta:  # see cuda/phased_sums.h
-        passes = -(-first.packed.momenta.count // (threads // -(-width // 4)))
-        sums = -(-len(program.summands) // 32) * passes * threads * min(width, 4)
+        passes = -(-first.packed.momenta.count // (threads // -(-width // (2 * taken))))
+        sums = -(-len(program.summands) // 32) * passes * threads * 2 * taken
         partial_bytes, deposits = sums * abi.PARTIAL_SUM_BYTES, 1
         resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
     _divide(gpu, work, resident, threads, threads, deposits)

@@ -178,6 +178,11 @@ constexpr int vector_bytes = 16;
 typedef double RealVector __attribute__((vector_size(vector_bytes)));
 typedef i64 WordVector __attribute__((vector_size(vector_bytes)));
 using Sum = RunningSum<RealVector, WordVector>;
+
+LATRED_INLINE RealVector fma(RealVector a, RealVector b, RealVector c) {
+  for (int l = 0; l < Sum::lanes; ++l) c[l] = fma(a[l], b[l], c[l]);
+  return c;
+}
 #endif
 
 template <class Term>

@@ -103,7 +103,7 @@ struct HalfCheckered : Checkered {
 template <int X, int Y, int Z, int T, int Halves, bool Gaps = false>
 struct Boxes : Contiguous {
   static constexpr bool contiguous = false, gaps = Gaps;
-  static constexpr int row = X;
+  static constexpr int row = X, volume = X * Y * Z * T;
   LATRED_INLINE static constexpr u32 shape(int axis) { return axis == 0 ? X : axis == 1 ? Y : axis == 2 ? Z : T; }
 
   // Twice the lexicographic number of the box's first site, plus its parity.

@@ -59,12 +59,12 @@ struct Transfer {
     using Reals = Piece<double, Count>;
     Reals sums[Group][Parts];
 
-    LATRED_INLINE void add(const FieldRef (&vectors)[Group], const FieldRef& fine, i64 site, int first) {
-      if (Map::gaps && site < 0) return;
-      Reals f[Parts] = {Reals::template at<Fine>(fine, site, first)};
+    template <class Vector>
+    LATRED_INLINE void add(const Reals& fine, const Vector& vector) {
+      Reals f[Parts] = {fine};
       if constexpr (Parts == 2) f[1] = f[0].turned();
       each<Group>([&](auto g) {
-        const Reals b = Reals::template at<Basis>(vectors[g.value], site, first);
+        const Reals b = vector(g.value);
         each<Parts * Reals::parts>([&](auto n) {
           constexpr int p = n.value % Parts, k = n.value / Parts;
           sums[g.value][p].v[k] = fma(b.v[k], f[p].v[k], sums[g.value][p].v[k]);

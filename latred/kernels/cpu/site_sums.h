@@ -24,10 +24,12 @@ struct SiteSums {
       for (int lane = sites; lane < Tile; ++lane) terms[k][lane] = 0;
     }
     if constexpr (Op::has_momenta) {
+      LATRED_NO_UNROLL
+      for (int k = 0; k < count; k += 2) make_room(k, terms[k]);
       for (i64 p = 0; p < sets; ++p) {
         const PhaseRow<Tile> phases(Momentum(arg.momenta, p), coordinates);
         LATRED_NO_UNROLL
-        for (int k = 0; k < count; k += 2) phases.add(terms[k], terms[k + 1], sums + p * count + k);
+        for (int k = 0; k < count; k += 2) phases.deposit(terms[k], terms[k + 1], sums + p * count + k);
       }
     } else {
       each_sum([&](i64, int k) { sums[k].add(terms[k], Tile); });
@@ -46,6 +48,16 @@ struct SiteSums {
   }
 
  private:
+  // For a complex term's two rows, in the sums of all momenta.
+  LATRED_INLINE void make_room(int k, double* terms) {
+    const int exponent = peak_exponent(terms, 2 * Tile), top = greater(sums[k].top, phased_top(exponent));
+    for (i64 n = top > sums[k].top || phased_special(exponent) ? 2 * sets : 0; n--;) {
+      Sum& sum = sums[n / 2 * count + k + n % 2];
+      sum.restart(sum.counts(), top), sum.special |= phased_special(exponent);
+    }
+    for (int i = 0; top == highest_top && i < 2 * Tile; ++i) terms[i] = phased_special(exponent) ? 0 : terms[i] * power_of_two(-2 * bin_bits);
+  }
+
   template <class Visit>
   LATRED_INLINE void each_sum(const Visit& visit) const {
     for (i64 set = 0; set < sets; ++set) {

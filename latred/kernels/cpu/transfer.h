@@ -52,7 +52,10 @@ struct RestrictionKernel {
         Chains held = chains[piece];
         each<run>([&](auto k) {
           each<Group>([&](auto g) { prefetch<2>(u64(T::BasisFormat::address(vectors[g.value], ahead[k.value], piece * count)), 1); });
-          held.add(vectors, fine, sites[k.value], piece * count);
+          if (Boxes::gaps && sites[k.value] < 0) return;
+          using Reals = typename Chains::Reals;
+          held.add(Reals::template at<typename T::FineFormat>(fine, sites[k.value], piece * count),
+                   [&](int g) { return Reals::template at<typename T::BasisFormat>(vectors[g], sites[k.value], piece * count); });
         });
         chains[piece] = held;
       }

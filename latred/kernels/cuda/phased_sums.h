@@ -1,5 +1,5 @@
 // Sums with momenta. A block writes its sites' terms on a board, 16 complex ones in a round. Then in
-// each pass a thread takes one momentum and two of those terms, for all the sites or, if the
+// each pass a thread takes one momentum and a few of those terms, for all the sites or, if the
 // momenta are few, for its share of them. Between passes, its sums wait in the block's partials.
 #pragma once
 
@@ -11,10 +11,10 @@ namespace latred {
 template <class Op, int Threads>
 struct PhasedSums {
   static constexpr int terms = Op::site_sums / 2, width = lesser(terms, 16), rounds = (terms + 15) / 16, pitch = width | 1;
-  static constexpr int pairs = lesser(terms, 2), across = (width + 1) / 2, slots = Threads / across, batch = 4;
+  static constexpr int taken = lesser(terms, phased_terms), across = (width + taken - 1) / taken, slots = Threads / across, batch = 4;
   struct alignas(16) Term { double part[2]; };
   struct Board { Coordinates sites[Threads]; Term term[Threads][pitch]; };
-  struct Kept { Bins<i64> sum[2 * pairs]; };
+  struct Kept { Bins<i64> sum[2 * taken]; };
 
   struct Task {
     int momenta, shares, momentum, share, column = threadIdx.x % across;
@@ -28,10 +28,13 @@ struct PhasedSums {
   const typename Op::Arg& arg;
   Board& board;
   const int passes = (int(arg.momenta.count) + slots - 1) / slots;
+  int* const peaks = static_cast<int*>(shared_buffer<terms * sizeof(int), Term>());  // the exponents so far
   Kept kept = {};
+  int exponents[width];
 
   LATRED_INLINE PhasedSums(const typename Op::Arg& arg, char* shared) : arg(arg), board(*reinterpret_cast<Board*>(shared)) {
-    for (int k = 0; !is_single() && k < rounds * passes; ++k) waiting(blockIdx.x, k) = {};
+    for (int k = 0; !is_single() && k < rounds * passes; ++k) put_away(k);
+    for (int k = threadIdx.x; k < terms; k += Threads) peaks[k] = 0;
   }
 
   // All threads of the block must come here.
@@ -40,36 +43,37 @@ struct PhasedSums {
     if constexpr (K % 32 == 0) __syncthreads();
     if constexpr (K == 0) board.sites[threadIdx.x] = coordinates_of(arg.geometry, site);
     board.term[threadIdx.x][K / 2 % 16].part[K % 2] = term;
+    exponents[K / 2 % 16] = greater(K % 2 ? exponents[K / 2 % 16] : 0, peak_exponent(&term, 1));
     if constexpr (K % 32 == 31 || K == Op::site_sums - 1) {
-      __syncthreads();
+      make_room<K / 2 % 16 + 1>(peaks + K / 32 * 16);
 #pragma unroll 1
       for (int pass = 0; pass < passes; ++pass) {
         if (!is_single()) kept = waiting(blockIdx.x, K / 32 * passes + pass);
-        if (const Task task(pass, arg.momenta.count); task.share < task.shares) run(task, K / 2 % 16);
-        if (!is_single()) waiting(blockIdx.x, K / 32 * passes + pass) = kept;
+        if (const Task task(pass, arg.momenta.count); task.share < task.shares) run(task, peaks + K / 32 * 16, K / 2 % 16);
+        if (!is_single()) put_away(K / 32 * passes + pass);
       }
     }
   }
 
   // Returns whether this block was the last, and has written the results.
   LATRED_INLINE bool complete(const Unit& unit) const {
-    if (is_single()) waiting(blockIdx.x, 0) = kept;
+    if (is_single()) put_away(0);
     __syncthreads();
     if (!block_arrives_last(site_sum_arrivals(arg.completion, arg.layout, unit.segment), unit.partials)) return false;
     auto* posted = dynamic_shared<Bins<i128>>();
 #pragma unroll 1
     for (int k = 0; k < rounds * passes; ++k) {
       const Task task(k % passes, arg.momenta.count);
-      Bins<i128> totals[2 * pairs] = {};
-#pragma unroll 2
+      Bins<i128> totals[2 * taken] = {};
+#pragma unroll 1
       for (int u = 0; u < unit.partials; ++u) {
         const Kept partial = waiting(unit.first_partial + u * unit.partial_stride, k);
-        each<2 * pairs>([&](auto r) { merge(totals[r.value], partial.sum[r.value]); });
+        each<2 * taken>([&](auto r) { merge(totals[r.value], partial.sum[r.value]); });
       }
-      each<2 * pairs>([&](auto r) { posted[r.value * Threads + threadIdx.x] = totals[r.value]; });
+      each<2 * taken>([&](auto r) { posted[r.value * Threads + threadIdx.x] = totals[r.value]; });
       __syncthreads();
 #pragma unroll 1
-      for (int r = task.share; task.share < task.shares && r < 2 * pairs; r += task.shares) {
+      for (int r = task.share; task.share < task.shares && r < 2 * taken; r += task.shares) {
         const int first = threadIdx.x - task.share * task.momenta * across, column = task.column + r / 2 * across;
         Bins<i128> total{};
 #pragma unroll 1
@@ -86,34 +90,66 @@ struct PhasedSums {
  private:
   LATRED_INLINE bool is_single() const { return rounds == 1 && passes == 1; }
 
-  LATRED_INLINE Kept& waiting(i64 block, int k) const {
-    return static_cast<Kept*>(arg.completion.partial)[(block * rounds * passes + k) * Threads + threadIdx.x];
+  // The threads' words alternate, so that a warp's accesses are contiguous.
+  static constexpr int words = sizeof(Kept) / sizeof(uint4);
+  LATRED_INLINE uint4* place_of(i64 block, int k) const {
+    return static_cast<uint4*>(arg.completion.partial) + (block * rounds * passes + k) * words * Threads + threadIdx.x;
+  }
+  LATRED_INLINE Kept waiting(i64 block, int k) const {
+    uint4 loaded[words];
+    each<words>([&](auto w) { loaded[w.value] = __ldcg(place_of(block, k) + w.value * Threads); });
+    return bit_cast<Kept>(loaded);
+  }
+  LATRED_INLINE void put_away(int k) const {
+    uint4 stored[words];
+    memcpy(stored, &kept, sizeof stored);
+    each<words>([&](auto w) { __stcg(place_of(blockIdx.x, k) + w.value * Threads, stored[w.value]); });
+  }
+
+  // Ends with a barrier, after which the board can be read.
+  template <int Columns>
+  LATRED_INLINE void make_room(int* peak) {
+    int growth = 0, highest = 0;
+    each<Columns>([&](auto k) {
+      growth = greater(growth, exponents[k.value] - peak[k.value]), highest = greater(highest, greater(exponents[k.value], peak[k.value]));
+    });
+    __syncthreads();  // no peak changes while it is read
+    if (growth > 0) each<Columns>([&](auto k) { atomicMax(peak + k.value, exponents[k.value]); });
+    if (!__syncthreads_or(phased_top(highest) == highest_top)) return;
+#pragma unroll 1
+    for (int k = 0; k < 2 * Columns; ++k) {
+      if (phased_top(peak[k / 2]) == highest_top) board.term[threadIdx.x][k / 2].part[k % 2] *= power_of_two(-2 * bin_bits);
+    }
+    __syncthreads();
   }
 
   // Columns past the last repeat it, and are dropped in the end.
-  LATRED_INLINE void run(const Task& task, int last_column) {
+  LATRED_INLINE void run(const Task& task, const int* peak, int last_column) {
     const Momentum momentum(arg.momenta, task.momentum);
-    Sum sums[2 * pairs];
-    each<2 * pairs>([&](auto r) { sums[r.value].restart({}, greater(kept.sum[r.value].top, lowest_top)); });
-#pragma unroll 1
+    const auto column = [&](int k) { return lesser(task.column + k * across, last_column); };
+    Sum sums[2 * taken];
+    each<2 * taken>([&](auto r) {
+      const int exponent = peak[column(r.value / 2)];
+      sums[r.value].restart({{}, phased_top(exponent), phased_special(exponent)}, phased_top(exponent));
+    });
+
+    // Phases are looked up a batch ahead, as that takes two loads in a row.
+    Phase ahead[batch];
+    each<batch>([&](auto s) { ahead[s.value] = momentum.at(board.sites[batch * task.share + s.value]); });
+#pragma unroll 2
     for (int first = batch * task.share; first < Threads; first += batch * task.shares) {
-      double turned[2 * pairs][batch];
+      const Coordinates* next = board.sites + lesser(first + batch * task.shares, Threads - batch);
       each<batch>([&](auto s) {
-        const Phase phase = momentum.at(board.sites[first + s.value]);
-        each<pairs>([&](auto k) {
-          Term term = board.term[first + s.value][lesser(task.column + k.value * across, last_column)];
-          phase.turn(term.part[0], term.part[1]);
-          turned[2 * k.value][s.value] = term.part[0], turned[2 * k.value + 1][s.value] = term.part[1];
+        const Phase phase = ahead[s.value];
+        ahead[s.value] = momentum.at(next[s.value]);
+        each<taken>([&](auto k) {
+          Term term = board.term[first + s.value][column(k.value)];
+          turn(phase.cosine, phase.sine, term.part[0], term.part[1]);
+          each<2>([&](auto part) { deposit_phased(sums[2 * k.value + part.value].bin, term.part[part.value]); });
         });
       });
-      bool in_range = true;
-      each<2 * pairs>([&](auto r) { in_range &= sums[r.value].admits(peak_exponent(turned[r.value], batch)); });
-      if (!in_range) {
-        each<2 * pairs>([&](auto r) { sums[r.value].make_room(peak_exponent(turned[r.value], batch), turned[r.value], batch); });
-      }
-      each<2 * pairs>([&](auto r) { sums[r.value].deposit(turned[r.value], batch); });
     }
-    each<2 * pairs>([&](auto r) { merge(kept.sum[r.value], sums[r.value].partial()); });
+    each<2 * taken>([&](auto r) { merge(kept.sum[r.value], sums[r.value].partial()); });
   }
 };
 

@@ -35,7 +35,7 @@ struct ProductShare {
     LATRED_UNROLL
     for (int r = 0; has_phases && r < Count; r += 2) {
       if (Phasing == Phased::REAL_PARTS) terms[r + 1] = 0;
-      phases[s].turn(terms[r], terms[r + 1]);
+      latred::turn(phases[s].cosine, phases[s].sine, terms[r], terms[r + 1]);
     }
   }
 };

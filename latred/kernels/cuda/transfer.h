@@ -9,7 +9,7 @@ namespace latred {
 template <class T, int Count, int Group>
 struct RestrictionKernel {
   using Arg = TransferArg;
-  static constexpr int threads = transfer_threads, min_blocks = 0, pieces = T::reals / Count, boxes = greater(1, threads / pieces);
+  static constexpr int threads = transfer_threads, min_blocks = 1, batch = 4, pieces = T::reals / Count, boxes = greater(1, threads / pieces);
 
   LATRED_INLINE static void run(const Arg& arg) {
     const T transfer{arg};
@@ -25,8 +25,8 @@ struct RestrictionKernel {
       const i64 origin = T::Boxes::origin(arg.layout, first_box + task / pieces);
       const int first = task % pieces * Count;
       typename T::template Chains<Count, Group> chains = {};
-#pragma unroll 4
-      for (u32 k = 0; k < u32(arg.layout.length); ++k) chains.add(vectors, arg.fine, T::Boxes::site(arg.layout, origin, k), first);
+#pragma unroll 1
+      for (u32 k = 0; k < u32(arg.layout.length); k += batch) add_batch(arg, vectors, origin, k, first, chains);
       each<Group * T::parts>([&](auto c) {
         constexpr int g = c.value / T::parts, p = c.value % T::parts;
         each<Count>([&](auto k) { posted[task / pieces][g][p][first + k.value] = chains.sums[g][p].v[k.value]; });
@@ -39,6 +39,32 @@ struct RestrictionKernel {
       if (first_vector + g >= n) continue;
       transfer.complete(first_box + box, half % T::chiralities, first_vector + g, p, [&](int k) { return posted[box][g][p][k]; });
     }
+  }
+
+  // Loading everything first lets the memory system overlap the reads.
+  template <class Chains>
+  LATRED_INLINE static void add_batch(const Arg& arg, const FieldRef* vectors, i64 origin, u32 k, int first, Chains& chains) {
+    Pack<typename T::FineFormat, Count> fine[batch];
+    Pack<typename T::BasisFormat, Count> basis[batch][Group];
+    bool present[batch];
+    const u32 last = arg.layout.length - 1;
+    each<batch>([&](auto s) {
+      const i64 found = T::Boxes::site(arg.layout, origin, lesser(k + s.value, last));
+      present[s.value] = k + s.value <= last && (!T::Boxes::gaps || found >= 0);
+      const i64 site = T::Boxes::gaps ? greater<i64>(found, 0) : found;
+      fine[s.value].load(arg.fine, site, first);
+      each<Group>([&](auto g) { basis[s.value][g.value].load(vectors[g.value], site, first); });
+    });
+    const auto widened = [](const auto& pack) {
+      typename Chains::Reals reals;
+      each<Count>([&](auto r) { reals.v[r.value] = pack.template get<double>(r.value); });
+      return reals;
+    };
+    each<batch>([&](auto s) {
+      if (T::Boxes::gaps || T::Boxes::volume % batch ? present[s.value] : true) {
+        chains.add(widened(fine[s.value]), [&](int g) { return widened(basis[s.value][g]); });
+      }
+    });
   }
 };
 
