@@ -1,14 +1,16 @@
 """A model of a reduction's cost on many ranks: mpiexec -n 2 python benchmarks/rank_model.py
 
 Message sizes, merge times and the link between the two ranks are measured. The model is recursive
-doubling, in which each of ⌈log₂ P⌉ steps sends the message once and merges it once.
+doubling, in which each of ⌈log₂ P⌉ steps sends a message once and merges it once.
 """
 
 import argparse
 import math
+import statistics
 import timeit
 from functools import partial
 
+import numpy as np
 from tabulate import tabulate
 
 from latred import Lattice, SpinorField, blas, block, timeslice
@@ -16,33 +18,32 @@ from latred import Lattice, SpinorField, blas, block, timeslice
 RANK_COUNTS = (1000, 10000)
 
 REDUCTIONS = {
-    "norm2": lambda x: blas.norm2(x[0]),
-    "c_dot_product": lambda x: blas.c_dot_product(x[0], x[1]),
-    "max_abs": lambda x: blas.max_abs(x[0]),
-    "timeslice.norm2, 64 slices": lambda x: timeslice.norm2(x[0]),
-    "block.c_dot_product, 8×8": lambda x: block.c_dot_product(x, x),
+    "norm2": lambda x: partial(blas.norm2, x[0]),
+    "c_dot_product": lambda x: partial(blas.c_dot_product, x[0], x[1]),
+    "max_abs": lambda x: partial(blas.max_abs, x[0]),
+    "timeslice.norm2, 64 slices": lambda x: partial(timeslice.norm2, x[0]),
+    "block.c_dot_product, 8×8": lambda x: partial(block.c_dot_product, x, x),
 }
 
 
-def microseconds(function, calls):
-    """Every rank makes the same number of calls, so the function may communicate."""
-    return 1e6 * min(timeit.repeat(function, number=calls, repeat=50)) / calls
+def microseconds(calls, *functions):
+    """They take turns. Every rank makes the same calls, so they may communicate."""
+    rounds = [[timeit.timeit(f, number=calls) for f in functions] for _ in range(41)]
+    return [1e6 * statistics.median(times) / calls for times in zip(*rounds, strict=True)]
 
 
-def measure(reduction, fields, options):
-    comm, local = fields[0].comm, [field.local for field in fields]
-    reduction(fields)
-    (records, datatype), operation = comm.last
-    ours, theirs = [records.copy(), datatype], [records.copy(), datatype]
-    other, timed = 1 - comm.rank, partial(microseconds, calls=options.calls)
-
-    merge = timed(lambda: operation.Reduce_local(theirs, ours))
-    exchange = timed(lambda: comm.Sendrecv(ours, other, 0, theirs, other))
-    added = timed(lambda: reduction(fields)) - timed(lambda: reduction(local))
-    rest = max(0.0, added - exchange - merge)  # paid once: rounding, and the call into MPI
-    step = options.latency + records.nbytes / (1e3 * options.bandwidth) + merge
+def row(comm, messages, over_ranks, alone, options):
+    size = merge = exchange = 0
+    for sent, received, op in messages:
+        ours, theirs = ([bytearray(buffer[0]), buffer[1]] for buffer in (sent, received))
+        send = partial(comm.Sendrecv, ours, 1 - comm.rank, 0, theirs, 1 - comm.rank)
+        times = microseconds(options.calls, partial(op.Reduce_local, theirs, ours), send)
+        size, merge, exchange = size + len(ours[0]), merge + times[0], exchange + times[1]
+    together, apart = microseconds(options.calls, over_ranks, alone)
+    rest = max(0.0, together - apart - exchange - merge)  # paid once: packing and rounding
+    step = len(messages) * options.latency + size / (1e3 * options.bandwidth) + merge
     modelled = [rest + math.ceil(math.log2(ranks)) * step for ranks in RANK_COUNTS]
-    return [records.nbytes, merge, exchange, added, *modelled]
+    return [size, len(messages), merge, exchange, together - apart, *modelled]
 
 
 def main():
@@ -52,22 +53,37 @@ def main():
     parser.add_argument("--latency", type=float, default=2.0, help="of the network, in µs")
     parser.add_argument("--bandwidth", type=float, default=10.0, help="of the network, in GB/s")
     parser.add_argument("--calls", type=int, default=100, help="in each timing")
-    options = parser.parse_args()
-    if MPI.COMM_WORLD.size != 2:
+    options, comm, messages = parser.parse_args(), MPI.COMM_WORLD, []
+    if comm.size != 2:
         parser.error("run this on two ranks")
 
     class Watched(MPI.Intracomm):
-        """Keeps the message and the operation that latred last gave to MPI."""
+        def Allreduce(self, *message):
+            messages.append(message)
+            super().Allreduce(*message)
 
-        def Allreduce(self, sendbuf, recvbuf, op):
-            self.last = recvbuf, op
-            super().Allreduce(sendbuf, recvbuf, op)
+    def fields(comm):
+        lattice = Lattice((2, 1, 1, 64), comm)
+        return [SpinorField.random(lattice, seed, device="cpu") for seed in range(8)]
 
-    lattice = Lattice((2, 1, 1, 64), Watched(MPI.COMM_WORLD))
-    fields = [SpinorField.random(lattice, seed, device="cpu") for seed in range(8)]
-    rows = [[name, *measure(call, fields, options)] for name, call in REDUCTIONS.items()]
-    if lattice.comm.rank == 0:
-        measured = ["Reduction", "Bytes", "Merge", "Exchange", "2 ranks"]
+    spread, watched = fields(comm), fields(Watched(comm))
+    local = [field.local for field in spread]
+    ours, total = np.zeros((2, 1))
+
+    def plain_sum():
+        ours[0] = blas.norm2(local[0])
+        comm.Allreduce(ours, total)
+        return total.item()
+
+    plain = [([bytes(8), MPI.DOUBLE], [bytes(8), MPI.DOUBLE], MPI.SUM)]
+    alone = REDUCTIONS["norm2"](local)
+    rows = [["A plain sum of one double", *row(comm, plain, plain_sum, alone, options)]]
+    for name, call in REDUCTIONS.items():
+        messages.clear()
+        call(watched)()
+        rows.append([name, *row(comm, messages, call(spread), call(local), options)])
+    if comm.rank == 0:
+        measured = ["Reduction", "Bytes", "Messages", "Merge", "Exchange", "2 ranks"]
         headers = measured + [f"Model: {ranks} ranks" for ranks in RANK_COUNTS]
         print(tabulate(rows, headers, tablefmt="github", floatfmt=".1f"))
         print(f"Times in µs. The model assumes {options.latency} µs and {options.bandwidth} GB/s.")

@@ -2,12 +2,15 @@
 
 from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
+from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
 from latred.engine.reduce_arg import ReduceArg
 from latred.fields.field import Field
 from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
 from latred.fields.wrapping import as_field, zeros_like
+from latred.files.loading import load
+from latred.files.saving import save
 from latred.float_mode import default_arithmetic
 from latred.fusion.parameters import Array, Complex, Real
 from latred.fusion.site_algebra import coordinate
@@ -40,6 +43,7 @@ __all__ = [
     "Fusion",
     "Lattice",
     "LatticeField",
+    "Pending",
     "Policy",
     "Profile",
     "Real",
@@ -58,8 +62,10 @@ __all__ = [
     "default_arithmetic",
     "fused",
     "hints",
+    "load",
     "profile",
     "reduce",
+    "save",
     "solvers",
     "timeslice",
     "transform_reduce",

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 MAX_THREADS = 1024
 
-# Where Open MPI, MPICH and Intel MPI, MVAPICH, and Slurm say how many ranks share this node.
+# Where Open MPI, MPICH, MVAPICH, Cray and Slurm say how many ranks share this node.
 _RANKS_ON_NODE = (
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MPI_LOCALNRANKS",
     "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",
     "SLURM_STEP_TASKS_PER_NODE",
 )
 
@@ -24,12 +27,25 @@ def threads() -> int:
         if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_THREADS):
             raise ValueError(f"LATRED_THREADS is {text!r}. Use a number from 1 to {MAX_THREADS}.")
         return int(text)
-    on_node = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_node
-    ranks = next((os.environ[name] for name in _RANKS_ON_NODE if os.environ.get(name)), "1")
-    sharing = int(ranks.replace(",", "(").partition("(")[0])
-    # A rank that is bound to its share has been given it already.
-    return max(1, allowed if allowed * sharing <= on_node else allowed // sharing)
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0))
+    if not (variable := next(filter(os.environ.get, _RANKS_ON_NODE), None)):
+        return allowed
+    sharing = int(os.environ[variable].replace(",", "(").partition("(")[0])
+    return max(1, min(allowed, _cores_of_job(variable) // sharing))
+
+
+def _cores_of_job(variable: str) -> int:
+    """Those of the launcher: the first ancestor that lacks a rank's variable.
+
+    A rank's own do not show whether it was bound to them, or shares them with the others.
+    """
+    process = os.getppid()
+    with suppress(OSError):  # a launcher that runs as root hides its environment
+        while f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{process}/environ").read_bytes():
+            process = int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return len(os.sched_getaffinity(process))
 
 
 def cache_folder() -> Path:

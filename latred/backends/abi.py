@@ -25,6 +25,8 @@ FEW_PRODUCT_UNITS, MAX_PHASED_SITES = 8, 256  # which one thread merges; in a st
 PHASED_TERMS = 4  # which share a thread and its phases
 TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
+OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks
+
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
 
@@ -40,6 +42,8 @@ _CONSTANTS = {
     "thin_product_sites": THIN_PRODUCT_SITES,
     "few_product_units": FEW_PRODUCT_UNITS,
     "max_phased_sites": MAX_PHASED_SITES,
+    "opening_words": OPENING_WORDS,
+    "header_words": HEADER_WORDS,
     "phased_terms": PHASED_TERMS,
     "transfer_threads": TRANSFER_THREADS,
     "transfer_row_boxes": TRANSFER_ROW_BOXES,
@@ -151,7 +155,11 @@ TransferArg = struct(
     listed=FieldRef * LISTED_FIELDS,
 )
 
-TotalsArg = struct("TotalsArg", totals=c_void_p, others=c_void_p, count=c_int64, complete=c_void_p)
+TotalsArg = struct(
+    "TotalsArg",
+    **dict.fromkeys(("totals", "words", "complete"), c_void_p),
+    **_integers("step count ranks signature low bins has_only_sums is_agreed is_summed is_done"),
+)
 
 # One launch on the CPU.
 Job = struct(
@@ -186,16 +194,22 @@ def with_geometry(arg_type: Any) -> Any:
 
 
 @cache
-def site_arg_type(slots: int, coefficients: int) -> Any:
-    """A site kernel's argument."""
-    return struct(
-        "Arg",
-        values=c_double * max(coefficients, 1),
-        sources=Strided * max(coefficients, 1),
-        fields=FieldRef * slots,
-        halos=FieldRef * slots,
-        geometry=Geometry,
-    )
+def site_arg_type(slots: int, coefficients: int, batched: bool) -> Any:
+    """A site kernel's argument. `sweep` is that of kernels/common/site_kernel.h."""
+
+    def holding(members: int) -> Any:
+        return struct(
+            "Arg",
+            values=c_double * max(members * coefficients, 1),
+            sources=Strided * max(coefficients, 1),
+            fields=FieldRef * (members * slots),
+            halos=FieldRef * (members * slots),
+            geometry=Geometry,
+            **_integers("members sweep"),
+        )
+
+    one, two = (ctypes.sizeof(holding(members)) for members in (1, 2))
+    return holding(1 + batched * max(0, (MAX_ARG_BYTES - one - 8) // (two - one)))
 
 
 def declaration(structure: Any) -> str:

@@ -36,6 +36,15 @@ class Constant(NamedTuple):
     is_filled: bool  # which, during a capture, it is only once the graph has run
 
 
+class Marker(Protocol):
+    """A point in a device's work."""
+
+    @property
+    def done(self) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+
 class Backend(Protocol):
     processor: str
     policy_type: type
@@ -76,6 +85,12 @@ class Backend(Protocol):
 
     def constant(self, array: NDArray[Any]) -> Constant:
         """Copy an array to the device, for launches on any stream."""
+
+    def host_memory(self, size: int) -> NDArray[Any]:
+        """Memory that kernels can write, and the host can read once they have."""
+
+    def mark(self, keeping: object) -> Marker | None:
+        """The end of this thread's launches so far, until which something is kept alive."""
 
     def keep_for_graph(self, memory: object) -> None:
         """If work is being recorded in a graph, keep its temporary memory alive."""

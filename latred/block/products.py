@@ -5,6 +5,8 @@ A term is one site's sum, so a product may differ from that of `blas` in the las
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, cast
@@ -13,14 +15,17 @@ import numpy as np
 
 from latred.arguments import checks
 from latred.arguments.roles import SET
-from latred.backends import abi, backend
+from latred.backends import backend
 from latred.backends.plan import Plan
 from latred.backends.work import BlockProduct
 from latred.block.sets import Fields, uses_of
 from latred.engine.call import caller
-from latred.engine.delivery import Delivery, Ranks
+from latred.engine.completion import Ranks
+from latred.engine.delivery import Delivery
 from latred.engine.operation import Operation, Outs, Recipe
-from latred.ranks.totals import totals_of
+from latred.engine.pending import Pending
+from latred.engine.start import starter
+from latred.ranks.exchange import ONE_SUM
 from latred.regions import WHOLE, Region, over_regions
 from latred.storage import devices
 from latred.storage.precision import check_site_size
@@ -29,6 +34,9 @@ from latred.storage.precision import check_site_size
 class Product(Protocol):
     def __call__(self, x: Fields, y: Fields, *, out: Any = None) -> Any: ...
 
+    def start(self, x: Fields, y: Fields, *, out: Any = None) -> Pending:
+        """Make the call without waiting for the device or for other ranks."""
+
     def over(self, region: Region) -> Product:
         """The same product, with a matrix for each part of a Slices or an Aggregates."""
 
@@ -36,7 +44,11 @@ class Product(Protocol):
 class _Product(Operation):
     def __init__(self, name: str, is_complex: bool, hermitian: bool, region: Region) -> None:
         super().__init__(f"block.{name}", {"x": SET, "y": SET})
+        self.signature = inspect.signature(lambda x, y: None)
         self._is_complex, self._hermitian, self._region = is_complex, hermitian, region
+
+    def meets_ranks(self, args: Sequence[Any]) -> bool:
+        return not self._region.is_local
 
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
         name, region, (xs, ys) = self.name, self._region, values
@@ -62,10 +74,7 @@ class _Product(Operation):
         region.check(name, xs + ys)
         checks.same_device(name, uses)
         checks.outputs(name, uses)
-        ranks = None
-        if comm is not None:
-            totals = totals_of("using Op = OneSum;", abi.TOTAL_SUM_BYTES)
-            ranks = Ranks(comm, totals, reals_apart=True)
+        ranks = None if comm is None else Ranks(name, comm, ONE_SUM, reals_apart=True)
         if self._hermitian and cut.phases:  # the mirror image comes from the opposite momentum
             cut = replace(cut, phases=cut.phases.with_opposites())
 
@@ -80,14 +89,15 @@ class _Product(Operation):
 
 
 def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Region) -> Product:
-    call = caller(_Product(name, is_complex, hermitian, region))
+    operation = _Product(name, is_complex, hermitian, region)
+    call = caller(operation)
 
     def product(x: Fields, y: Fields, *, out: Any = None) -> Any:
         return call(x, y, out=out)
 
     product.__name__, product.__qualname__, product.__doc__ = name, name, doc
     over = over_regions(f"block.{name}", partial(_product, name, is_complex, hermitian, doc))
-    vars(product).update(over=over)
+    vars(product).update(over=over, start=starter(operation))
     return cast(Product, product)
 
 

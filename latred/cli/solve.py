@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from latred import Lattice, SpinorField, blas, qcd, solvers
 from latred.cli import progress, ranks
+from latred.storage import devices
 
 _DEFAULT_DIMS = (4, 4, 4, 8)
 _SOURCES = 12
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:
-    device = ranks.device_of_rank(args.device, comm)
+    device = devices.select(ranks.device_of_rank(args.device, comm))
     if args.gauge is None:
         return qcd.weak_field(Lattice(args.lattice or _DEFAULT_DIMS, comm), args.seed or 0, device)
     if args.lattice or args.seed is not None:

@@ -12,9 +12,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from latred.arguments.roles import OUTS
+from latred.engine.completion import Run
 from latred.engine.operation import Operation
 from latred.engine.outline import outline_of
-from latred.engine.reduce_arg import ReduceArg, Run
+from latred.engine.reduce_arg import ReduceArg
+from latred.ranks.channel import channel_of
+from latred.storage.foreign import communicator_of
 from latred.storage.storage import Storage
 from latred.workspace import Workspace, context
 
@@ -68,13 +71,17 @@ def _call_by_kind(
     has_key = None not in key
     if not has_key and (result := operation.intercept(args, out)) is not NotImplemented:
         return result
-    values, outs = operation.wrap(args, out)
-    arrays, shape = outline_of(values, outs)
-    kind = operation.token, operation.variant(values), shape
-    arg, lasts = workspace.prepared.get(kind), True
-    if arg is None:
-        arg = ReduceArg.prepared(operation, values, outs, workspace.scratch)
-        lasts = arg.lasts and workspace.remember_prepared(kind, arg, arg.nbytes)
+    try:
+        values, outs = operation.wrap(args, out)
+        arrays, shape = outline_of(values, outs)
+        kind = operation.token, operation.variant(values), shape
+        arg, lasts = workspace.prepared.get(kind), True
+        if arg is None:
+            arg = ReduceArg.prepared(operation, values, outs, workspace.scratch)
+            lasts = arg.lasts and workspace.remember_prepared(kind, arg, arg.nbytes)
+    except Exception:
+        _refuse_on_all_ranks(operation, args)
+        raise
     if not (has_key and lasts) or arg.needs_copies:
         return arg.run_on(values, arrays, out)
 
@@ -83,6 +90,14 @@ def _call_by_kind(
     run = _telling_owners(arg.run, [*values, outs], owned) if owned else arg.run
     workspace.remember_bound(key, (arg, pointers, run), arg.binding_bytes)
     return run(args, out)
+
+
+def _refuse_on_all_ranks(operation: Operation, args: Sequence[Any]) -> None:
+    """The others may have found nothing wrong, and would wait for this one for ever."""
+    fields = (x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg]))
+    comm = next(filter(None, map(communicator_of, fields)), None)
+    if comm and operation.meets_ranks(args):
+        channel_of(operation.name, comm).refuse(operation.waits)
 
 
 def _telling_owners(run: Run, values: list[Any], owned: list[Storage]) -> Run:

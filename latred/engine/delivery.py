@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from latred.arguments.roles import OUTS
 from latred.backends import backend
 from latred.backends.plan import Area, Handover, Purpose
 from latred.backends.protocol import cannot_wait
-from latred.float_mode import in_default_mode
-from latred.ranks.totals import Totals
+from latred.engine.completion import Ranks, Run, over_ranks, starting
+from latred.engine.pending import Pending
+from latred.engine.records import Records, offsets_of
 from latred.storage import devices
 from latred.storage.storage import Storage, address_of
-
-Run = Callable[[Sequence[Any], Any], Any]
 
 # More results than this are gathered on the device, and then copied in one piece.
 _MAX_MAILED = 4096
@@ -30,14 +26,6 @@ class Target(NamedTuple):
     memory: Storage | Area
     offset: int
     stride: int
-
-
-class Ranks(NamedTuple):
-    """With `reals_apart`, each real number has a record of its own, and else each segment."""
-
-    comm: Any
-    totals: Totals
-    reals_apart: bool = False
 
 
 class Delivery:
@@ -57,78 +45,71 @@ class Delivery:
         ranks: Ranks | None = None,
         as_field: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._as_field = as_field
+        self._layout = layout = Records(device, dtypes, shape, as_tuple)
+        self._ranks, self._as_field, self._is_deferred = ranks, as_field, False
         self._fresh: list[tuple[Area, np.dtype[Any]]] = []
-        self._device, self._shape, self._as_tuple, self._ranks = device, shape, as_tuple, ranks
-        self._record = np.dtype([(f"f{k}", dtype) for k, dtype in enumerate(dtypes)], align=True)
-        self._count = count = math.prod(shape)
         self._area: Area | None = None
         self.records: Any = None
         self.totals: Area | None = None
         self.targets: list[Target] = []
-        size = count * self._record.itemsize
-        if ranks:
+        count, size = layout.count, layout.nbytes
+        if ranks and count:
             totals = size // 8 if ranks.reals_apart else count
             self.totals = Area(Purpose.MAILBOX, totals * ranks.totals.record_bytes)
         elif outs is not None:
             self.targets = [
                 Target(out, offset, dtype.itemsize if dtype.shape else out.step)
                 for out, dtype in zip(outs, dtypes, strict=False)
-                for offset in _parts(dtype)
+                for offset in offsets_of(dtype)
             ]
         elif as_field:
             self._fresh = [(Area(Purpose.BORROWED), dtype) for dtype in dtypes]
             self.targets = [
                 Target(area, offset, dtype.itemsize)
                 for area, dtype in self._fresh
-                for offset in _parts(dtype)
+                for offset in offsets_of(dtype)
             ]
         elif dtypes:
             is_mailed = count <= _MAX_MAILED
             in_words = all(dtype.base.char in "dDlLqQ" for dtype in dtypes)
-            self._area = (
-                Area(Purpose.MAILBOX, size, in_words) if is_mailed else Area(Purpose.BORROWED)
-            )
-            self.targets = [Target(self._area, *place) for place in self._places()]
+            self._area = Area(Purpose.MAILBOX if is_mailed else Purpose.BORROWED, size, in_words)
+            self.targets = [Target(self._area, *place) for place in layout.places()]
 
-    def _places(self) -> list[tuple[int, int]]:
-        """The offset and the stride of each real number in the records."""
-        members = (self._record.fields or {}).values()
-        stride = self._record.itemsize
-        return [(at + part, stride) for dtype, at, *_ in members for part in _parts(dtype)]
+    def defer(self) -> None:
+        """Have the call return a Pending. Each call under way then needs memory of its own."""
+        self._is_deferred = True
+        if area := self.totals or self._area:
+            area.purpose = Purpose.BORROWED
 
     def around(self, load: Any, launch: Callable[[], object]) -> Run:
         """The whole call, once its plan has its memory."""
-        area, read = self._area, None
-        if area and (area.purpose is Purpose.MAILBOX or not self._count):
-            mail = area.host if self._count else np.empty(0, np.uint8)
-            self.records = mail.view(self._record)
-            read = self._reader(self.records)
+        layout, area, read = self._layout, self._area, None
+        is_deferred = self._is_deferred and bool(layout.count)
+        if area and (area.purpose is Purpose.MAILBOX or not layout.count):
+            mail = area.host if layout.count else np.empty(0, np.uint8)
+            self.records = mail.view(layout.dtype)
+            read = layout.reader(self.records)
 
         def run(args: Sequence[Any], out: Any) -> Any:
             _held = load and load(args)
             launch()
             return read() if read else out
 
+        if is_deferred and (memory := self.totals or area):
+            return starting(layout, run, self._ranks, memory)
+        whole: Run = run
         if self._ranks and self.totals:
-            return self._over_ranks(run, self._ranks, self.totals.host)
-        if self._fresh and self._as_field:
-            return self._into_fields(run, self._as_field)
-        return self._gathering(run, area) if area and not read else run
-
-    def _reader(self, records: NDArray[Any]) -> Callable[[], Any]:
-        shape, columns = self._shape, _columns(records)
-        if shape or any(column.ndim > 1 for column in columns):
-            shaped = [column.reshape(shape + column.shape[1:]) for column in columns]
-            reads = [array.copy if array.ndim else array.item for array in shaped]
-            return (lambda: tuple([read() for read in reads])) if self._as_tuple else reads[0]
-        if columns[0].dtype.names:
-            return lambda: columns[0].copy()[0]
-        item = records.item if self._as_tuple else columns[0].item
-        return in_default_mode(item) if any(c.dtype.char in "fF" for c in columns) else item
+            self.records = np.zeros(layout.count, layout.dtype)
+            whole = over_ranks(layout, load, launch, self._ranks, self.totals.host, self.records)
+        elif self._fresh and self._as_field:
+            whole = self._into_fields(run, self._as_field)
+        elif area and not read:
+            whole = self._gathering(run, area)
+        return (lambda args, out: Pending(None, whole(args, out))) if self._is_deferred else whole
 
     def _into_fields(self, run: Run, as_field: Callable[[Any], Any]) -> Run:
-        device, fresh, shape, as_tuple = self._device, self._fresh, self._shape, self._as_tuple
+        fresh, layout = self._fresh, self._layout
+        device, shape, as_tuple = layout.device, layout.shape, layout.as_tuple
 
         def into_fields(args: Sequence[Any], out: Any) -> Any:
             arrays = [devices.empty(shape + dtype.shape, dtype.base, device) for _, dtype in fresh]
@@ -141,47 +122,14 @@ class Delivery:
         return into_fields
 
     def _gathering(self, run: Run, area: Area) -> Run:
-        device, record, shape, as_tuple = self._device, self._record, self._shape, self._as_tuple
-        size = self._count * record.itemsize
+        layout, device = self._layout, self._layout.device
 
         def gather(args: Sequence[Any], out: Any) -> Any:
             if backend(device).is_capturing():
                 raise cannot_wait()
-            memory = devices.empty((size,), np.uint8, device)
+            memory = devices.empty((layout.nbytes,), np.uint8, device)
             area.lend(address_of(memory))
             run(args, out)
-            columns = _columns(devices.to_host(memory).view(record))
-            results = tuple(c.copy().reshape(shape + c.shape[1:]) for c in columns)
-            return results if as_tuple else results[0]
+            return layout.reader(devices.to_host(memory).view(layout.dtype))()
 
         return gather
-
-    def _over_ranks(self, run: Run, ranks: Ranks, unrounded: NDArray[np.uint8]) -> Run:
-        self.records = records = np.zeros(self._count, self._record)
-        places = [(0, 8)] if ranks.reals_apart else self._places()
-        complete = ranks.totals.completer(unrounded, address_of(records), places)
-        read, device, columns = self._reader(records), self._device, _columns(records)
-        (comm, totals, _), has_gaps = ranks, bool(self._shape)
-
-        def merge(args: Sequence[Any], out: Any) -> Any:
-            if has_gaps:  # the slices of other ranks count as empty here, which is all zeros
-                unrounded.fill(0)
-            run(args, out)
-            totals.allreduce(comm, unrounded)
-            complete()
-            if out is None:
-                return read()
-            for target, column in zip(OUTS.wrap(out, ""), columns, strict=True):
-                devices.assign(target.array, column.reshape(target.shape), device)
-            return out
-
-        return merge
-
-
-def _parts(dtype: np.dtype[Any]) -> range:
-    """The offsets of a result's reals. Those of an array follow its first."""
-    return range(0, 16 if dtype.char == "D" else 8, 8)
-
-
-def _columns(records: NDArray[Any]) -> list[NDArray[Any]]:
-    return [records[name] for name in records.dtype.names or ()]

@@ -39,6 +39,7 @@ class Operation(ABC):
     """A name, parameters, and a way to prepare each kind of call."""
 
     signature: inspect.Signature
+    waits = True  # for its results
 
     def __init__(self, name: str, roles: dict[str, Role]) -> None:
         self.name, self.roles = name, roles
@@ -55,6 +56,10 @@ class Operation(ABC):
     def variant(self, values: list[Any]) -> Hashable:
         """What a recipe depends on beyond the arguments' kinds."""
         return None
+
+    def meets_ranks(self, args: Sequence[Any]) -> bool:
+        """Whether these unchecked arguments, if they have a communicator, make a collective."""
+        return False
 
     def intercept(self, args: Sequence[Any], out: Any) -> Any:
         """The result of a call that launches nothing, as inside a fusion; else NotImplemented."""

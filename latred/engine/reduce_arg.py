@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latred.backends import backend
+from latred.engine.completion import Run
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.engine.outline import outline_of
 from latred.engine.profile import observed
@@ -19,7 +20,6 @@ from latred.storage.owners import in_step
 from latred.storage.storage import Storage
 from latred.workspace import context
 
-Run = Callable[[Sequence[Any], Any], Any]  # of the arguments and `out`
 Pointers = list[tuple[Any, str, int]]  # a structure, its member, and an address
 
 # What Python takes to hold these, for the cache's accounts.
@@ -135,7 +135,12 @@ class ReduceArg:
             with staged(arrays, self._copies) as taken:
                 self.bind(self.pointers_into(taken))
                 copies = dict(zip(map(id, arrays), taken, strict=True))
-                return run([copies.get(id(value), value) for value in values], out)
+
+                def copy_of(value: Any) -> Any:
+                    is_batch = isinstance(value, list)
+                    return list(map(copy_of, value)) if is_batch else copies.get(id(value), value)
+
+                return run(copy_of(values), out)
 
     @classmethod
     def held(cls, operation: Operation, values: list[Any], out: Any, outs: Outs) -> ReduceArg:

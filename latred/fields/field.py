@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
 from latred.fields import arithmetic, pickling
-from latred.geometry.lattice import check_communicator
+from latred.fields.parts import wrapped
 from latred.lazy import lazy
 from latred.storage import devices
 from latred.storage.foreign import host_values, is_cupy, storage_of
@@ -31,27 +30,14 @@ class Field(Operand):
     """Sites × components, in one precision on one device.
 
     `Field(array)` wraps an array without a copy. Its last axes, of shape `site_shape`, form a
-    site; without one it has no sites. With `comm`, it is this rank's part of a longer array.
+    site; without one it has no sites. With `comm`, it is this rank's part of a longer array,
+    and all ranks must make the field together.
     """
 
     def __init__(
         self, array: Any, site_shape: Iterable[int] | int | None = None, comm: Any = None
     ) -> None:
-        check_communicator("Field", comm)
-        storage = storage_of(array, "Field: array")
-        if storage.domain and (site_shape is not None or comm not in (None, storage.comm)):
-            raise ValueError("Field: a lattice field's sites and ranks come from its lattice.")
-        if site_shape is not None:
-            site = site_shape_of(site_shape)
-            if storage.shape[len(storage.shape) - len(site) :] != site or (
-                storage.is_fixed and site != storage.site_shape
-            ):
-                raise ValueError(
-                    f"Field: site_shape is {site}, but the array has shape {storage.shape}. "
-                    "Reshape it so that its last axes are a site."
-                )
-            storage = replace(storage, site_shape=site)
-        self._hold(storage if comm is None else replace(storage, comm=comm))
+        self._hold(wrapped(array, site_shape, comm))
 
     def _hold(self, storage: Storage) -> None:
         super()._hold(storage)
@@ -261,14 +247,3 @@ class Field(Operand):
 
     def __itruediv__(self, divisor: Any) -> Self:
         return arithmetic.divided(divisor, self, self)
-
-
-def site_shape_of(site_shape: Iterable[int] | int) -> tuple[int, ...]:
-    extents = site_shape if isinstance(site_shape, Iterable) else [site_shape]
-    try:
-        site = tuple(map(operator.index, extents))
-    except TypeError:
-        raise TypeError(f"a site cannot have shape {site_shape!r}. Use integers.") from None
-    if min(site, default=1) < 1:
-        raise ValueError(f"a site cannot have shape {site}. Use positive extents.")
-    return site

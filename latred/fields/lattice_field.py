@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from latred import blas
 from latred.fields import noise as _noise
-from latred.fields.field import Field, site_shape_of
+from latred.fields.field import Field
+from latred.fields.parts import site_shape_of
 from latred.float_mode import default_arithmetic
 from latred.geometry.domain import SUBSETS, Domain, Subset
 from latred.geometry.lattice import Lattice

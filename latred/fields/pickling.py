@@ -29,6 +29,7 @@ def state_of(storage: Storage) -> dict[str, Any]:
         "device": storage.device,
         "domain": storage.domain and tuple(storage.domain),
         "comm": storage.comm,
+        "rank_sizes": storage.rank_sizes,
         "place": _place(storage.comm),
     }
 
@@ -57,6 +58,5 @@ def restore(cls: Any, state: dict[str, Any]) -> Any:
     else:
         storage = Storage(state["arrays"][0].reshape(shape), "cpu", shape, dtype).copy(device)
     domain = state["domain"] and Domain(*state["domain"])
-    return cls._of(
-        replace(storage, site_shape=state["site_shape"], domain=domain, comm=state["comm"])
-    )
+    ranks = {"comm": state["comm"], "rank_sizes": state.get("rank_sizes")}
+    return cls._of(replace(storage, site_shape=state["site_shape"], domain=domain, **ranks))

@@ -9,8 +9,8 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from latred.fields import noise as _noise
-from latred.fields.field import site_shape_of
 from latred.fields.lattice_field import LatticeField, checked_domain, numbers_of
+from latred.fields.parts import site_shape_of
 from latred.geometry.domain import Subset
 from latred.geometry.lattice import Lattice
 from latred.storage.precision import Precision

@@ -110,6 +110,11 @@ class Program:
     def fragments(self) -> Fragments | None:
         return next((node.detail for node in self.find("custom")), None)
 
+    @property
+    def term_types(self) -> list[str]:
+        """That of each accumulator in a record."""
+        return [node.type for node in self.reductions]
+
     def record_bytes(self, of_sum: int) -> int:
         """Room for one of each reduction's accumulators, given the size of a sum's."""
         sizes = {"double": of_sum}
@@ -147,6 +152,10 @@ class SiteProgram(Program):
     def touched(self, operation: str, slot: int) -> list[int]:
         """The reals of a slot's site that it loads, or stores."""
         return sorted(node.detail[1] for node in self.find(operation) if node.detail[0] == slot)
+
+    @property
+    def term_types(self) -> list[str]:
+        return super().term_types + ["double"] * len(self.summands)
 
     def record_bytes(self, of_sum: int) -> int:
         return super().record_bytes(of_sum) + of_sum * len(self.summands)

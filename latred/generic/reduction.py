@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -57,14 +57,16 @@ class _Plain(dict[str, Callable[..., Any]]):
 class Reductions:
     """The reductions of one function, whose array gets the region that `region_of` chooses."""
 
-    def __init__(self, name: str, roles: dict[str, Role], region_of: RegionOf) -> None:
+    def __init__(
+        self, name: str, roles: dict[str, Role], region_of: RegionOf, is_local: bool = False
+    ) -> None:
         self._name = name
 
         @lru_cache(_MAX_KEPT)
         def call_of(how: How, steps: Steps | None, has_init: bool) -> Callable[..., Any]:
             if isinstance(how, str) and how not in _REDUCTIONS:
                 raise _unknown(name, how)
-            return caller(_Reduction(name, roles, region_of, how, steps, has_init))
+            return caller(_Reduction(name, roles, region_of, how, steps, has_init, is_local))
 
         self._call_of = call_of
         self.plain = _Plain(call_of)
@@ -98,8 +100,10 @@ class _Reduction(Operation):
         how: How,
         steps: Steps | None,
         has_init: bool,
+        is_local: bool,
     ) -> None:
         super().__init__(name, roles)
+        self._is_local = is_local
         self._region_of, self._how, self._steps, self._has_init = region_of, how, steps, has_init
 
     def variant(self, values: list[Any]) -> Hashable:
@@ -108,6 +112,9 @@ class _Reduction(Operation):
         if self._how == "sum" or not first or first.comm is None or self._region_of(first).is_local:
             return None
         return first.global_range()
+
+    def meets_ranks(self, args: Sequence[Any]) -> bool:
+        return not self._is_local
 
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
         name, how, first = self.name, self._how, _first(values)

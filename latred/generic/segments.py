@@ -43,7 +43,9 @@ class Segments:
                 f"Segments: systems {first} and {second} overlap. Give each its own atoms."
             )
         whole, columns = (Systems(self.starts, self.counts, by) for by in (False, True))
-        self._reductions = Reductions("Segments.reduce", {"array": FIELD}, lambda field: columns)
+        self._reductions = Reductions(
+            "Segments.reduce", {"array": FIELD}, lambda field: columns, is_local=True
+        )
         self._whole, self._columns = whole, columns
 
     def __len__(self) -> int:

@@ -101,6 +101,21 @@ class Lattice:
         ranges = zip(self.origin, self.local_dims, strict=True)
         return tuple(slice(start, start + extent) for start, extent in ranges)[::-1]
 
+    @property
+    def local(self) -> Lattice:
+        """This rank's part, for fields that send no message and combine with any `.local`."""
+        return self._with(comm=None)
+
+    def coarsened(self, box: Iterable[int]) -> Lattice:
+        """The lattice of boxes that divide each rank's part."""
+        dims, origin = (tuple(map(operator.floordiv, v, box)) for v in (self.dims, self.origin))
+        return self._with(dims=dims, origin=origin, order="lexicographic")
+
+    def _with(self, **changes: object) -> Lattice:
+        other = object.__new__(Lattice)
+        vars(other).update(vars(self), **changes)
+        return other
+
     def neighbour(self, axis: int, step: int) -> int:
         """The rank that holds the next part along an axis."""
         place = np.floor_divide(self.origin, self.local_dims)
@@ -111,9 +126,9 @@ class Lattice:
         return hash((self.dims, self.grid, self.origin))
 
     def __repr__(self) -> str:
-        grid = "" if self.comm is None else f", grid={self.grid}"
+        grid = "" if self.comm is None and max(self.grid) == 1 else f", grid={self.grid}"
         order = "" if self.order == ORDERS[self.dims[0] % 2] else f', order="{self.order}"'
-        return f"Lattice({self.dims}{grid}{order})"
+        return f"Lattice({self.dims}{grid}{order})" + ".local" * (self.comm is None and bool(grid))
 
 
 def axis_number(name: str, axes: str, axis: object) -> int:

@@ -1,4 +1,4 @@
-"""Gauge files in the format of the International Lattice Data Grid."""
+"""Gauge files in the format of the International Lattice Data Grid, and in SciDAC's own."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
@@ -16,10 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred import Lattice, SpinorField
+from latred.geometry.lattice import check_communicator
 from latred.qcd import lime
 from latred.qcd.gauge import gauge_field
+from latred.ranks.channel import agreed
 
 _MAX_XML_BYTES = 1 << 20
+_RECORDS = {
+    *("ildg-binary-data", "ildg-format", "scidac-checksum"),
+    *("scidac-binary-data", "scidac-private-file-xml", "scidac-private-record-xml"),
+}
 
 # Far above the rounding of 32-bit links.
 _UNITARITY_TOLERANCE = 1e-4
@@ -57,12 +64,13 @@ def read_ildg(
     The SciDAC checksum is verified. If there is none, the links must be unitary instead. A cut-off
     or corrupt file raises ValueError, on every rank.
     """
-    with open(path, "rb") as file:
-        with _blaming(path):
-            header = _header(file)
-        lattice = Lattice(header.dims, comm, grid)
-        with _blaming(path):
-            links = _links(file, header, lattice)
+    check_communicator("read_ildg", comm)
+    header, *others = agreed("read_ildg", comm, partial(read_ildg_header, path))
+    if any(other != header for other in others):
+        raise ValueError(f"read_ildg: {os.fspath(path)} is not the same file on all ranks.")
+    lattice = Lattice(header.dims, comm, grid)
+    with open(path, "rb") as file, _blaming(path):
+        links = _links(file, header, lattice)
     return gauge_field(lattice, links, device)
 
 
@@ -71,33 +79,40 @@ def _blaming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except ValueError as fault:
+        advice = "Use an intact ILDG file."
+        if isinstance(fault, lime.OtherFormat):
+            advice = (
+                "latred reads ILDG and SciDAC files. Convert it, or read the links yourself and "
+                "pass them to qcd.gauge_field."
+            )
         raise ValueError(
-            f"cannot read the gauge file {os.fspath(path)}: {fault}. Use an intact ILDG file."
+            f"cannot read the gauge file {os.fspath(path)}: {fault}. {advice}"
         ) from None
 
 
 def _header(file: BinaryIO) -> IldgHeader:
-    kinds = "ildg-binary-data", "ildg-format", "scidac-checksum"
-    found = [record for record in lime.records(file) if record.type in kinds]
-    fields, formats, checksums = ([r for r in found if r.type == kind] for kind in kinds)
+    records = [record for record in lime.records(file) if record.type in _RECORDS]
+    is_ildg = any(r.type == "ildg-binary-data" for r in records)
+    is_ildg |= all(r.type != "scidac-binary-data" for r in records)
+    kind = "ildg-binary-data" if is_ildg else "scidac-binary-data"
+    fields = [record for record in records if record.type == kind]
     if len(fields) != 1:
-        raise ValueError(f"it has {len(fields) or 'no'} {kinds[0]} records, and should have one")
-    if not formats:
-        raise ValueError(f"it has no {kinds[1]} record")
+        raise ValueError(f"it has {len(fields) or 'no'} {kind} records, and should have one")
     data = fields[0]
 
-    # Other data in the file has records of its own. Ours are the nearest, on their usual sides.
-    layout = _Xml(file, min(formats, key=lambda r: (r.start > data.start, _apart(r, data))))
-    if (kind := layout.text("field")) != "su3gauge":
-        raise ValueError(f"its field is {kind[:40]!a}, not su3gauge")
-    dims = tuple(layout.number(f"l{axis}") for axis in "xyzt")
-    bits, rows = layout.number("precision"), layout.number("rows") if layout.text("rows") else 3
+    def nearest(kind: str, is_before: bool = True) -> _Xml:
+        """Other data in the file has records of its own. Ours are the nearest, on their side."""
+        if not (found := [record for record in records if record.type == kind]):
+            raise ValueError(f"it has no {kind} record")
+        apart = (((r.start < data.start) != is_before, abs(r.start - data.start), r) for r in found)
+        return _Xml(file, min(apart)[-1])
+
+    dims, bits, rows = _ildg_layout(nearest) if is_ildg else _scidac_layout(nearest)
     if bits not in (32, 64) or rows not in (2, 3) or 0 in dims:
         raise ValueError(f"it claims extents {dims}, precision {bits} and {rows} rows to a link")
-
     checksum = None
-    if checksums:
-        sums = _Xml(file, min(checksums, key=lambda r: (r.start < data.start, _apart(r, data))))
+    if any(record.type == "scidac-checksum" for record in records):
+        sums = nearest("scidac-checksum", is_before=False)
         checksum = sums.number("suma", base=16), sums.number("sumb", base=16)
     header = IldgHeader(dims, bits, rows, checksum, data.start)
     if (expected := math.prod(dims) * header.site_bytes) != data.length:
@@ -107,8 +122,24 @@ def _header(file: BinaryIO) -> IldgHeader:
     return header
 
 
-def _apart(a: lime.Record, b: lime.Record) -> int:
-    return abs(a.start - b.start)
+def _ildg_layout(nearest: Callable[[str], _Xml]) -> tuple[tuple[int, ...], int, int]:
+    layout = nearest("ildg-format")
+    if (kind := layout.text("field")) != "su3gauge":
+        raise ValueError(f"its field is {kind[:40]!a}, not su3gauge")
+    dims = tuple(layout.number(f"l{axis}") for axis in "xyzt")
+    return dims, layout.number("precision"), layout.number("rows") if layout.text("rows") else 3
+
+
+def _scidac_layout(nearest: Callable[[str], _Xml]) -> tuple[tuple[int, ...], int, int]:
+    lattice, record = nearest("scidac-private-file-xml"), nearest("scidac-private-record-xml")
+    if lattice.text("volfmt") not in ("", "0"):
+        raise lime.OtherFormat("it is one part of a SciDAC file in several parts")
+    kind, bits = record.text("datatype"), {"F": 32, "D": 64}.get(record.text("precision"), 0)
+    if not re.search("colou?rmatrix", kind, re.IGNORECASE):
+        raise ValueError(f"its field is {kind[:40]!a}, not colour matrices")
+    if not re.fullmatch(r"(\d{1,9}\s+){3}\d{1,9}", dims := lattice.text("dims"), re.ASCII):
+        raise ValueError(f"it claims the extents {dims[:40]!a}")
+    return tuple(map(int, dims.split())), bits, 3
 
 
 class _Xml:

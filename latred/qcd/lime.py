@@ -9,6 +9,16 @@ from typing import BinaryIO, NamedTuple
 
 _HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
 _MAGIC = 0x456789AB
+_OTHER_FORMATS = {
+    b"BEGIN_HEADER": "the NERSC",
+    b"\x89HDF": "the HDF5",
+    b"\x1f\x8b": "the gzip",
+    **{(20103).to_bytes(4, order): "the MILC" for order in ("big", "little")},
+}
+
+
+class OtherFormat(ValueError):
+    """The file may be intact, but is of a kind that is not read here."""
 
 
 class Record(NamedTuple):
@@ -22,7 +32,12 @@ def records(file: BinaryIO) -> Iterator[Record]:
     size, position = file.seek(0, os.SEEK_END), 0
     file.seek(0)
     if file.read(4) != _MAGIC.to_bytes(4):
-        raise ValueError("it is not a LIME file" if size else "it is empty")
+        file.seek(0)
+        start = file.read(64).lstrip()
+        for signature, name in _OTHER_FORMATS.items():
+            if start.startswith(signature):
+                raise OtherFormat(f"it is in {name} format")
+        raise OtherFormat("it is not a LIME file") if size else ValueError("it is empty")
     while position < size:
         file.seek(position)
         header = file.read(_HEADER.size)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,36 +34,28 @@ def faces(domain: Domain) -> tuple[Face, ...]:
     return tuple(found)
 
 
-def exchange(field: Storage, sides: tuple[Face, ...]) -> Storage:
-    """Return the field's halo. The messages go through the host."""
-    site_shape = field.site_shape or ()
-    shape = (sum(face.sent.size for face in sides), *site_shape)
-    halo = Storage.zeros(shape, site_shape, field.precision, field.is_complex, field.device)
-    comm = _private(field.comm)
-    for face in sides:
-        for ours, theirs in zip(_by_site(field), _by_site(halo), strict=True):
-            with devices.current(field.device):
-                sent = np.ascontiguousarray(devices.to_host(ours[:, face.sent]))
-            received = np.empty_like(sent)
-            comm.Sendrecv(sent, face.destination, face.number, received, face.source, face.number)
-            devices.assign(
-                theirs[:, face.start : face.start + face.sent.size], received, field.device
-            )
-    return halo
+class Halo:
+    """A field's halo on its way, through the host. It is in `storage` once it has `arrived`."""
 
+    def __init__(self, field: Storage, sides: tuple[Face, ...], comm: Any) -> None:
+        site_shape, device = field.site_shape or (), field.device
+        shape = (sum(face.sent.size for face in sides), *site_shape)
+        self.storage = Storage.zeros(shape, site_shape, field.precision, field.is_complex, device)
+        self.requests: list[Any] = []
+        self._buffers = []
+        for face in sides:
+            for ours, theirs in zip(_by_site(field), _by_site(self.storage), strict=True):
+                with devices.current(device):
+                    sent = np.ascontiguousarray(devices.to_host(ours[:, face.sent]))
+                received = np.empty_like(sent)
+                self.requests.append(comm.Irecv(received, face.source, face.number))
+                self.requests.append(comm.Isend(sent, face.destination, face.number))
+                target = theirs[:, face.start : face.start + face.sent.size]
+                self._buffers.append((target, received, sent))
 
-def _private(comm: Any) -> Any:
-    """A duplicate that lives as long as `comm`, so that no receive of the user's takes a halo."""
-    if comm.Get_attr(_private_key()) is None:
-        comm.Set_attr(_private_key(), comm.Dup())
-    return comm.Get_attr(_private_key())
-
-
-@cache
-def _private_key() -> int:
-    from mpi4py import MPI
-
-    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, private: private.Free())
+    def arrived(self) -> None:
+        for target, received, _ in self._buffers:
+            devices.assign(target, received, self.storage.device)
 
 
 def _by_site(field: Storage) -> list[Any]:

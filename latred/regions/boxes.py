@@ -43,9 +43,7 @@ class Boxes(Region):
                     f"{name}: boxes of shape {box} do not divide {whose}, whose {axis} extent is "
                     f"{extent}. Choose a shape that divides {lattice.local_dims}."
                 )
-        dims = map(operator.floordiv, lattice.dims, box)
-        coarse = Lattice(dims, lattice.comm, lattice.grid, "lexicographic")
-        vars(self).update(lattice=lattice, shape=box, coarse=coarse)
+        vars(self).update(lattice=lattice, shape=box, coarse=lattice.coarsened(box))
 
     def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
         if (domain := model.domain) is None:

@@ -20,7 +20,8 @@ class SiteKernel:
     `source` is the C++ text, or a Path to it, and `function` the name to call. Each keyword
     declares a parameter, in order: a field to "read", "write" or "update" at the site, a
     "stencil" field that is read at its neighbours too, or a "real" or "complex" coefficient.
-    The fields may have any precisions. Over ranks, a stencil's halo is exchanged first.
+    The fields may have any precisions. Lists of fields are a batch, which shares any single field.
+    Over ranks, the interior is computed while a stencil's halo travels.
     docs/extending.md describes the C++ side.
     """
 

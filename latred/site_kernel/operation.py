@@ -1,25 +1,25 @@
-"""A site kernel as an operation for the engine: its checks, its halos and its C++ caller."""
+"""A site kernel as an operation for the engine: its checks and its C++ caller."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+import itertools
 from typing import Any
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
-from latred.arguments.roles import FIELD, NUMBERS
+from latred.arguments.roles import BATCH, NUMBERS
 from latred.backends import abi, backend
 from latred.backends.formats import storage_format, work_type
 from latred.backends.plan import Plan
 from latred.engine.delivery import Delivery
-from latred.engine.loading import in_turn, loader
-from latred.engine.operation import Loader, Operation, Outs, Recipe
+from latred.engine.loading import loader
+from latred.engine.operation import Operation, Outs, Recipe
 from latred.geometry.domain import Domain
 from latred.geometry.lattice import FIFTH_AXIS
-from latred.ranks import halo
-from latred.storage.foreign import storage_of
+from latred.site_kernel.overlap import Halos
+from latred.storage import devices
 from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage
 
@@ -29,7 +29,7 @@ COEFFICIENT_PARTS = {"real": 1, "complex": 2}
 class SiteOperation(Operation):
     def __init__(self, name: str, source: str, uses: dict[str, str]) -> None:
         roles = {
-            label: NUMBERS if use in COEFFICIENT_PARTS else FIELD for label, use in uses.items()
+            label: NUMBERS if use in COEFFICIENT_PARTS else BATCH for label, use in uses.items()
         }
         super().__init__(name, roles)
         self._source, self._uses = source, uses
@@ -37,55 +37,82 @@ class SiteOperation(Operation):
         self.signature = inspect.Signature([inspect.Parameter(label, kind) for label in uses])
 
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
-        uses: list[Use] = []
-        scalars, stencils = [], []
-        for position, (label, use) in enumerate(self._uses.items()):
-            value = values[position]
-            if use in COEFFICIENT_PARTS:
-                scalars.append(Coefficient(label, position, COEFFICIENT_PARTS[use], value))
-                continue
-            if use == "stencil" and value.comm is not None:
-                stencils.append((len(uses), position))
-            group = None if use == "stencil" else "site"
-            uses.append(Use(label, value, use in ("write", "update"), group))
-        residents = [use for coefficient in scalars for use in coefficient.use]
-        sites = self._check(uses, scalars, residents)
+        name, roles = self.name, list(enumerate(self._uses.items()))
+        fields = {label: values[k] for k, (label, use) in roles if use not in COEFFICIENT_PARTS}
+        batched, members = any(isinstance(v, list) for v in fields.values()), self._members(fields)
+        scalars = [
+            Coefficient(
+                label, k, COEFFICIENT_PARTS[use], values[k], (), len(members) if batched else None
+            )
+            for k, (label, use) in roles
+            if use in COEFFICIENT_PARTS
+        ]
+        if not members:
+            return Recipe(Plan(devices.HOST), (), None, Delivery(), 0)
+        uses = [use for member in members for use in member]
+        sites = [self._check_member(member) for member in members]
+        for coefficient in scalars:
+            coefficient.check(name, coefficient.parts == 1)
+        everything = uses + [use for coefficient in scalars for use in coefficient.use]
+        checks.same_device(name, everything)
+        comm = checks.communicator(name, uses)
+        checks.outputs(name, everything)
 
-        fields = [use.storage for use in uses]
-        plan = Plan(fields[0].device)
-        arg = abi.site_arg_type(len(fields), sum(c.parts for c in scalars))()
-        arg.geometry = abi.Geometry(**sites.geometry(), face_start=(-1,) * 8)
-        for ref, field in zip(arg.fields, fields, strict=True):
-            plan.point_at_field(ref, field)
-        loaders, halo_bytes = [loader(self.name, scalars, [(arg, 1)], plan)], 0
-        for slot, position in stencils:
-            domain = _domain(self.name, uses[slot])
-            if faces := halo.faces(domain):
-                if domain.ls != sites.ls:
-                    raise ValueError(
-                        f"{self.name}: over ranks, a stencil needs the output's fifth dimension."
-                    )
-                for face in faces:
-                    arg.geometry.face_start[face.number] = face.start
-                    halo_bytes += face.sent.nbytes
-                loaders.append(_exchanger(arg.halos[slot], position, faces))
-
-        traffic, definitions = (
-            sum(f.nbytes for f in fields),
-            self._definitions(type(arg), fields, sites),
+        plan, tables, halos = Plan(uses[0].storage.device), [], Halos(name, comm)
+        arg_type = abi.site_arg_type(len(fields), sum(c.parts for c in scalars), batched)
+        alignment = backend(plan.device).alignment([use.storage for use in uses])
+        room, positions = (
+            len(arg_type().fields) // len(fields),
+            [*map(list(self._uses).index, fields)],
         )
-        plan.launches.append(backend(plan.device).site_kernel(definitions, arg, traffic))
-        load = in_turn([step for step in loaders if step])
-        return Recipe(plan, uses + residents, load, Delivery(), traffic, extra_bytes=halo_bytes)
 
-    def _check(self, uses: list[Use], scalars: list[Coefficient], residents: list[Use]) -> Domain:
+        def kind(k: int) -> tuple[str, Domain]:
+            storages = [use.storage for use in members[k]]
+            return self._definitions(arg_type, storages, sites[k], alignment, batched), sites[k]
+
+        # A batch needs several launches if it is long, or its members are unalike.
+        for (definitions, domain), group in itertools.groupby(range(len(members)), kind):
+            while chosen := list(itertools.islice(group, room)):
+                arg = arg_type(members=len(chosen))
+                arg.geometry = abi.Geometry(**domain.geometry(), face_start=(-1,) * 8)
+                slots = [
+                    (k, *pair) for k in chosen for pair in zip(positions, members[k], strict=True)
+                ]
+                for slot, (k, position, use) in enumerate(slots):
+                    plan.point_at_field(arg.fields[slot], use.storage)
+                    if use.group is None and comm is not None:
+                        halos.need(arg, slot, (position, k), use.storage, domain)
+                traffic = sum(
+                    {use.storage.identity: use.storage.nbytes for *_, use in slots}.values()
+                )
+                plan.launches.append(backend(plan.device).site_kernel(definitions, arg, traffic))
+                tables.append((arg, len(chosen)))
+
+        traffic = sum({use.storage.identity: use.storage.nbytes for use in uses}.values())
+        load, delivery = loader(name, scalars, tables, plan), halos.delivery([a for a, _ in tables])
+        return Recipe(plan, everything, load, delivery, traffic, extra_bytes=halos.nbytes)
+
+    def _members(self, fields: dict[str, Any]) -> list[list[Use]]:
+        """A single field in a batch is shared by all. A stencil's use has no group."""
+        count = checks.batch_length(self.name, fields)
+
+        def use(label: str, k: int) -> Use:
+            value, role = fields[label], self._uses[label]
+            shown, field = (
+                (f"{label}[{k}]", value[k]) if isinstance(value, list) else (label, value)
+            )
+            return Use(shown, field, role in ("write", "update"), None if role == "stencil" else k)
+
+        return [[use(label, k) for label in fields] for k in range(count)]
+
+    def _check_member(self, uses: list[Use]) -> Domain:
         """Return the sites of the outputs."""
         name, output = self.name, next(use for use in uses if use.written)
         sites = _domain(name, output)
         for use in uses:
             domain = _domain(name, use)
             check_site_size(f"{name}: {use.label}", use.storage.site_reals)
-            if domain.lattice != sites.lattice or domain.ls not in (sites.ls, None):
+            if domain.lattice.local != sites.lattice.local or domain.ls not in (sites.ls, None):
                 raise ValueError(
                     f"{name}: {use.label} and {output.label} lie on different lattices."
                 )
@@ -94,11 +121,6 @@ class SiteOperation(Operation):
                     f"{name}: {use.label} is {domain.subset}, and does not hold the sites that the "
                     f"{sites.subset} field {output.label} needs.{cause}"
                 )
-        for coefficient in scalars:
-            coefficient.check(name, coefficient.parts == 1)
-        checks.same_device(name, uses + residents)
-        checks.communicator(name, uses)
-        checks.outputs(name, uses + residents)
         return sites
 
     def _lack(self, use: Use, domain: Domain, sites: Domain) -> str | None:
@@ -107,13 +129,13 @@ class SiteOperation(Operation):
             return " An output has the fifth dimension of the others."
         if domain.subset == sites.subset:
             # The neighbours along a fifth dimension have the site's own parity.
-            holds = self._uses[use.label] != "stencil" or domain.subset == "full" or domain.ls
+            holds = use.group is not None or domain.subset == "full" or domain.ls
             return None if holds else ""
         if use.written or sites.subset == "full":
             return ""
         if domain.subset == "full":
             return None
-        if self._uses[use.label] != "stencil":
+        if use.group is not None:
             return ""
         extents = sites.lattice.local_dims if use.storage.comm is None else sites.lattice.dims
         if not any(n % 2 for n in extents):
@@ -123,13 +145,16 @@ class SiteOperation(Operation):
             "the site's own parity. Use full fields, or leave extents of 1 out of the lattice."
         )
 
-    def _definitions(self, arg_type: Any, fields: list[Storage], sites: Domain) -> str:
-        alignment = backend(fields[0].device).alignment(fields)
+    def _definitions(
+        self, arg_type: Any, fields: list[Storage], sites: Domain, alignment: int, batched: bool
+    ) -> str:
         axes = 2 ** len(sites.lattice.dims) - 1 + bool(sites.ls) * 2**FIFTH_AXIS
         slots, column, passed = iter(enumerate(fields)), 0, []
         for role in self._uses.values():
             if parts := COEFFICIENT_PARTS.get(role):
-                numbers = ", ".join(f"coefficient(arg, {column + part})" for part in range(parts))
+                numbers = ", ".join(
+                    f"coefficient(arg, member, {column + part})" for part in range(parts)
+                )
                 passed.append(numbers if parts == 1 else f"Complex<double>{{{numbers}}}")
                 column += parts
                 continue
@@ -142,14 +167,17 @@ class SiteOperation(Operation):
             parity = -1 if domain.subset == "full" else domain.parities[0]
             traits = field.parts, role == "stencil", parity, bool(domain.ls), axes
             flags = ", ".join(str(int(trait)) for trait in traits)
-            members = f"arg.fields[{k}], arg.halos[{k}], arg.geometry"
-            passed.append(f"Accessor<{slot}, user::Real, {flags}>{{{members}}}")
+            members = ", ".join(
+                f"arg.{refs}[member * {len(fields)} + {k}]" for refs in ("fields", "halos")
+            )
+            passed.append(f"Accessor<{slot}, user::Real, {flags}>{{{members}, arg.geometry}}")
         return "\n".join(
             [
                 f"namespace user {{\nusing Real = {work_type(fields)};",
                 f'#line 1 "{self.name}"\n{self._source}\n}}\n#line 1 "call of {self.name}"',
                 f"struct Body {{\n{abi.declaration(arg_type)}",
-                "LATRED_INLINE static void run(const Arg& arg, const Site& site) {",
+                f"static constexpr bool batched = {str(batched).lower()};",
+                "LATRED_INLINE static void run(const Arg& arg, const Site& site, int member) {",
                 f"user::{self.name}(site, {', '.join(passed)});\n}}\n}};",
                 "using Kernel = SiteKernel<Body>;",
             ]
@@ -163,14 +191,3 @@ def _domain(name: str, use: Use) -> Domain:
             "SpinorField."
         )
     return use.storage.domain
-
-
-def _exchanger(ref: Any, position: int, faces: tuple[halo.Face, ...]) -> Loader:
-    def exchange(args: Sequence[Any]) -> Storage:
-        received = halo.exchange(storage_of(args[position], ""), faces)
-        ref.data = received.address
-        if received.is_fixed:
-            ref.scales, ref.plane_stride = received.scales_address, received.plane_stride
-        return received
-
-    return exchange

@@ -48,6 +48,16 @@ def resolve(device: str | None) -> str:
     return f"cuda:{int(match[1] or library(name).cuda.runtime.getDevice())}"
 
 
+def select(device: str | None) -> str:
+    """Resolve a device, and make it current for good.
+
+    CuPy returns to the current GPU after any work on another, and CUDA then makes a context there.
+    """
+    if (name := resolve(device)) != HOST:
+        library(name).cuda.Device(int(name[5:])).use()
+    return name
+
+
 def is_present(device: str) -> bool:
     return device == HOST or int(device.removeprefix("cuda:")) < gpu_count()
 

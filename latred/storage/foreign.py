@@ -45,6 +45,14 @@ def storage_of(obj: Any, what: str) -> Storage:
         ) from error
 
 
+def communicator_of(obj: Any) -> Any:
+    """That of a field, which need not be one that can be wrapped."""
+    if isinstance(obj, Operand):
+        return obj._storage.comm
+    info = getattr(obj, "latt_info", None)
+    return info.mpi_comm if info and info.mpi_size > 1 else None
+
+
 def host_values(obj: Any, what: str) -> NDArray[Any]:
     """Numbers from anywhere, nested lists included, as a NumPy array that may be a copy."""
     if type(obj) is np.ndarray:
@@ -215,11 +223,14 @@ def _from_gpu_protocol(obj: Any, what: str) -> Any:
 def _from_pyquda(field: Any, what: str) -> Storage:
     info = field.latt_info
     storage = storage_of(field.data, what)
-    comm = info.mpi_comm if info.mpi_size > 1 else None
+    comm = communicator_of(field)
     is_lexico = type(info).__name__ == "LexicoInfo"
     order: Order = "lexicographic" if is_lexico else "even-odd"
     lattice = Lattice(info.global_size, comm, info.grid_size, order)
-    if lattice.origin != tuple(np.multiply(info.grid_coord, info.size)):
+    places = {comm.Get_rank() if comm else 0: info.grid_coord}
+    if comm and (grid := sys.modules.get("pyquda_comm")):  # which lets all ranks decide alike
+        places |= {rank: grid.getCoordFromRank(rank) for rank in range(info.mpi_size)}
+    if any(np.ravel_multi_index(place, lattice.grid) != rank for rank, place in places.items()):
         raise ValueError(
             f"{what} numbers its ranks in another order. Use PyQUDA's default grid map."
         )

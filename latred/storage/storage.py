@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -54,6 +54,7 @@ class Storage:
     comm: Any = None
     writable: bool = True
     owner: Owner | None = None
+    rank_sizes: Sequence[int] | None = None  # of the parts of a plain array
 
     def __post_init__(self) -> None:
         self.address = address_of(self.array)
@@ -92,7 +93,7 @@ class Storage:
         """Zeros with the same sites."""
         precision, device = precision or self.precision, device or self.device
         zeros = Storage.zeros(self.shape, self.site_shape, precision, self.is_complex, device)
-        return replace(zeros, domain=self.domain, comm=self.comm)
+        return replace(zeros, domain=self.domain, comm=self.comm, rank_sizes=self.rank_sizes)
 
     def copy(self, device: str | None = None) -> Storage:
         """A dense copy with the same bits."""
@@ -260,17 +261,18 @@ class Storage:
         serial = self.comm is not None and not self.domain and next(_serials)
         return f"{self.address} {self.span[0]} {serial} {self.kind}"
 
-    @lazy
-    def _rank_sizes(self) -> list[int]:
-        return list(self.comm.allgather(self.size))
-
     def global_range(self) -> tuple[int, int]:
-        """The elements on earlier ranks, and on all. For a plain array, the first use asks them."""
+        """The elements on earlier ranks, and on all."""
         if self.comm is None:
             return 0, self.size
+        if not self.comm:
+            raise ValueError("the field's communicator has been freed. Work on its .local.")
         rank, ranks = self.comm.Get_rank(), self.comm.Get_size()
-        sizes = [self.size] * ranks if self.domain else self._rank_sizes
-        return sum(sizes[:rank]), sum(sizes)
+        if self.domain:
+            return self.size * rank, self.size * ranks
+        if self.rank_sizes is None:  # a pickle from a release that did not keep them
+            self.rank_sizes = self.comm.allgather(self.size)
+        return sum(self.rank_sizes[:rank]), sum(self.rank_sizes)
 
 
 def skeleton(array: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from latred.arguments.roles import Role
 from latred.engine.call import caller
 from latred.engine.reduce_arg import ReduceArg
+from latred.engine.start import starter
 from latred.float_mode import default_arithmetic
 from latred.regions import WHOLE, Region, over_regions
 from latred.traced.formula import Formula
@@ -77,6 +78,7 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
 
     fusion.operation, fusion.bytes, fusion.reduce_arg = operation, traffic, reduce_arg
     fusion.over = over_regions(formula.name, functools.partial(_fusion, formula))
+    fusion.start = starter(operation)
     fusion.flops = lambda *args: request(args).flops()
     fusion.source = default_arithmetic()(lambda *args: next(request(args).groups())[0].source)
     returns = formula.function.__annotations__.get("return", "") not in (None, "None")

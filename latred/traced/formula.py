@@ -56,6 +56,15 @@ class Formula:
         return self._elementwise is None
 
     @property
+    def reduces(self) -> bool:
+        """Whether it is known to return results. What cannot be traced fails on all ranks."""
+        try:
+            traces = [self._elementwise] if self._elementwise else [*self._site_traces.values()]
+        except Exception:
+            return False
+        return any(trace.results for trace in traces)
+
+    @property
     def trace(self) -> Trace:
         if self._elementwise is None:
             raise ValueError(f"{self.name}: its results' shapes follow from fields. Pass some.")

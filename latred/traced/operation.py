@@ -40,6 +40,9 @@ class Traced(Operation):
     def prepare(self, values: list[Any], outs: Outs) -> Recipe:
         return checked_recipe(self.request(values, outs))
 
+    def meets_ranks(self, args: Sequence[Any]) -> bool:
+        return not self.region.is_local and self.formula.reduces
+
     def intercept(self, args: Sequence[Any], out: Any) -> Any:
         """Trace a call into the fusion that makes it."""
         if not any(isinstance(arg, Symbol | Result) for arg in args):

@@ -12,10 +12,11 @@ from latred.backends import abi, backend
 from latred.backends.functor import Functor
 from latred.backends.plan import Plan
 from latred.backends.work import Fused, Stage
-from latred.engine.delivery import Delivery, Ranks
+from latred.engine.completion import Ranks
+from latred.engine.delivery import Delivery
 from latred.engine.loading import in_turn, loader
 from latred.engine.operation import Recipe
-from latred.ranks.totals import totals_of
+from latred.ranks.exchange import Totals
 from latred.traced import policies
 from latred.traced.request import Member, Request, distinct
 
@@ -81,7 +82,8 @@ def _warn_if_long(request: Request) -> None:
 def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:
     dtypes, ranks = [output.dtype for output in request.program.outputs], None
     if dtypes and request.comm is not None and not alone:
-        ranks = Ranks(request.comm, totals_of(functor.source, functor.total_bytes))
+        totals = Totals(functor.source, functor.total_bytes, functor.program.term_types)
+        ranks = Ranks(request.name, request.comm, totals)
     shape, as_tuple = request.result_shape, request.trace.returns_tuple
     as_field = request.region.field_maker(request.model)
     if as_field and request.batched:

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 from numpy.typing import NDArray
 
+from latred.engine.pending import Pending
 from latred.engine.reduce_arg import ReduceArg
 from latred.regions import Region
 
@@ -23,7 +24,7 @@ _O: TypeAlias = object
 
 
 class Fusion(Protocol[P, R_co]):
-    """A function that runs as one kernel. Its methods take a call's arguments, and run nothing."""
+    """A function that runs as one kernel. But for `over`, its methods take a call's arguments."""
 
     __name__: str
 
@@ -34,6 +35,9 @@ class Fusion(Protocol[P, R_co]):
 
     def over(self, region: Region) -> Fusion[..., Any]:
         """The same operation, with a result for each part of a Slices or an Aggregates."""
+
+    def start(self, *args: Any, **named: Any) -> Pending:
+        """Make the call without waiting for the device or for other ranks."""
 
     def flops(self, *args: Any) -> int:
         """The floating-point operations of the call."""

@@ -65,13 +65,7 @@ class Request:
     def members(self) -> list[Member]:
         """The fields of each member. A single field in a batch is shared by all."""
         named = zip(self.formula.field_names, self._fields, strict=True)
-        lengths = {label: len(value) for label, value in named if isinstance(value, list)}
-        if len(set(lengths.values())) > 1:
-            found = ", ".join(f"{label} has {length}" for label, length in lengths.items())
-            raise ValueError(
-                f"{self.name}: the lists of a batch must have one length, but {found}."
-            )
-        count = max(lengths.values(), default=1)
+        count = checks.batch_length(self.name, dict(named))
         columns = (v if isinstance(v, list) else [v] * count for v in self._fields)
         return list(zip(*columns, strict=True))
 

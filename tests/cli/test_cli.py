@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import sys
+import textwrap
 
 import children
 import numpy as np
@@ -10,7 +12,8 @@ import pytest
 from lime_writer import ildg_records, lime_bytes
 
 import latred
-from latred.cli import main
+from latred import settings
+from latred.cli import main, ranks
 
 TINY = ["solve", "--lattice", "2", "2", "2", "2", "--mass", "2", "--device", "cpu"]
 UNIT_LINKS = np.broadcast_to(np.eye(3), (4, 3, 1, 2, 4, 3, 3))
@@ -130,3 +133,39 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
     assert error_lines(job.stderr) == [
         f"latred: error: rank 1: {tmp_path}/1: No such file or directory."
     ]
+
+
+def test_a_lone_process_in_a_slurm_step_is_one_job(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    with ranks.job() as comm:
+        assert comm is None
+
+
+def test_a_launcher_that_states_no_size_still_starts_one_job():
+    script = """
+        import os
+        from latred.cli import ranks
+        from mpi4py import MPI
+        os.environ.update(PMI_SIZE="", OMPI_COMM_WORLD_SIZE="", PMI_PORT="given")
+        with ranks.job() as comm:
+            assert comm.size == 2
+    """
+    job = children.python("-c", textwrap.dedent(script), ranks=2)
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "ranks", "own", "of_job", "threads"),
+    [
+        ("MPI_LOCALNRANKS", "4", 32, 32, 8),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE", "8", 64, 128, 16),
+        ("SLURM_STEP_TASKS_PER_NODE", "4(x2),3", 32, 128, 32),
+        ("PALS_LOCAL_SIZE", "8", 64, 64, 8),
+    ],
+)
+def test_ranks_share_the_cores_of_their_job(monkeypatch, variable, ranks, own, of_job, threads):
+    monkeypatch.delenv("LATRED_THREADS", raising=False)
+    monkeypatch.setenv(variable, ranks)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(of_job if pid else own))
+    assert settings.threads() == threads

@@ -83,7 +83,7 @@ def test_without_a_checksum_the_links_must_be_unitary(read):
 BOMB = "".join(f'<!ENTITY e{k + 1} "{f"&e{k};" * 10}">' for k in range(10))
 DAMAGED = {
     "empty": b"",
-    "not a LIME file": b"BEGIN_HEADER\n" * 20,
+    "in the NERSC format": b"BEGIN_HEADER\n" * 20,
     "cut off in the record header": FILE[:100],
     "cut off: its 'ildg-binary-data'": FILE[:2000],
     "cut off: its 'ildg-format'": FILE[:8] + struct.pack(">Q", 2**63) + FILE[16:],
@@ -161,3 +161,18 @@ def test_milcs_32_bit_sample(gauge_data, device):
     path = gauge_data / "lat.sample.l4444.ildg"
     assert qcd.read_ildg_header(path).checksum == (0x37AFFB9C, 0x2FC07BBF)
     assert qcd.plaquette(qcd.read_ildg(path, device)) == pytest.approx(0.594850158947, abs=1e-12)
+
+
+def test_a_scidac_file_has_the_links_of_its_ildg_twin(gauge_data, device):
+    gauge = qcd.read_ildg(gauge_data / "lat.sample.l4444.scidac", device)
+    assert qcd.plaquette(gauge) == pytest.approx(0.594850158947, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [(b"BEGIN_HEADER\n", "NERSC"), (b"\x87N\0\0", "MILC"), (b"\0\0N\x87", "MILC")],
+)
+def test_other_formats_are_named(tmp_path, start, name):
+    (path := tmp_path / "gauge").write_bytes(start + bytes(200))
+    with pytest.raises(ValueError, match=f"{name} format.*gauge_field"):
+        qcd.read_ildg(path, "cpu")

@@ -12,6 +12,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -304,28 +305,192 @@ def out_receives_the_global_result(job):
 
 
 @check
-def a_reduction_makes_one_collective(job):
+def reductions_take_few_collectives_and_updates_none(job):
+    from mpi4py import MPI
+
     calls = []
 
     class Watched(type(job.comm)):
         def __getattribute__(self, name):
-            if not name.startswith(("_", "Get_")):
+            if name != "Allreduce" and not name.startswith(("_", "Get_", "Set_", "Is_")):
                 calls.append(name)
             return super().__getattribute__(name)
 
-    x = [job.random(Lattice(DIMS, Watched(job.comm)), 0, spin=1)]
+        def Allreduce(self, sent, received, op):
+            calls.append({MPI.SUM.handle: "SUM", MPI.MAX.handle: "MAX"}[op.handle])
+            super().Allreduce(sent, received, op)
+
+    x = [job.random(Lattice(DIMS, Watched(comm := job.comm.Dup())), 0, spin=1)]
     x += [x[0].copy() for _ in range(34)]
-    for reduction in (
-        lambda: blas.norm2(x[0]),
-        lambda: blas.norm2(x),
-        lambda: blas.max_deviation(x[0], x[1]),
-        lambda: block.c_dot_product(x, x),
-        lambda: timeslice.norm2(x[0]),
-        lambda: latred.transform_reduce(x[0], lambda z: z.real, "argmax"),
+    for reduction, expected in (
+        (lambda: blas.axpy(1, x[0].copy(), x[1]), ""),
+        (lambda: blas.norm2(x[0]), "SUM"),
+        (lambda: blas.norm2(x[:4]), "SUM"),
+        (lambda: block.c_dot_product(x, x), "SUM SUM"),
+        (lambda: blas.max_abs(x[0]), "SUM MAX"),
+        (lambda: latred.transform_reduce(x[0], lambda z: z.real, "argmax"), "SUM Allgather"),
     ):
         calls.clear()
         reduction()
-        job.equal(" ".join(calls), "Allreduce")
+        job.equal(" ".join(calls), expected)
+    comm.Free()
+
+
+@check
+def sums_of_any_size_merge_as_on_one_rank(job):
+    rng = np.random.default_rng(6)
+    for _ in range(300):
+        # Neighbouring scales, so that some ranks' low bins are dropped and others are not.
+        exponents = rng.integers(-1074, 1000) - rng.integers(0, rng.choice([50, 170]), (12, 1))
+        table = np.ldexp(rng.normal(size=(12, 5)), exponents + rng.choice([0, 20], 5))
+        table[1] = -table[2]
+        for part in (table[:, 0], table[:, :3], table):
+            expected = latred.reduce(job.xp.array(part), axis=0)
+            job.same_bits(latred.reduce(job.share(part), axis=0), expected)
+
+
+def started(x, y):
+    """With one message, with two, and with one that depends on the values."""
+    tiny = x * 1e-140
+    return [
+        (blas.axpy_norm, 0.5, x, y),
+        (block.c_dot_product, [x, y], [x, y]),
+        (blas.max_deviation, x, y),
+        (blas.c_dot_product_norm_a, tiny, tiny),
+        (spin_pairs.over(latred.Slices("t", [(1, 0, 0)])), x, y),
+    ]
+
+
+@check
+def started_reductions_end_in_any_order(job):
+    expected = [f(*args) for f, *args in started(*(job.random(job.whole, k) for k in (1, 2)))]
+    for lattice in job.lattices:
+        x, y = (job.random(lattice, seed) for seed in (1, 2))
+        pending = [f.start(*args) for f, *args in started(x, y)]
+        blas.norm2.start(x)  # and dropped
+        if job.rank % 2:
+            pending[-1].wait()
+        SHIFT(y, x, 3, 1)
+        for k in np.random.default_rng(job.rank).permutation(5):
+            job.same_bits(pending[k].wait(), expected[k])
+    out = job.xp.zeros(1)
+    job.equal(blas.norm2.start(x, out=out).wait() is out, True)
+    job.equal(host(out), blas.norm2(x))
+
+
+@check
+def a_start_does_not_wait_for_other_ranks(job):
+    x = job.random(Lattice(DIMS, comm := job.comm.Dup()), 1)
+    for _ in range(2):
+        if job.rank:
+            job.comm.recv(source=job.rank - 1)
+        pending = blas.norm2.start(x)
+        if job.rank + 1 < job.size:
+            job.comm.send(None, job.rank + 1)
+        job.equal(pending.wait(), blas.norm2(job.random(job.whole, 1)))
+    blas.max_abs.start(x)
+    comm.Free()
+
+
+@check
+def ranks_refuse_together(job):
+    last = job.rank == job.size - 1
+    job.equal(latred.reduce(job.wrap([4, 5] if job.rank else np.array([])), "max"), 5)
+    with pytest.raises(TypeError, match="float64 and int64"):
+        job.wrap([1] if last else [1.0])
+    with pytest.raises(TypeError, match="float16"):
+        job.wrap(np.ones(2, "f2" if last else "f8"))
+    with pytest.raises(ValueError, match="disagree"):
+        latred.reduce(job.wrap(np.ones(2, "f4" if last else "f8")), "max")
+    with pytest.raises(ValueError, match="disagree"):
+        latred.reduce(job.wrap(np.ones((2, 7 + last))), axis=0)
+    x = job.wrap(np.ones(3))
+    with pytest.raises(ValueError, match="disagree"):
+        blas.norm2([x] * (2 + last))
+    for call in (blas.re_dot_product, lambda *args: blas.re_dot_product.start(*args).wait()):
+        with pytest.raises(ValueError, match="shape" if last else "another rank refused"):
+            call(x, job.xp.ones(3 + last))
+    job.equal(blas.norm2(x), 3 * job.size)
+
+    if job.size == 4:  # with x fastest, ranks 0 and 3 have the same places as with t fastest
+        place = [job.rank % 2, 0, 0, job.rank // 2]
+        sizes = {"global_size": [4] * 4, "grid_size": [2, 1, 1, 2], "size": [2, 4, 4, 2]}
+        info = SimpleNamespace(mpi_comm=job.comm, mpi_size=4, grid_coord=place, **sizes)
+        data = job.xp.zeros((2, 4, 4, 1, 4, 3), complex)
+        for call in (latred.as_field, blas.norm2):
+            with pytest.raises(ValueError, match=r"another order|another rank refused"):
+                call(SimpleNamespace(latt_info=info, data=data, L5=0))
+
+
+@check
+def a_freed_communicator_is_refused_before_any_write(job):
+    for is_prepared in (False, True):
+        lattice = Lattice(DIMS, job.comm.Dup())
+        x, y = (job.random(lattice, seed) for seed in (1, 2))
+        calls = lambda: blas.axpy_norm(1, x, y), lambda: SHIFT(y, x, 3, 1)  # noqa: B023
+        for call in calls * is_prepared:
+            call()
+        lattice.comm.Free()
+        before = bits(y.data)
+        for call in calls:
+            with pytest.raises(ValueError, match="freed"):
+                call()
+        job.equal(bits(y.data) == before, True)
+
+
+@check
+def threads_may_reduce_in_opposite_orders(job):
+    comms = [job.comm.Dup() for _ in range(2)]
+
+    def work(comm):
+        job.equal(
+            latred.reduce(latred.as_field(job.xp.full(2, job.rank), comm), "max"), job.size - 1
+        )
+
+    threads = [threading.Thread(target=work, args=(comm,)) for comm in comms]
+    for thread in threads[:: 1 if job.rank % 2 else -1]:
+        thread.start()
+        thread.join(0.05)
+    for thread in threads:
+        thread.join()
+
+
+@check
+def a_local_lattice_has_local_fields(job):
+    x = job.random(job.lattices[0], 1)
+    if job.rank == 1:
+        y = job.random(x.lattice.local, 1)
+        job.equal([y.comm, blas.xmy_norm(x.local, y)], [None, 0])
+
+
+@check
+def files_load_on_any_grid(job):
+    def things(lattice):
+        kinds = [{}, {"precision": "half", "subset": "odd", "ls": 2}]
+        return {"x": [job.random(lattice, 1, **kind) for kind in kinds]}
+
+    path, rows = job.folder / "fields.h5", np.arange(33.0).reshape(11, 3)
+    extras = {"rows": job.share(rows), "array": None if job.rank else rows}
+    latred.save(path, things(job.lattices[-1]) | extras)
+    for lattice in job.lattices:
+        found = latred.load(path, job.comm, lattice.grid, job.device)
+        for part, whole in zip(found["x"], things(job.whole)["x"], strict=True):
+            job.equal(part.lattice == lattice, True)
+            job.is_part_of(part, whole)
+    job.equal(found["array"], rows)
+    job.equal(latred.reduce(found["rows"], "argmax", axis=0), 10)
+    job.equal(latred.load(path, device="cpu")["rows"].data, rows)
+
+    with pytest.raises(FileNotFoundError):
+        latred.save(job.folder / "absent" / "fields.h5", found)
+    with pytest.raises(ValueError, match="differ in names"):
+        latred.save(path, {str(job.rank): found["rows"]})
+    if job.rank == 0:
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        path.write_bytes(data)
+    with pytest.raises(ValueError, match="fails its checksum"):
+        latred.load(path, job.comm, device=job.device)
 
 
 @check
@@ -382,6 +547,17 @@ def halos_reach_every_neighbour(job):
                     SHIFT(out, x, axis, step)
                     shifted = np.roll(whole, -step, axis=-3 - axis)
                     job.equal(out.to_numpy(), shifted[..., *lattice.local_slices, :, :])
+
+
+@check
+def each_member_of_a_batch_has_its_halo(job):
+    wholes = [job.random(job.whole, seed).to_numpy() for seed in range(3)]
+    for lattice in job.lattices:
+        xs, outs = ([job.random(lattice, seed) for seed in range(3)] for _ in range(2))
+        axis = int(np.argmax(lattice.grid))
+        SHIFT(outs, xs, axis, [1, -1, 1])
+        for out, whole, step in zip(outs, wholes, (1, -1, 1), strict=True):
+            job.equal(out.to_numpy(), np.roll(whole, -step, 3 - axis)[lattice.local_slices])
 
 
 @check
@@ -558,6 +734,7 @@ def main(device, folder, *names):
         CHECKS[name](job)
         everyone = [text for texts in job.comm.allgather(job.failures[:1]) for text in texts]
         report[name] = everyone[0] if everyone else None
+    blas.max_abs.start(job.random(job.lattices[0], 1))  # which must not hang the exit
     if job.rank == 0:
         print(json.dumps(report))
 

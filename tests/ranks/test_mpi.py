@@ -30,5 +30,5 @@ def test_the_manual_gives_the_message_sizes_that_the_model_measures():
     def sizes(text):
         return set(re.findall(r"^\| ([^|]+?) *\| +(\d+) \|", text, re.MULTILINE))
 
-    assert len(sizes(job.stdout)) == 5
+    assert len(sizes(job.stdout)) == 6
     assert sizes(job.stdout) == sizes((root / "docs" / "mpi.md").read_text("utf-8"))

@@ -4,8 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
+from common import integer_fields
 from numpy.testing import assert_allclose, assert_array_equal
 
+import latred
 from latred import CompileError, Lattice, SiteKernel, SpinorField
 
 SOURCE = """
@@ -154,3 +156,25 @@ def test_a_site_that_is_no_nearest_neighbour_loads_as_nan(device, axis, step):
     x = random(1, device)
     shift(out := x.zeros_like(), x, axis, step)
     assert np.isnan(out.to_numpy()).all()
+
+
+@pytest.mark.parametrize("count", [0, 3, 40])
+def test_a_batch_shares_a_field_and_has_a_coefficient_for_each_member(device, count):
+    kernel = latred.SiteKernel(
+        """template <class Out, class In, class Weight>
+        LATRED_INLINE void hop(const Site& site, Out out, In x, Weight w, double a) {
+          out.store(site, {Real(a) * w.load(site)[0] * x.load(site.neighbour(0, 1))[0]});
+        }""",
+        "hop",
+        out="write",
+        x="stencil",
+        w="read",
+        a="real",
+    )
+    w, *xs = integer_fields(device, count + 1, latred.Lattice((6, 5)), site=(), real=True)
+    outs = [x.zeros_like() for x in xs]
+    kernel(outs, xs, w, np.arange(count))
+    for a, (out, x) in enumerate(zip(outs, xs, strict=True)):
+        assert (out.to_numpy() == a * w.to_numpy() * np.roll(x.to_numpy(), -1, 1)).all()
+    with pytest.raises(ValueError, match="overlaps"):
+        kernel(w.copy(), [w, w], w, 1)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from latred.backends.cpu import compiler, launcher, policies, shapes
 from latred.backends.protocol import Constant
 from latred.backends.sources import translation_unit
+from latred.storage import devices
 from latred.storage.storage import Storage, address_of
 from latred.tuning.policy import CpuPolicy
 
@@ -40,6 +41,12 @@ class CpuBackend:
 
     def constant(self, array: NDArray[Any]) -> Constant:
         return Constant(array, address_of(array), True)
+
+    def host_memory(self, size: int) -> Any:
+        return devices.zeros((size,), "u1", devices.HOST)
+
+    def mark(self, keeping: object) -> None:
+        """A CPU launch has ended when it returns."""
 
     def keep_for_graph(self, memory: object) -> None:
         """There are no graphs on the CPU."""

@@ -36,6 +36,14 @@ class CudaBackend(Gpu):
             self.synchronize()
         return Constant(copy, copy.data.ptr, is_filled)
 
+    def host_memory(self, size: int) -> Any:
+        with cupy.cuda.Device(self.index):
+            return scratch.pinned(size)
+
+    def mark(self, keeping: object) -> Any:
+        with cupy.cuda.Device(self.index):
+            return scratch.keep_until_now(keeping)
+
     def keep_for_graph(self, memory: object) -> None:
         if self.is_capturing():
             scratch.kept.append(memory)

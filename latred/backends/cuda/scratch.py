@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import cupy
@@ -18,6 +20,21 @@ _INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without w
 # What may be used at any time: by a graph, as CuPy does not say when one is gone, or by a kernel
 # that nobody waited for.
 kept: list[object] = []
+
+
+_marked: deque[tuple[Any, object]] = deque()
+
+
+def keep_until_now(memory: object) -> Any:
+    """Return an event on the current stream. The memory lives until a later call finds it done."""
+    event = cupy.cuda.Event(disable_timing=True)
+    event.record()
+    with suppress(IndexError):  # other threads take from it too
+        while (oldest := _marked.popleft())[0].done:
+            pass
+        _marked.appendleft(oldest)
+    _marked.append((event, memory))
+    return event
 
 
 def is_capturing(stream: Any) -> bool:

@@ -192,6 +192,6 @@ def in_waves(resident: int, tiles: int, most: int, segments: int = 1, wanted: in
 
 
 def site_kernel(gpu: Gpu, definitions: str, arg: Any, traffic: int) -> Launch:
-    blocks = -(-arg.geometry.sites // abi.SITE_KERNEL_THREADS)
+    blocks = -(-arg.geometry.sites * arg.members // abi.SITE_KERNEL_THREADS)
     launch = Launch(gpu.load("site_kernel", definitions), arg, blocks)
     return turn_if_cached(launch, arg.geometry, traffic)

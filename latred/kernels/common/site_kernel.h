@@ -17,7 +17,8 @@ struct Accessor {
   template <int Count>
   using Some = Vector<Real, Count, If<Parts == 2, Complex<Real>, Real>>;
   using Values = Some<size>;
-  const FieldRef &field, &halo;
+  const FieldRef field;
+  const FieldRef& halo;
   const Geometry& geometry;
 
   // The whole site, or Count elements from `first`, a multiple of Count.
@@ -39,8 +40,9 @@ struct Accessor {
       }
       return unknown;
     }
-    const bool remote = site.halo >= 0;
-    return read<Count>(remote ? halo : field, remote ? site.halo : offset(site), first);
+    FieldRef from = field;
+    if (site.halo >= 0) from = halo;
+    return read<Count>(from, site.halo >= 0 ? site.halo : offset(site), first);
   }
 
   LATRED_INLINE void store(const Site& site, const Values& values) const {
@@ -84,8 +86,18 @@ struct Accessor {
 };
 
 template <class Arg>
-LATRED_INLINE double coefficient(const Arg& arg, int c) {
-  return arg.sources[c].data ? at<double>(arg.sources[c], 0) : arg.values[c];
+LATRED_INLINE double coefficient(const Arg& arg, int member, int c) {
+  return arg.sources[c].data ? at<double>(arg.sources[c], member) : arg.values[member * (sizeof arg.sources / sizeof(Strided)) + c];
+}
+
+// Over ranks, one launch takes the interior while the halos travel, and another the rest.
+enum Sweep { ALL_SITES, INTERIOR, BOUNDARY };
+
+LATRED_INLINE bool is_swept(i64 sweep, const Site& site) {
+  if (sweep == ALL_SITES) return true;
+  bool needs_halo = false;
+  each<4>([&](auto axis) { needs_halo |= site.leaves_rank(axis.value, -1) | site.leaves_rank(axis.value, 1); });
+  return needs_halo == (sweep == BOUNDARY);
 }
 
 }  // namespace latred

@@ -1,4 +1,4 @@
-// A thread takes a run of sites.
+// A thread takes a run of sites, and at each all the members of a batch.
 #pragma once
 
 #include "common/site_kernel.h"
@@ -15,7 +15,11 @@ struct SiteKernel {
 #endif
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void*) {
     const i64 end = lesser((block + 1) * site_kernel_threads, arg.geometry.sites);
-    for (i64 i = block * site_kernel_threads; i < end; ++i) Body::run(arg, Site(arg.geometry, i));
+    for (i64 i = block * site_kernel_threads; i < end; ++i) {
+      const Site site(arg.geometry, i);
+      if (!is_swept(arg.sweep, site)) continue;
+      for (int member = 0; member < (Body::batched ? arg.members : 1); ++member) Body::run(arg, site, member);
+    }
   }
 };
 

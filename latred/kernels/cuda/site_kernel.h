@@ -1,4 +1,5 @@
-// A thread for each site.
+// A thread for each site and member of a batch. A site's threads are neighbours, and so load a field
+// that they share together.
 #pragma once
 
 #include "common/site_kernel.h"
@@ -11,8 +12,11 @@ struct SiteKernel {
   static constexpr int threads = site_kernel_threads, min_blocks = 0;
 
   LATRED_INLINE static void run(const Arg& arg) {
-    const i64 i = i64(block_in_turn(arg.geometry.backwards)) * threads + threadIdx.x;
-    if (i < arg.geometry.sites) Body::run(arg, Site(arg.geometry, i));
+    const u64 task = u64(block_in_turn(arg.geometry.backwards)) * threads + threadIdx.x;
+    const u32 members = Body::batched ? arg.members : 1;
+    const i64 i = task / members;
+    if (i >= arg.geometry.sites) return;
+    if (const Site site(arg.geometry, i); is_swept(arg.sweep, site)) Body::run(arg, site, task - i * members);
   }
 };
 

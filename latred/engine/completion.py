@@ -1,0 +1,140 @@
+"""Calls that do not end with their kernels: those over ranks, and those that are started."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.backends import backend
+from latred.backends.plan import Area
+from latred.backends.protocol import Marker, cannot_wait
+from latred.engine.pending import Pending
+from latred.engine.records import Records
+from latred.ranks.channel import Started, channel_of, freed
+from latred.ranks.exchange import Exchange, Message, Totals
+from latred.storage.storage import address_of
+
+Run = Callable[[Sequence[Any], Any], Any]  # of the arguments and `out`
+
+_MAX_SPARE_SLOTS, _MAX_SPARE_BYTES = 4, 1 << 18
+
+
+class Ranks(NamedTuple):
+    """With `reals_apart`, each real number has a record of its own, and else each segment."""
+
+    name: str
+    comm: Any
+    totals: Totals
+    reals_apart: bool = False
+
+
+class _Slot(NamedTuple):
+    """The memory of one call under way."""
+
+    memory: NDArray[np.uint8]
+    records: NDArray[Any]
+    read: Callable[[], Any]
+    exchange: Exchange | None
+
+
+def _exchange(
+    layout: Records, ranks: Ranks, unrounded: NDArray[np.uint8], records: NDArray[Any]
+) -> Exchange:
+    places = [(0, 8)] if ranks.reals_apart else layout.places()
+    complete = [(address_of(records) + offset, stride) for offset, stride in places]
+    size, results = ranks.comm.Get_size(), (layout.shape, layout.dtype)
+    return Exchange(ranks.name, ranks.totals, size, unrounded, complete, results)
+
+
+def over_ranks(
+    layout: Records,
+    load: Any,
+    launch: Callable[[], object],
+    ranks: Ranks,
+    unrounded: NDArray[np.uint8],
+    records: NDArray[Any],
+) -> Run:
+    channel, comm, has_gaps = channel_of(ranks.name, ranks.comm), ranks.comm, bool(layout.shape)
+    exchange, read = _exchange(layout, ranks, unrounded, records), layout.reader(records)
+    allreduce, (sent, received, op) = comm.Allreduce, exchange.opening
+    open, close, closed = exchange.open, exchange.close, exchange.closed
+
+    def merge(args: Sequence[Any], out: Any) -> Any:
+        if channel.is_freed:
+            raise freed(ranks.name)
+        if has_gaps:  # the slices of other ranks count as empty here, which is all zeros
+            unrounded.fill(0)
+        try:
+            _held = load and load(args)
+        except Exception:
+            channel.refuse(waits=True)
+            raise
+        launch()
+        if channel.queue:
+            channel.finish()
+        open()
+        allreduce(sent, received, op)
+        close()
+        if not closed.is_done:
+            for message in exchange.rest():
+                message.send(comm)
+        return read() if out is None else layout.assign(records, out)
+
+    return merge
+
+
+def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
+    device, spare = backend(layout.device), list[_Slot]()
+    channel = ranks and channel_of(ranks.name, ranks.comm)
+
+    def new_slot() -> _Slot:
+        memory = device.host_memory(area.size)
+        records = np.zeros(layout.count, layout.dtype) if ranks else memory.view(layout.dtype)
+        exchange = ranks and _exchange(layout, ranks, memory, records)
+        return _Slot(memory, records, layout.reader(records), exchange)
+
+    def results(slot: _Slot, out: Any) -> Any:
+        found = slot.read() if out is None else layout.assign(slot.records, out)
+        if len(spare) < _MAX_SPARE_SLOTS and area.size <= _MAX_SPARE_BYTES:
+            spare.append(slot)
+        return found
+
+    def after(marker: Marker | None, slot: _Slot) -> Any:
+        if marker:
+            marker.synchronize()
+        return results(slot, None)
+
+    def messages(slot: _Slot, exchange: Exchange, out: Any) -> Generator[Message, None, Any]:
+        exchange.open()
+        yield exchange.opening
+        exchange.close()
+        yield from () if exchange.closed.is_done else exchange.rest()
+        return results(slot, out)
+
+    def start(args: Sequence[Any], out: Any) -> Pending:
+        if device.is_capturing():
+            raise cannot_wait()
+        if channel and ranks and channel.is_freed:
+            raise freed(ranks.name)
+        slot = spare.pop() if spare else new_slot()
+        if ranks:
+            slot.memory.fill(0)
+        area.lend(address_of(slot.memory))
+        try:
+            run(args, out)
+        except Exception:
+            if channel:
+                channel.refuse(waits=False)
+            raise
+        finally:
+            marker = device.mark(slot.memory)
+        if not (channel and slot.exchange):
+            return Pending(partial(after, marker, slot))
+        channel.start(started := Started(marker, messages(slot, slot.exchange, out)))
+        return Pending(partial(channel.wait, started))
+
+    return start

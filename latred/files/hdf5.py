@@ -1,0 +1,135 @@
+"""The one HDF5 file, on the rank that reads or writes it."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.files.contents import FORMAT, VERSION, Entry, walk
+from latred.files.draft import Draft
+from latred.files.slabs import Box, shape_of
+
+_LIBVER = ("v108", "v108")  # the first whose metadata has checksums
+
+
+def _h5py() -> Any:
+    try:
+        import h5py
+    except ImportError:
+        raise ImportError(
+            "save and load need h5py. Install latred's extra, latred[hdf5]."
+        ) from None
+    return h5py
+
+
+def _index(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(axis.start, axis.stop) for axis in box)
+
+
+def _checksum(values: NDArray[Any], start: int = 0) -> int:
+    return zlib.crc32(values.reshape(-1).view(np.uint8).data, start)
+
+
+class Writer:
+    """A dataset's slabs must come in order."""
+
+    def __init__(self, path: str | os.PathLike[str], contents: Entry) -> None:
+        h5py, self._contents = _h5py(), contents
+        self._datasets: dict[str, dict[str, Any]] = {}
+        self._draft = Draft(path)
+        self._file = h5py.File(self._draft, "w", libver=_LIBVER)
+        for entry in walk(contents):
+            if "items" in entry:
+                self._file.require_group(entry["path"])
+
+    def begin(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._dataset = self._file.create_dataset(path, shape, dtype)
+        self._datasets[path] = {"shape": shape, "dtype": str(dtype), "crc32": 0}
+        self._traits = self._datasets[path]
+
+    def write(self, box: Box, values: NDArray[Any]) -> None:
+        self._traits["crc32"] = _checksum(values, self._traits["crc32"])
+        self._dataset[_index(box)] = values
+        self._draft.check()
+
+    def commit(self) -> None:
+        text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
+        self._file.attrs.update(format=np.bytes_(FORMAT), version=VERSION, contents=np.bytes_(text))
+        self._file.attrs["crc32"] = zlib.crc32(text)
+        self._file.close()
+        self._draft.commit()
+
+    def close(self) -> None:
+        try:
+            self._file.close()
+        finally:
+            self._draft.discard()
+
+
+class Reader:
+    """A dataset's slabs must be read in order."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        h5py, self._path = _h5py(), os.fspath(path)
+        open(path, "rb").close()  # for the usual errors, which are no fault of the file's
+        with self._blaming():
+            self._file = h5py.File(path, "r", locking=False)
+            try:
+                self.contents = self._contents()
+            except BaseException:
+                self.close()
+                raise
+
+    def _contents(self) -> dict[str, Any]:
+        attributes = self._file.attrs
+        if not np.array_equal(attributes.get("format", b""), FORMAT.encode()):
+            raise ValueError("it was not written by latred.save")
+        if (version := attributes["version"]) != VERSION:
+            raise ValueError(f"it has version {version} of the format, which needs a later latred")
+        if zlib.crc32(text := bytes(attributes["contents"])) != attributes["crc32"]:
+            raise ValueError("it has been altered: its table of contents fails its checksum")
+        contents: dict[str, Any] = json.loads(text)
+        for path, traits in contents["datasets"].items():
+            dataset = self._file.get(path)
+            found = [*getattr(dataset, "shape", [None])], str(getattr(dataset, "dtype", None))
+            if found != (traits["shape"], traits["dtype"]):
+                raise ValueError(
+                    f"it has been altered: {path} is missing, or of another shape or type"
+                )
+            traits["dtype"] = dataset.dtype
+        return contents
+
+    def begin(self, path: str) -> None:
+        self._name, self._crc32, self._dataset = path, 0, self._file[path]
+
+    def read(self, box: Box) -> NDArray[Any]:
+        values = np.empty(shape_of(box) + self._dataset.shape[len(box) :], self._dataset.dtype)
+        with self._blaming():
+            self._dataset.read_direct(values, _index(box))
+        self._crc32 = _checksum(values, self._crc32)
+        return values
+
+    def verify(self) -> None:
+        with self._blaming():
+            if self._crc32 != self.contents["datasets"][self._name]["crc32"]:
+                raise ValueError(f"it has been altered: {self._name} fails its checksum")
+
+    def close(self) -> None:
+        self._file.close()
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError, TypeError) as fault:
+            cause = "cut off" if "truncated" in str(fault) else "altered, or is not an HDF5 file"
+            raise ValueError(f"cannot load {self._path}: it is {cause} ({fault}).") from None
+        except ValueError as fault:
+            raise ValueError(f"cannot load {self._path}: {fault}.") from None

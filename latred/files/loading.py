@@ -1,0 +1,104 @@
+"""`latred.load`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latred.files.contents import CLASSES, Entry, assembled, walk
+from latred.files.hdf5 import Reader
+from latred.files.slabs import Part, parts_of, slabs
+from latred.files.streams import Stream
+from latred.geometry.domain import Domain
+from latred.geometry.lattice import Lattice, check_communicator
+from latred.ranks.channel import agreed
+from latred.storage import devices
+from latred.storage.storage import Storage
+
+
+def load(
+    path: str | os.PathLike[str],
+    comm: Any = None,
+    grid: Iterable[int] | None = None,
+    device: str | None = None,
+) -> Any:
+    """Return what `save` wrote, bit for bit, on any device and any ranks.
+
+    With `comm`, all its ranks call it. Fields are spread over them, lattices as `grid` says, and
+    every rank gets the NumPy arrays. A cut-off or altered file raises ValueError on all.
+    """
+    check_communicator("load", comm)
+    split, readers = None if grid is None else tuple(grid), list[Reader]()
+    things: dict[str, Any] = {}
+    parts: list[tuple[Part, bool]] = []
+    with ExitStack() as stack:
+
+        def open_file() -> Any:
+            if comm and comm.Get_rank():
+                return None
+            readers.append(Reader(path))
+            stack.callback(readers[0].close)
+            return readers[0].contents
+
+        def allocate() -> None:
+            target = devices.resolve(device)
+            for entry in walk(contents["thing"]):
+                if "items" not in entry:
+                    room = _room(entry, contents["datasets"], comm, split, target)
+                    things[entry["path"]] = room[0]
+                    parts.extend((part, room[2]) for part in room[1])
+
+        contents = agreed("load", comm, open_file)[0]
+        agreed("load", comm, allocate)
+        for part, is_spread in parts:
+            if is_spread or not comm:
+                Stream("load", part, comm).read(next(iter(readers), None))
+            else:
+                _read_for_all(part, comm, readers)
+    return assembled(contents["thing"], lambda entry: things[entry["path"]])
+
+
+def _read_for_all(part: Part, comm: Any, readers: list[Reader]) -> None:
+    agreed("load", comm, lambda: Stream("load", part, None).read(readers[0]) if readers else None)
+    extents = tuple(map(len, part.box))
+    for slab in slabs(extents, part.dtype.itemsize * math.prod(part.row)):
+        part.set(slab, comm.bcast(part.get(slab) if readers else None))
+
+
+def _room(
+    entry: Entry, datasets: dict[str, Any], comm: Any, grid: Any, device: str
+) -> tuple[Any, list[Part], bool]:
+    """A thing to read into, its parts, and whether it is spread over the ranks."""
+    path = entry["path"]
+    if entry["kind"] == "array":
+        array = np.zeros(datasets[path]["shape"], datasets[path]["dtype"])
+        whole = tuple(map(range, array.shape))
+        return array, [Part(path, array, devices.HOST, None, whole, (), array.dtype)], False
+
+    site = None if entry["site_shape"] is None else tuple(entry["site_shape"])
+    dtype, first, domain, sizes = np.dtype(entry["dtype"]), 0, None, None
+    if "dims" in entry:
+        lattice = Lattice(entry["dims"], comm, grid, entry["order"])
+        domain = Domain(lattice, entry["subset"], entry["ls"])
+        shape = domain.shape + (site or ())
+    else:  # whose first axis is shared out evenly
+        stored = datasets.get(path) or datasets[f"{path}/scales"]
+        shape = (*stored["shape"], *(() if path in datasets else site or ()))
+        comm = comm if len(shape) > len(site or ()) else None
+        if comm:
+            cuts = [shape[0] * k // comm.Get_size() for k in range(comm.Get_size() + 1)]
+            sizes = (np.diff(cuts) * math.prod(shape[1:])).tolist()
+            first, end = cuts[comm.Get_rank() :][:2]
+            shape = (end - first, *shape[1:])
+    if path in datasets:
+        storage = Storage(devices.zeros(shape, dtype, device), device, shape, dtype, None, site)
+    else:
+        storage = Storage.zeros(shape, site, entry["precision"], dtype.kind == "c", device)
+    storage = replace(storage, domain=domain, comm=comm, rank_sizes=sizes)
+    return CLASSES[entry["kind"]]._of(storage), parts_of(path, storage, first), comm is not None

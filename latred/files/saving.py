@@ -1,0 +1,86 @@
+"""`latred.save`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from latred.fields.field import Field
+from latred.files.contents import Entry, checked_array, entry_of, walk
+from latred.files.hdf5 import Writer
+from latred.files.slabs import Part, parts_of
+from latred.files.streams import Stream
+from latred.ranks.channel import agreed
+from latred.storage.foreign import communicator_of
+from latred.storage.owners import in_step
+
+
+def save(path: str | os.PathLike[str], thing: Any) -> None:
+    """Write a field, a list of fields, or a dict of those and of NumPy arrays, to one HDF5 file.
+
+    If fields are spread over ranks, all of those call it; what is not spread is rank 0's. An
+    earlier file is replaced only once the new one is whole.
+    """
+    comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
+    things: dict[str, Any] = {}
+    spread: list[str] = []
+    is_first = not comm or comm.Get_rank() == 0
+    writers: list[Writer] = []
+    with ExitStack() as stack:
+
+        def describe() -> list[Entry]:
+            contents = entry_of(thing, things)
+            for name, value in things.items():
+                if (theirs := communicator_of(value)) is not None:
+                    if theirs != comm:
+                        raise ValueError("save: the fields have several communicators. Use one.")
+                    spread.append(name)
+                elif is_first and not isinstance(value, Field):
+                    things[name] = checked_array(name, value)
+            stack.enter_context(
+                in_step(f._storage for f in things.values() if isinstance(f, Field))
+            )
+            if is_first:
+                writers.append(Writer(path, contents))
+                stack.callback(writers[0].close)
+            spread.sort()
+            found = {entry["path"]: entry for entry in walk(contents)}
+            return [found[name] | {"rows": things[name].shape[1:]} for name in spread]
+
+        def write_own() -> None:
+            for name in sorted(things.keys() - spread) if writer else ():
+                for part in _parts(name, things[name], None):
+                    Stream("save", part, None).write(writer)
+
+        described = agreed("save", comm, describe)
+        if any(other != described[0] for other in described):
+            raise ValueError(
+                "save: the ranks' fields differ in names or kinds. Pass the same ones."
+            )
+        writer = next(iter(writers), None)
+        for name in spread:
+            for part in _parts(name, things[name], comm):
+                Stream("save", part, comm).write(writer)
+        agreed("save", comm, write_own)
+        agreed("save", comm, lambda: writer.commit() if writer else None)
+
+
+def _leaves(thing: Any, depth: int = 64) -> Iterator[Any]:
+    if isinstance(thing, dict | list | tuple) and depth:
+        for item in thing.values() if isinstance(thing, dict) else thing:
+            yield from _leaves(item, depth - 1)
+    else:
+        yield thing
+
+
+def _parts(name: str, value: Any, comm: Any) -> list[Part]:
+    if not isinstance(value, Field):
+        return [Part(name, value, "cpu", None, tuple(map(range, value.shape)), (), value.dtype)]
+    if not comm or value._storage.domain:
+        return parts_of(name, value._storage)
+    if len(value.shape) == len(value.site_shape or ()):
+        raise ValueError(f"save: {name} has no axis along which the ranks' parts could be joined.")
+    rows = agreed("save", comm, lambda: value.shape[0])
+    return parts_of(name, value._storage, sum(rows[: comm.Get_rank()]))
