@@ -21,20 +21,25 @@ def main():
         lattice = latred.Lattice((48, 48, 48, 48), comm)
         x = latred.SpinorField.random(lattice, 1, device="cpu", noise="uniform")
 
-        def seconds(call):
-            return min(timeit.repeat(call, number=1, repeat=3))
+        def seconds(call, setup="pass"):
+            return min(timeit.repeat(call, setup, number=1, repeat=3))
 
         def peak():
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
         before = peak()
-        saving = seconds(lambda: latred.save(ours, x))
+        saving = seconds(lambda: latred.save(ours, x), lambda: ours.unlink(missing_ok=True))
+        replacing = seconds(lambda: latred.save(ours, x))
         loading = seconds(lambda: latred.load(ours, comm, device="cpu"))
         extra = peak() - before - x.nbytes
         if comm is None or comm.rank == 0:
             whole = np.ones((lattice.volume, 12), complex)
-            peers = seconds(lambda: np.save(theirs, whole)), seconds(lambda: np.load(theirs))
+            peers = (
+                seconds(lambda: np.save(theirs, whole), lambda: theirs.unlink(missing_ok=True)),
+                seconds(lambda: np.load(theirs)),
+            )
             print(f"save: {saving:.2f} s, {saving / peers[0]:.1f} times NumPy's")
+            print(f"save over an earlier file, which waits for the disk: {replacing:.2f} s")
             print(f"load: {loading:.2f} s, {loading / peers[1]:.1f} times NumPy's")
             print(f"memory beyond the fields: {extra / 1e6:.0f} MB")
 

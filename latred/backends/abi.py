@@ -158,7 +158,8 @@ TransferArg = struct(
 TotalsArg = struct(
     "TotalsArg",
     **dict.fromkeys(("totals", "words", "complete"), c_void_p),
-    **_integers("step count ranks signature low bins has_only_sums is_agreed is_summed is_done"),
+    **_integers("step count ranks signature low bins has_only_sums"),
+    **_integers("is_refused is_agreed is_summed is_done lowest_top highest_top"),
 )
 
 # One launch on the CPU.

@@ -53,10 +53,10 @@ class Draft(io.FileIO):
 
     def commit(self) -> None:
         self.check()
-        os.fsync(self.fileno())
-        self.close()
-        with suppress(FileNotFoundError):
+        if self._target.exists():  # which a power cut must not take with it
+            os.fsync(self.fileno())
             shutil.copymode(self._target, str(self.name))
+        self.close()
         os.replace(str(self.name), self._target)
 
     def discard(self) -> None:

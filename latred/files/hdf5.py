@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,8 +35,25 @@ def _index(box: Box) -> tuple[slice, ...]:
     return tuple(slice(axis.start, axis.stop) for axis in box)
 
 
-def _checksum(values: NDArray[Any], start: int = 0) -> int:
-    return zlib.crc32(values.reshape(-1).view(np.uint8).data, start)
+class _Checksum:
+    """A CRC-32 takes as long as all the rest, so it runs beside that, a slab behind."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1)
+        self._slabs: deque[Future[None]] = deque()
+        self._crc32 = 0
+
+    def add(self, values: NDArray[Any]) -> None:
+        if len(self._slabs) > 2:
+            self._slabs.popleft().result()
+        self._slabs.append(self._pool.submit(self._update, values.reshape(-1).view(np.uint8)))
+
+    def _update(self, data: NDArray[np.uint8]) -> None:
+        self._crc32 = zlib.crc32(data.data, self._crc32)
+
+    def result(self) -> int:
+        self._pool.shutdown()
+        return self._crc32
 
 
 class Writer:
@@ -51,13 +70,16 @@ class Writer:
 
     def begin(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._dataset = self._file.create_dataset(path, shape, dtype)
-        self._datasets[path] = {"shape": shape, "dtype": str(dtype), "crc32": 0}
-        self._traits = self._datasets[path]
+        self._datasets[path] = {"shape": shape, "dtype": str(dtype)}
+        self._traits, self._checksum = self._datasets[path], _Checksum()
 
     def write(self, box: Box, values: NDArray[Any]) -> None:
-        self._traits["crc32"] = _checksum(values, self._traits["crc32"])
+        self._checksum.add(values)
         self._dataset[_index(box)] = values
         self._draft.check()
+
+    def end(self) -> None:
+        self._traits["crc32"] = self._checksum.result()
 
     def commit(self) -> None:
         text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
@@ -107,18 +129,18 @@ class Reader:
         return contents
 
     def begin(self, path: str) -> None:
-        self._name, self._crc32, self._dataset = path, 0, self._file[path]
+        self._name, self._checksum, self._dataset = path, _Checksum(), self._file[path]
 
     def read(self, box: Box) -> NDArray[Any]:
         values = np.empty(shape_of(box) + self._dataset.shape[len(box) :], self._dataset.dtype)
         with self._blaming():
             self._dataset.read_direct(values, _index(box))
-        self._crc32 = _checksum(values, self._crc32)
+        self._checksum.add(values)
         return values
 
     def verify(self) -> None:
         with self._blaming():
-            if self._crc32 != self.contents["datasets"][self._name]["crc32"]:
+            if self._checksum.result() != self.contents["datasets"][self._name]["crc32"]:
                 raise ValueError(f"it has been altered: {self._name} fails its checksum")
 
     def close(self) -> None:

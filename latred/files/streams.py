@@ -44,6 +44,8 @@ class Stream:
                     continue
                 values[within(box, slab)] = piece
             self._attempt(writer.write, slab, values)
+        if writer:
+            self._attempt(writer.end)
         self._end()
 
     def read(self, reader: Reader | None) -> None:

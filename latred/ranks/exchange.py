@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from latred.storage.storage import address_of
 _Step = IntEnum(
     "_Step", "OPEN CLOSE SPREAD COLLECT SEND_KEYS TAKE_KEYS MERGE_OTHERS FINISH", start=0
 )
-_MAX_FEW_SUMS, _BIN_OF_ONE, _BINS = 4, 26, 53
+_MAX_FEW_SUMS, _BIN_OF_ONE = 4, 26
 _SIGNATURES, _REFUSAL = 1 << 20, 1 << 41
 
 
@@ -68,6 +68,21 @@ def _reduction(sent: NDArray[np.int64], received: NDArray[np.int64], op: str) ->
     return Message(next(buffers), next(buffers), getattr(MPI, op))
 
 
+class _Round(NamedTuple):
+    before: Callable[[], object]
+    message: Message
+    after: Callable[[], object]
+
+    def taken(self) -> Iterator[Message]:
+        self.before()
+        yield self.message
+        self.after()
+
+
+def _argument(step: Any) -> Any:
+    return step.args[0]._obj.memory
+
+
 class Exchange:
     """From this rank's `unrounded` records to the results, each at its place in `complete`.
 
@@ -103,46 +118,53 @@ class Exchange:
         if self._sums + self._integers <= _MAX_FEW_SUMS:
             bins = (room // max(self._sums, 1) - 1) // 2
             window = {"low": _BIN_OF_ONE + 1 + (bins - 3) // 3 - bins + 1, "bins": bins}
-        self._sent, self._received = np.zeros((2, abi.OPENING_WORDS), np.int64)
-        self.opening = _reduction(self._sent, self._received, "SUM")
-        self.open = self._step(_Step.OPEN, self._sent, **window)
-        self.close = self._step(_Step.CLOSE, self._received, **window)
-        self.closed = self.close.args[0]._obj.memory
+        words = abi.OPENING_WORDS
+        self.open, self.opening, self.close = self._round(
+            _Step.OPEN, "SUM", _Step.CLOSE, words, **window
+        )
+        self.closed = _argument(self.close)
+        self._tops_round = self._round(_Step.OPEN, "SUM", _Step.CLOSE, words)
+        self._window: tuple[int, int] | None = None  # that of the last call
+        self._finish, self._other_rounds = self._step(_Step.FINISH, unrounded), []
+        if self._keys:
+            self._other_rounds.append(
+                self._round(_Step.SEND_KEYS, "MAX", _Step.TAKE_KEYS, self._keys)
+            )
+        if self._others:
+            gathered = devices.zeros((ranks * unrounded.size,), np.uint8, devices.HOST)
+            merge = self._step(_Step.MERGE_OTHERS, gathered)
+            self._other_rounds.append(_Round(lambda: None, Message(unrounded, gathered), merge))
 
     def rest(self) -> Iterator[Message]:
         """Each message must have arrived before the next is asked for."""
-        if self._received[0] >= _REFUSAL:
+        if self.closed.is_refused:
             raise ValueError(f"{self._name}: another rank refused this call. See its error.")
         if not self.closed.is_agreed:
             raise ValueError(
                 f"{self._name}: the ranks disagree about this reduction. Give all their parts one "
                 "type and the same axes after the first, and make the same calls on all."
             )
-        if not self.closed.is_summed:
-            yield from self._on_bins_in_use()
-        if self._keys:
-            words = np.empty((2, self._keys), np.int64)
-            self._step(_Step.SEND_KEYS, words[0])()
-            yield _reduction(words[0], words[1], "MAX")
-            self._step(_Step.TAKE_KEYS, words[1])()
-        if self._others:
-            size = self._members["ranks"] * self._unrounded.size
-            gathered = devices.zeros((size,), np.uint8, devices.HOST)
-            yield Message(self._unrounded, gathered)
-            self._step(_Step.MERGE_OTHERS, gathered)()
-        self._step(_Step.FINISH, self._sent)()
+        if self._sums + self._integers and not self.closed.is_summed:
+            closed = self.closed
+            if closed.bins:  # a sum lay outside the window
+                yield from self._tops_round.taken()
+                closed = _argument(self._tops_round.after)
+            if self._window != (window := (closed.lowest_top, closed.highest_top)):
+                self._window, self._sum_round = window, self._on_bins(*window)
+            yield from self._sum_round.taken()
+        for other in self._other_rounds:
+            yield from other.taken()
+        self._finish()
 
-    def _on_bins_in_use(self) -> Iterator[Message]:
-        if self.closed.bins:  # a sum lay outside the window
-            self._step(_Step.OPEN, self._sent)()
-            yield self.opening
-        if self._sums + self._integers:
-            tops = self._received[abi.HEADER_WORDS :][:_BINS].nonzero()[0].tolist() or [2]
-            window = {"low": tops[0] - 2, "bins": tops[-1] - tops[0] + 3}
-            words = np.zeros((2, self._sums * (1 + 2 * window["bins"]) + self._integers), np.int64)
-            self._step(_Step.SPREAD, words[0], **window)()
-            yield _reduction(words[0], words[1], "SUM")
-            self._step(_Step.COLLECT, words[1], **window)()
+    def _on_bins(self, lowest_top: int, highest_top: int) -> _Round:
+        window = {"low": lowest_top - 2, "bins": highest_top - lowest_top + 3}
+        words = self._sums * (1 + 2 * window["bins"]) + self._integers
+        return self._round(_Step.SPREAD, "SUM", _Step.COLLECT, words, **window)
+
+    def _round(self, first: int, op: str, last: int, words: int, **window: int) -> _Round:
+        sent, received = np.zeros((2, words), np.int64)
+        steps = self._step(first, sent, **window), self._step(last, received, **window)
+        return _Round(steps[0], _reduction(sent, received, op), steps[1])
 
     def _step(self, step: int, words: NDArray[Any], **window: int) -> partial[Any]:
         arg = abi.TotalsArg(step=step, words=address_of(words), **self._members, **window)

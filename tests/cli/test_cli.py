@@ -122,17 +122,16 @@ def test_an_error_that_all_ranks_meet_is_printed_once():
 
 
 def test_an_error_on_one_rank_ends_the_job(tmp_path):
-    # Only rank 0 finds its file, and goes on to wait for the other.
+    # Only rank 0 knows its device, and goes on to wait for the other.
     (tmp_path / "0").write_bytes(lime_bytes(ildg_records(UNIT_LINKS)))
     program = (
         "import sys; from mpi4py import MPI; from latred.cli import main\n"
-        "main(['solve', f'{sys.argv[1]}/{MPI.COMM_WORLD.rank}', '--device', 'cpu'])"
+        "main(['solve', f'{sys.argv[1]}/0', '--device', ['cpu', 'cuda:99'][MPI.COMM_WORLD.rank]])"
     )
     job = children.python("-c", program, tmp_path, ranks=2)
     assert job.returncode != 0
-    assert error_lines(job.stderr) == [
-        f"latred: error: rank 1: {tmp_path}/1: No such file or directory."
-    ]
+    (line,) = error_lines(job.stderr)
+    assert line.startswith("latred: error: rank 1: device is 'cuda:99'")
 
 
 def test_a_lone_process_in_a_slurm_step_is_one_job(monkeypatch):

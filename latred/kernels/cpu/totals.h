@@ -32,6 +32,7 @@ struct Window {
     const bool is_below = sum.top < low + 2 && !is_empty(sum);
     *word++ = (sum.special & 1) | i64(sum.special >> 1) << rank_bits | i64(is_below) << 2 * rank_bits;
     is_missed |= sum.top >= low + bins;
+    __builtin_memset(word, 0, 2 * bins * sizeof *word);
     for (int b = 0; b < 3 && !is_empty(sum); ++b) {
       if (const i64 place = sum.top - b - low; place >= 0 && place < bins) {
         word[2 * place] = i64(sum.count[b] & ((1ll << limb_bits) - 1));
@@ -96,12 +97,19 @@ struct TotalsKernel {
   // The ranks' signatures are all equal just if their variance is zero, which each finds alike.
   static void close(Arg& arg, i64* words) {
     arg.is_agreed = i128(words[0]) * words[0] == i128(words[1]) * arg.ranks;
+    arg.is_refused = words[0] >> 41;
+    if (!arg.bins) {
+      const i64* tops = words + header_words;
+      for (arg.highest_top = highest_top; arg.highest_top > lowest_top && !tops[arg.highest_top];) --arg.highest_top;
+      for (arg.lowest_top = lowest_top; arg.lowest_top < arg.highest_top && !tops[arg.lowest_top];) ++arg.lowest_top;
+      return;
+    }
     Window window{arg.low, arg.bins, words + header_words};
     each_total(arg, [&](auto&, auto is) {
-      if constexpr (is_sum<decltype(is)>) { if (arg.bins) window.collected(); }
+      if constexpr (is_sum<decltype(is)>) window.collected();
       else if constexpr (same<decltype(is), u64>) ++window.word;
     });
-    arg.is_summed = arg.is_agreed && arg.bins && !words[2] && !window.is_missed;
+    arg.is_summed = arg.is_agreed && !arg.is_refused && !words[2] && !window.is_missed;
     if (arg.is_summed) collect(arg, words + header_words);
     if ((arg.is_done = arg.is_summed && arg.has_only_sums)) finish(arg);
   }
