@@ -162,6 +162,8 @@ TotalsArg = struct(
     **_integers("is_refused is_agreed is_summed is_done lowest_top highest_top"),
 )
 
+EigenproblemArg = struct("EigenproblemArg", matrix=c_void_p, vectors=c_void_p, n=c_int64)
+
 # One launch on the CPU.
 Job = struct(
     "Job", arg=c_void_p, pool=c_void_p, buffers=c_void_p, **_integers("blocks threads buffer_bytes")
@@ -233,6 +235,6 @@ def _is_array(kind: type) -> bool:
 def prelude() -> str:
     """The declarations that every kernel starts with."""
     shared = FieldRef, Axis, Strided, Completion, Layout, Geometry, Momenta
-    arguments = BlockDotArg, BlockUpdateArg, TransferArg, TotalsArg, Job
+    arguments = BlockDotArg, BlockUpdateArg, TransferArg, TotalsArg, EigenproblemArg, Job
     constants = [f"constexpr int {name} = {value};" for name, value in _CONSTANTS.items()]
     return "\n".join([*constants, *map(declaration, shared + arguments)])

@@ -53,7 +53,7 @@ class Update(Operation):
             uses += uses_of("y", ys, written=len(others) == 1)
             uses += uses_of("z", zs, written=True) if len(others) == 2 else []
         entries = [Coefficient("the matrix", 0, 2, matrix)]
-        is_complex = _check(name, uses, entries, higher=("y",) if len(others) == 1 else ())
+        is_complex = _check(name, uses, entries, apart="y" if len(others) == 1 else "")
         work = BlockUpdate(
             name, xs, ys, zs, is_complex, self._triangle, in_place, _on_host(entries)
         )
@@ -100,12 +100,20 @@ class TwoUpdates(Operation):
         )
 
 
-def _check(name: str, uses: list[Use], entries: list[Coefficient], higher: Sequence[str]) -> bool:
-    """Return whether the kernel takes a complex matrix."""
+def _check(
+    name: str,
+    uses: list[Use],
+    entries: list[Coefficient],
+    higher: Sequence[str] = (),
+    apart: str = "",
+) -> bool:
+    """Return whether the kernel takes a complex matrix. The set `apart` has its own precision."""
     resident = [Use(c.label, c.value) for c in entries if isinstance(c.value, Storage)]
     checks.same_sites(name, uses)
     checks.same_device(name, uses[:1] + resident)
-    checks.precisions(name, uses, higher)
+    for is_apart in (False, True):
+        side = [use for use in uses if (use.label.partition("[")[0] == apart) == is_apart]
+        checks.precisions(name, side, higher)
     checks.outputs(name, uses)
     for use in resident:
         if use.storage.is_complex and not uses[0].storage.is_complex:

@@ -69,7 +69,8 @@ class _Product(Operation):
             return Recipe(Plan(devices.HOST), (), None, delivery, 0)
 
         checks.same_sites(name, fields)
-        checks.precisions(name, fields, ("y",))
+        for side in (fields[: len(xs)], fields[len(xs) :]):
+            checks.precisions(name, side, ())
         check_site_size(name, model.site_reals)
         region.check(name, xs + ys)
         checks.same_device(name, uses)
@@ -101,12 +102,12 @@ def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Reg
     return cast(Product, product)
 
 
-_HIGHER = "The y may have a higher precision than the x."
+_MIXED = "The x and the y may differ in precision."
 re_dot_product = _product(
-    "re_dot_product", False, False, f"Return the (N, M) matrix Re⟨xᵢ,yⱼ⟩. {_HIGHER}", WHOLE
+    "re_dot_product", False, False, f"Return the (N, M) matrix Re⟨xᵢ,yⱼ⟩. {_MIXED}", WHOLE
 )
 c_dot_product = _product(
-    "c_dot_product", True, False, f"Return the (N, M) matrix ⟨xᵢ,yⱼ⟩. {_HIGHER}", WHOLE
+    "c_dot_product", True, False, f"Return the (N, M) matrix ⟨xᵢ,yⱼ⟩. {_MIXED}", WHOLE
 )
 h_dot_product = h_dot_product_anorm = _product(
     "h_dot_product",

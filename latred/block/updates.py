@@ -27,7 +27,7 @@ _CAXPY_BXPZ = caller(TwoUpdates("caxpy_bxpz"))
 
 
 def axpy(A: Real, x: Fields, y: Fields) -> None:
-    """yⱼ += Σᵢ Aᵢⱼ xᵢ, with A real. The y may have a higher precision than the x."""
+    """yⱼ += Σᵢ Aᵢⱼ xᵢ, with A real. The x and the y may differ in precision."""
     _UPDATES["axpy"](A, x, y)
 
 
@@ -42,7 +42,7 @@ def axpy_l(A: Real, x: Fields, y: Fields) -> None:
 
 
 def caxpy(A: Complex, x: Fields, y: Fields) -> None:
-    """yⱼ += Σᵢ Aᵢⱼ xᵢ. The y may have a higher precision than the x."""
+    """yⱼ += Σᵢ Aᵢⱼ xᵢ. The x and the y may differ in precision."""
     _UPDATES["caxpy"](A, x, y)
 
 

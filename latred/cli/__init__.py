@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import latred
 from latred.cli import bench, errors, info, solve, tune
@@ -17,6 +18,10 @@ _COMMANDS = (solve, info, bench, tune)
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e-2 too is a value, not a flag
+
     def error(self, message: str) -> NoReturn:
         errors.say(f"{message}. See {self.prog} --help.")
         self.exit(2)
@@ -41,5 +46,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except errors.EXPECTED as error:
         errors.report(error)
-        return 1
+        return errors.status(error)
     return status

@@ -16,6 +16,7 @@ from latred.backends import backend
 from latred.bench.cases import CASES
 from latred.bench.timing import measure
 from latred.cli import workloads
+from latred.cli.options import number
 from latred.storage import devices
 
 _ON_CPU = [(4,) * 4, (8,) * 4, (16,) * 4, (24, 24, 24, 48)]
@@ -32,7 +33,12 @@ def add_parser(subparsers: Any) -> None:
     )
     workloads.add_options(parser, ("norm2", "c_dot_product", "axpy_norm"))
     add = parser.add_argument
-    add("--seconds", type=float, default=0.1, help="spent on each form (default: %(default)s)")
+    add(
+        "--seconds",
+        type=number(float, 0, _MAX_SECONDS),
+        default=0.1,
+        help="spent on each form (default: %(default)s)",
+    )
     add("--json", action="store_true", help="print one JSON object")
     add(
         "--plot",
@@ -46,8 +52,6 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not 0 <= args.seconds <= _MAX_SECONDS:
-        raise ValueError(f"--seconds is {args.seconds}. Use 0 to {_MAX_SECONDS}.")
     if args.plot:
         plot = _plotting()
         plot.check(args.plot)

@@ -5,8 +5,14 @@ from __future__ import annotations
 import sys
 import traceback
 
+from latred.cli.options import UsageError
+
 # What bad input or an ill-equipped machine raises. Anything else is a fault, and keeps its trace.
 EXPECTED = (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError)
+
+
+def status(error: BaseException) -> int:
+    return 2 if isinstance(error, UsageError) else 1
 
 
 def say(message: str) -> None:

@@ -38,7 +38,7 @@ def job() -> Iterator[Any]:
         if world.rank == 0:
             errors.report(error)
         failed.Barrier()  # some launchers kill the rest as soon as one rank has left
-        raise SystemExit(1) from None
+        raise SystemExit(errors.status(error)) from None
 
 
 def _stated_size() -> int | None:

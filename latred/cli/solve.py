@@ -7,21 +7,18 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from tabulate import tabulate
 from tqdm import tqdm
 
-from latred import Lattice, SpinorField, blas, qcd, solvers
-from latred.cli import progress, ranks
+from latred import Lattice, SpinorField, qcd
+from latred.cli import inversion, progress, ranks
+from latred.cli.options import UsageError, add_device, number
 from latred.storage import devices
 
 _DEFAULT_DIMS = (4, 4, 4, 8)
 _SOURCES = 12
-
-# What one low-precision solve gains, when it preconditions a double-precision one.
-_INNER_RTOL = {"single": 1e-4, "half": 1e-2, "quarter": 0.3}
 
 
 def add_parser(subparsers: Any) -> None:
@@ -33,8 +30,10 @@ def add_parser(subparsers: Any) -> None:
     )
     add = parser.add_argument
     add("gauge", nargs="?", metavar="GAUGE", help="an ILDG file (default: a random weak field)")
-    add("--mass", type=float, default=0.1, help="the bare quark mass (default: %(default)s)")
-    add("--device", help="cpu, cuda or cuda:N (default: LATRED_DEVICE, else a GPU, else the CPU)")
+    add(
+        "--mass", type=number(float), default=0.1, help="the bare quark mass (default: %(default)s)"
+    )
+    add_device(parser)
     add(
         "--solver",
         choices=("cg", "bicgstab", "gcr"),
@@ -43,20 +42,31 @@ def add_parser(subparsers: Any) -> None:
     )
     add(
         "--precision",
-        choices=("double", *_INNER_RTOL),
+        choices=("double", *inversion.INNER_RTOL),
         default="double",
         help="of the inner vectors; the solution is always double (default: %(default)s)",
     )
-    add("--rtol", type=float, default=1e-10, help="the relative residual (default: %(default)s)")
-    add("--maxiter", type=int, default=10000, help="for each source (default: %(default)s)")
+    add(
+        "--rtol",
+        type=number(float, 0),
+        default=1e-10,
+        help="the relative residual (default: %(default)s)",
+    )
+    add(
+        "--maxiter",
+        type=number(int, 0),
+        default=10000,
+        help="for each source (default: %(default)s)",
+    )
     add(
         "--lattice",
-        type=int,
+        type=number(int, 1),
         nargs=4,
         metavar=tuple("XYZT"),
         help=f"the extents of the weak field (default: {_joined(_DEFAULT_DIMS)})",
     )
-    add("--seed", type=int, help="of the weak field (default: 0)")
+    add("--seed", type=number(int, 0), help="of the weak field (default: 0)")
+    add("--even-odd", action="store_true", help="solve on the even sites, with sources in batches")
     add("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 
@@ -76,7 +86,7 @@ def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:
     if args.gauge is None:
         return qcd.weak_field(Lattice(args.lattice or _DEFAULT_DIMS, comm), args.seed or 0, device)
     if args.lattice or args.seed is not None:
-        raise ValueError("--lattice and --seed describe a weak field. Leave them or GAUGE out.")
+        raise UsageError("--lattice and --seed describe a weak field. Leave them or GAUGE out.")
     return qcd.read_ildg(args.gauge, device, comm)
 
 
@@ -88,11 +98,11 @@ def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> di
         bar.update(0)
 
     def propagator() -> Iterator[SpinorField]:
-        for number, source in enumerate(qcd.point_sources(gauge.lattice, gauge.device), 1):
-            result = _invert(wilson, source, args, None if bar.disable else show)
+        results = inversion.columns(wilson, args, None if bar.disable else show)
+        for column, result in enumerate(results, 1):
             if not result.converged:
                 raise RuntimeError(
-                    f"{args.solver} did not converge on source {number} of {_SOURCES}: it stopped "
+                    f"{args.solver} did not converge on source {column} of {_SOURCES}: it stopped "
                     f"({result.status}) at a residual of {result.residual:.1e} after "
                     f"{result.iterations} iterations. Try a larger --maxiter, --rtol or --mass, "
                     "or another --solver."
@@ -111,6 +121,7 @@ def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> di
         "mass": args.mass,
         "solver": args.solver,
         "precision": args.precision,
+        **({"even_odd": True} if args.even_odd else {}),
         "seconds": time.perf_counter() - start,
         "plaquette": qcd.plaquette(gauge),
         "iterations": iterations,
@@ -118,34 +129,6 @@ def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> di
         "pion": pion.tolist(),
         "fingerprint": hashlib.sha256(pion.astype("<f8").tobytes()).hexdigest()[:16],
     }
-
-
-def _invert(
-    wilson: qcd.Wilson, source: SpinorField, args: argparse.Namespace, callback: Any
-) -> solvers.Result:
-    """Solve D x = source."""
-    options = {"rtol": args.rtol, "maxiter": args.maxiter, "callback": callback}
-    if args.solver == "cg":
-        b = source.zeros_like()
-        wilson.dagger(b, source)
-        if args.precision == "double":
-            return solvers.cg(wilson.normal, b, **options)
-        return solvers.mixed_cg(wilson.normal, b, precision=args.precision, **options)
-
-    solver = {"bicgstab": solvers.bicgstab, "gcr": solvers.gcr}[args.solver]
-    if args.precision == "double":
-        return solver(wilson, source, **options)
-
-    spent, rtol = 0, _INNER_RTOL[args.precision]
-
-    def inner_solve(out: SpinorField, r: SpinorField) -> None:
-        nonlocal spent
-        inner = solver(wilson, r.to(args.precision), rtol=rtol, maxiter=args.maxiter - spent)
-        spent += inner.iterations
-        blas.copy(out, inner.x)
-
-    result = solvers.gcr(wilson, source, M=inner_solve, **options)
-    return replace(result, iterations=spent)
 
 
 def _as_text(report: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from latred import Lattice, blas
 from latred.bench.cases import CASES, ON_PLAIN_ARRAYS, Setting
 from latred.cli import progress
+from latred.cli.options import UsageError, add_device, number
 from latred.storage import devices
 from latred.storage.precision import PRECISIONS
 
@@ -23,10 +24,10 @@ def add_options(parser: argparse.ArgumentParser, operations: Sequence[str]) -> N
         metavar="OPERATION",
         help=f"any name in latred.blas, or {others} (default: {' '.join(operations)})",
     )
-    add("--device", help="cpu, cuda or cuda:N (default: LATRED_DEVICE, else a GPU, else the CPU)")
+    add_device(parser)
     add(
         "--lattice",
-        type=int,
+        type=number(int, 1),
         nargs=4,
         action="append",
         metavar=tuple("XYZT"),
@@ -47,8 +48,8 @@ def chosen(
     for name in args.operations:
         if name not in CASES:
             (nearest,) = difflib.get_close_matches(name, CASES, 1, 0)
-            raise ValueError(f"there is no operation {name!r}. Is it {nearest}? See --help.")
-    device = devices.resolve(args.device)
+            raise UsageError(f"there is no operation {name!r}. Is it {nearest}? See --help.")
+    device = devices.resolve(devices.select(args.device))
     cases = [
         (name, Setting(Lattice(dims).dims, precision, device))
         for name in args.operations
@@ -57,7 +58,7 @@ def chosen(
     ]
     for name, setting in cases:
         if name in ON_PLAIN_ARRAYS and not setting.is_plain:
-            raise ValueError(f"{name} takes plain arrays. Use --precision double or single.")
+            raise UsageError(f"{name} takes plain arrays. Use --precision double or single.")
     with progress.bar(len(cases), "case") as bar:
         for case in cases:
             yield case

@@ -3,10 +3,11 @@
 from latred.qcd.gauge import gauge_field, plaquette, weak_field
 from latred.qcd.ildg import IldgHeader, read_ildg, read_ildg_header
 from latred.qcd.pion import pion_correlator, point_sources
-from latred.qcd.wilson import Wilson
+from latred.qcd.wilson import Schur, Wilson
 
 __all__ = [
     "IldgHeader",
+    "Schur",
     "Wilson",
     "gauge_field",
     "pion_correlator",

@@ -60,17 +60,43 @@ LATRED_INLINE void add_hop(Vector<Real, 12>& sum, int mu, Real sign, const Vecto
   }
 }
 
-// out = D x with sign = -1, and D† x with sign = 1.
-template <class Out, class In, class Hops>
-LATRED_INLINE void wilson(const Site& site, Out out, In x, Hops hops, double diagonal, double sign) {
-  Vector<Real, 12> sum = x.load(site);
-  LATRED_UNROLL
-  for (int e = 0; e < 12; ++e) sum[e] = Real(diagonal) * sum[e];
+// sum += H x with sign = -1, and H† x with sign = 1, where H is D without its diagonal.
+template <class In, class Hops>
+LATRED_INLINE void add_hops(Vector<Real, 12>& sum, const Site& site, const In& x, const Hops& hops, double sign) {
   // Unrolled by the template, so that every compiler sees a constant direction.
   each<8>([&](auto index) {
     constexpr int hop = decltype(index)::value, mu = hop / 2, step = hop % 2 ? -1 : 1;
     add_hop(sum, mu, step * Real(sign), hops.template load<9>(site, 9 * hop),
             x.load(site.neighbour(mu, step)));
   });
+}
+
+// out = D x, or D† x.
+template <class Out, class In, class Hops>
+LATRED_INLINE void wilson(const Site& site, Out out, In x, Hops hops, double diagonal, double sign) {
+  Vector<Real, 12> sum = x.load(site);
+  LATRED_UNROLL
+  for (int e = 0; e < 12; ++e) sum[e] = Real(diagonal) * sum[e];
+  add_hops(sum, site, x, hops, sign);
+  out.store(site, sum);
+}
+
+// out = factor H x
+template <class Out, class In, class Hops>
+LATRED_INLINE void hop(const Site& site, Out out, In x, Hops hops, double factor, double sign) {
+  Vector<Real, 12> sum{};
+  add_hops(sum, site, x, hops, sign);
+  LATRED_UNROLL
+  for (int e = 0; e < 12; ++e) sum[e] = Real(factor) * sum[e];
+  out.store(site, sum);
+}
+
+// out = diagonal y + H x
+template <class Out, class In, class Hops, class Added>
+LATRED_INLINE void hop_and_add(const Site& site, Out out, In x, Hops hops, Added y, double diagonal, double sign) {
+  Vector<Real, 12> sum = y.load(site);
+  LATRED_UNROLL
+  for (int e = 0; e < 12; ++e) sum[e] = Real(diagonal) * sum[e];
+  add_hops(sum, site, x, hops, sign);
   out.store(site, sum);
 }

@@ -7,12 +7,13 @@ import numbers
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from latred import LatticeField, SiteKernel, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
 from latred.hints import Precision
 from latred.qcd.gauge import check_gauge
+from latred.solvers import in_any_precision
 from latred.storage.devices import resolve
 
 _SOURCE = Path(__file__).with_name("wilson.h")
@@ -24,8 +25,11 @@ _prepare_hops = SiteKernel(
     **{f"w_{axis}": "real" for axis in "xyzt"},
     isolated="real",
 )
-_wilson = SiteKernel(
-    _SOURCE, "wilson", out="write", x="stencil", gauge="read", diagonal="real", sign="real"
+_HOPPING = {"out": "write", "x": "stencil", "gauge": "read"}
+_wilson = SiteKernel(_SOURCE, "wilson", **_HOPPING, diagonal="real", sign="real")
+_hop = SiteKernel(_SOURCE, "hop", **_HOPPING, factor="real", sign="real")
+_hop_and_add = SiteKernel(
+    _SOURCE, "hop_and_add", **_HOPPING, y="read", diagonal="real", sign="real"
 )
 
 # The precision of the links for each precision of the spinors.
@@ -43,9 +47,9 @@ class Wilson:
     Dψ(n) = (m + Σ w_μ) ψ(n) − ½ Σ w_μ [(1 − γ_μ) U_μ(n) ψ(n+μ) + (1 + γ_μ) U_μ(n−μ)† ψ(n−μ)]
 
     The γ are in the DeGrand–Rossi basis, and `weights` are the w_μ for x, y, z and t. `D(out, x)`
-    takes full 4 × 3 fields of any precision, and reads links as precise as x. The links are
-    copied, so a later change to `gauge` has no effect. On a `gauge.local`, D is this rank's
-    diagonal block, for `.local` fields: it has no hops between ranks.
+    takes full 4 × 3 fields of any precision, or lists of them, and reads links as precise as x.
+    The links are copied, so after a change to `gauge`, call `set_links`. On a `gauge.local`, D is
+    this rank's diagonal block, for `.local` fields: it has no hops between ranks.
     """
 
     @default_arithmetic()
@@ -58,40 +62,73 @@ class Wilson:
         if len(weights) != 4 or not all(map(_is_finite, weights)):
             raise ValueError(f"Wilson: weights is {weights!r}. Give four finite real numbers.")
         self.lattice, self.device = gauge.lattice, gauge.device
-        self._diagonal = math.fsum([mass, *weights])
+        self.diagonal, self._weights = math.fsum([mass, *weights]), tuple(weights)
         self._is_local = gauge.comm is None
-        hops = self._zeros("double", spin=8, color=9)
-        _prepare_hops(hops, gauge, *weights, self._is_local)
-        self._hops = {"double": hops}
+        self._hops = {"double": self._zeros("double", spin=8, color=9)}
         self._unfilled: set[Precision] = set()
         self._scratch = threading.local()
+        self.set_links(gauge)
 
+    def set_links(self, gauge: SpinorField) -> None:
+        """Copy the links again, after they have changed, or from another field of this kind."""
+        check_gauge("Wilson.set_links", gauge)
+        if (gauge.comm is None) != self._is_local or gauge.lattice != self.lattice:
+            raise ValueError(f"Wilson.set_links: gauge does not lie on {self.lattice} as D does.")
+        _prepare_hops(self._hops["double"], gauge, *self._weights, self._is_local)
+        for precision in self._hops.keys() - {"double"}:
+            self._convert_hops(cast(Precision, precision))
+
+    @in_any_precision
     def __call__(self, out: Any, x: Any) -> None:
         """out = D x"""
-        self._apply(_spinor("out", out), _spinor("x", x), sign=-1.0)
+        self._apply(_spinors("out", out), _spinors("x", x), sign=-1.0)
 
+    @in_any_precision
     def dagger(self, out: Any, x: Any) -> None:
         """out = D† x"""
-        self._apply(_spinor("out", out), _spinor("x", x), sign=1.0)
+        self._apply(_spinors("out", out), _spinors("x", x), sign=1.0)
 
+    @in_any_precision
     def normal(self, out: Any, x: Any) -> None:
         """out = D†D x. Each thread keeps a field for D x, in the precision of x."""
-        out, x = _spinor("out", out), _spinor("x", x)
-        scratch, kind = vars(self._scratch), f"{x.precision} {x.ls}"
-        if kind not in scratch:
-            scratch[kind] = self._zeros(x.precision, ls=x.ls)
-        self._apply(scratch[kind], x, sign=-1.0)
-        self._apply(out, scratch[kind], sign=1.0)
+        out, x = _spinors("out", out), _spinors("x", x)
+        self._apply(between := self._room(x, "full"), x, sign=-1.0)
+        self._apply(out, between, sign=1.0)
+
+    def hop(self, out: Any, x: Any, dagger: bool = False) -> None:
+        """out = H x or H† x, where D = diagonal + H. It takes even sites to odd ones, and back."""
+        out, x = _spinors("out", out, None), _spinors("x", x, None)
+        _hop(out, x, self._links_for(x), 1.0, 1.0 if dagger else -1.0)
+
+    @property
+    def schur(self) -> Schur:
+        """The Schur complement on the even sites."""
+        return Schur(self)
 
     def _zeros(self, precision: Precision, **sites: Any) -> SpinorField:
         zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
         return zeros.local if self._is_local else zeros
 
-    def _apply(self, out: LatticeField, x: LatticeField, sign: float) -> None:
-        precision = _LINK_PRECISION[x.precision]
+    def _room(self, x: Any, subset: str) -> Any:
+        """This thread's spare field for x, or for each member of a list."""
+        members = x if isinstance(x, list) else [x]
+        if not members:
+            return []
+        precision, ls = members[0].precision, members[0].ls
+        spare = vars(self._scratch).setdefault(f"{precision} {ls} {subset}", [])
+        while len(spare) < len(members):
+            spare.append(self._zeros(precision, ls=ls, subset=subset))
+        return spare[: len(x)] if isinstance(x, list) else spare[0]
+
+    def _apply(self, out: Any, x: Any, sign: float) -> None:
+        _wilson(out, x, self._links_for(x), self.diagonal, sign)
+
+    def _links_for(self, x: Any) -> SpinorField:
+        members = x if isinstance(x, list) else [x]
+        precision = _LINK_PRECISION[members[0].precision] if members else "double"
         if precision not in self._hops or precision in self._unfilled:
             self._convert_hops(precision)
-        _wilson(out, x, self._hops[precision], self._diagonal, sign)
+        return self._hops[precision]
 
     def _convert_hops(self, precision: Precision) -> None:
         """A captured copy is not made until its graph runs, so a later call makes it again."""
@@ -104,14 +141,77 @@ class Wilson:
             self._unfilled.discard(precision)
 
 
+class Schur:
+    """S = d − H_eo H_oe / d on the even sites, where D = d + H. It is called as D is.
+
+    D x = b is S x_e = `reduced(b)`, with x = `completed(x_e, b)`.
+    """
+
+    def __init__(self, wilson: Wilson) -> None:
+        if any(extent % 2 for extent in wilson.lattice.dims) or wilson.lattice.order != "even-odd":
+            raise ValueError(
+                f"Wilson.schur: {wilson.lattice} has an odd extent, or is not in even-odd order, "
+                "so its even sites are not coupled to odd ones alone."
+            )
+        if not wilson.diagonal:
+            raise ValueError("Wilson.schur: at this mass D's diagonal is zero, and has no inverse.")
+        self._wilson = wilson
+
+    @in_any_precision
+    def __call__(self, out: Any, x: Any) -> None:
+        """out = S x"""
+        self._apply(_spinors("out", out, "even"), _spinors("x", x, "even"), sign=-1.0)
+
+    @in_any_precision
+    def dagger(self, out: Any, x: Any) -> None:
+        """out = S† x"""
+        self._apply(_spinors("out", out, "even"), _spinors("x", x, "even"), sign=1.0)
+
+    @in_any_precision
+    def normal(self, out: Any, x: Any) -> None:
+        """out = S†S x"""
+        out, x = _spinors("out", out, "even"), _spinors("x", x, "even")
+        self._apply(between := self._wilson._room(x, "even"), x, sign=-1.0)
+        self._apply(out, between, sign=1.0)
+
+    def reduced(self, b: Any) -> SpinorField:
+        """Return b_e − H_eo b_o / d."""
+        b = _spinors("b", b)
+        self._wilson.hop(even := b.zeros_like(subset="even"), b.odd)
+        blas.xpay(b.even, -1 / self._wilson.diagonal, even)
+        return cast(SpinorField, even)
+
+    def completed(self, even: Any, b: Any) -> SpinorField:
+        """Return the full x with these even sites, and x_o = (b_o − H_oe x_e) / d."""
+        b, inverse = _spinors("b", b), 1 / self._wilson.diagonal
+        x = b.zeros_like()
+        blas.copy(x.even, _spinors("even", even, "even"))
+        self._wilson.hop(x.odd, x.even)
+        blas.axpby(inverse, b.odd, -inverse, x.odd)
+        return cast(SpinorField, x)
+
+    def _apply(self, out: Any, x: Any, sign: float) -> None:
+        wilson = self._wilson
+        links, odd = wilson._links_for(x), wilson._room(x, "odd")
+        _hop(odd, x, links, -1 / wilson.diagonal, sign)
+        _hop_and_add(out, odd, links, x, wilson.diagonal, sign)
+
+
 def _is_finite(number: object) -> bool:
     return isinstance(number, numbers.Real) and math.isfinite(number)
 
 
-def _spinor(label: str, obj: Any) -> LatticeField:
-    field = as_field(obj)
+def _spinors(label: str, obj: Any, subset: str | None = "full") -> Any:
+    """A field, or a list of them."""
+    if isinstance(obj, list | tuple):
+        fields = [_spinors(label, member, subset) for member in obj]
+        if len({(field.precision, field.ls) for field in fields}) > 1:
+            raise TypeError(f"Wilson: the fields of {label} differ in precision, or in ls.")
+        return fields
+    field = obj if isinstance(obj, LatticeField) else as_field(obj)
     if not isinstance(field, LatticeField):
         raise TypeError(f"Wilson: {label} has no lattice. Pass a SpinorField.")
-    if field.site_shape != (4, 3) or field.subset != "full" or field.dtype.kind != "c":
-        raise ValueError(f"Wilson: {label} is {field}. Pass a full field of 4 spins × 3 colours.")
+    if field.site_shape != (4, 3) or subset not in (field.subset, None) or field.dtype.kind != "c":
+        kind = {"full": "a full", None: "a"}.get(subset, f"an {subset}")
+        raise ValueError(f"Wilson: {label} is {field}. Pass {kind} field of 4 spins × 3 colours.")
     return field

@@ -12,13 +12,13 @@ import ctypes
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.backends import abi, backend
+from latred.backends import abi
+from latred.backends.cpu.host import host_job
 from latred.storage import devices
 from latred.storage.storage import address_of
 
@@ -72,15 +72,12 @@ class _Round(NamedTuple):
     before: Callable[[], object]
     message: Message
     after: Callable[[], object]
+    outcome: Any  # the argument of the step after
 
     def taken(self) -> Iterator[Message]:
         self.before()
         yield self.message
         self.after()
-
-
-def _argument(step: Any) -> Any:
-    return step.args[0]._obj.memory
 
 
 class Exchange:
@@ -98,8 +95,7 @@ class Exchange:
         complete: Sequence[tuple[int, int]],
         results: object,
     ) -> None:
-        source = totals.functor + "using Kernel = TotalsKernel<Op>;"
-        self._name, self._kernel = name, backend(devices.HOST).load("totals", source)
+        self._name, self._source = name, totals.functor + "using Kernel = TotalsKernel<Op>;"
         self._unrounded, self._targets = unrounded, (abi.Strided * len(complete))(*complete)
         count, terms = unrounded.size // totals.record_bytes, totals.terms
         self._sums, self._integers = count * terms.count("double"), count * terms.count("u64")
@@ -119,13 +115,12 @@ class Exchange:
             bins = (room // max(self._sums, 1) - 1) // 2
             window = {"low": _BIN_OF_ONE + 1 + (bins - 3) // 3 - bins + 1, "bins": bins}
         words = abi.OPENING_WORDS
-        self.open, self.opening, self.close = self._round(
+        self.open, self.opening, self.close, self.closed = self._round(
             _Step.OPEN, "SUM", _Step.CLOSE, words, **window
         )
-        self.closed = _argument(self.close)
         self._tops_round = self._round(_Step.OPEN, "SUM", _Step.CLOSE, words)
         self._window: tuple[int, int] | None = None  # that of the last call
-        self._finish, self._other_rounds = self._step(_Step.FINISH, unrounded), []
+        self._finish, self._other_rounds = self._step(_Step.FINISH, unrounded)[0], []
         if self._keys:
             self._other_rounds.append(
                 self._round(_Step.SEND_KEYS, "MAX", _Step.TAKE_KEYS, self._keys)
@@ -133,7 +128,7 @@ class Exchange:
         if self._others:
             gathered = devices.zeros((ranks * unrounded.size,), np.uint8, devices.HOST)
             merge = self._step(_Step.MERGE_OTHERS, gathered)
-            self._other_rounds.append(_Round(lambda: None, Message(unrounded, gathered), merge))
+            self._other_rounds.append(_Round(lambda: None, Message(unrounded, gathered), *merge))
 
     def rest(self) -> Iterator[Message]:
         """Each message must have arrived before the next is asked for."""
@@ -148,7 +143,7 @@ class Exchange:
             closed = self.closed
             if closed.bins:  # a sum lay outside the window
                 yield from self._tops_round.taken()
-                closed = _argument(self._tops_round.after)
+                closed = self._tops_round.outcome
             if self._window != (window := (closed.lowest_top, closed.highest_top)):
                 self._window, self._sum_round = window, self._on_bins(*window)
             yield from self._sum_round.taken()
@@ -164,10 +159,12 @@ class Exchange:
     def _round(self, first: int, op: str, last: int, words: int, **window: int) -> _Round:
         sent, received = np.zeros((2, words), np.int64)
         steps = self._step(first, sent, **window), self._step(last, received, **window)
-        return _Round(steps[0], _reduction(sent, received, op), steps[1])
+        return _Round(steps[0][0], _reduction(sent, received, op), *steps[1])
 
-    def _step(self, step: int, words: NDArray[Any], **window: int) -> partial[Any]:
+    def _step(
+        self, step: int, words: NDArray[Any], **window: int
+    ) -> tuple[Callable[[], object], Any]:
+        """A function that takes the step, and its argument."""
         arg = abi.TotalsArg(step=step, words=address_of(words), **self._members, **window)
-        job = abi.Job(ctypes.addressof(arg), blocks=1, threads=1)
-        job.memory = arg
-        return partial(self._kernel, ctypes.byref(job))
+        arg.memory = words
+        return host_job("totals", self._source, arg), arg

@@ -11,7 +11,7 @@ from latred.storage.foreign import host_values
 
 def field(what: str, value: Any) -> Field:
     if isinstance(value, list | tuple) and any(isinstance(item, Field) for item in value):
-        raise TypeError(f"{what} is a list of fields. Solve for one at a time.")
+        raise TypeError(f"{what} is a list of fields. Solve for one at a time, or use batch_cg.")
     try:
         return as_field(host_values(value, "it") if isinstance(value, list | tuple) else value)
     except TypeError as error:

@@ -23,6 +23,7 @@ def cg(
     callback: Callback | None = None,
     heavy_quark_tol: float | None = None,
     check_every: int | None = None,
+    atol: float = 0.0,
 ) -> Result:
     """Solve A·x = b, for a Hermitian positive-definite A.
 
@@ -32,7 +33,7 @@ def cg(
     """
     if check_every is not None:
         check_every = arguments.count("cg: check_every", check_every, 1)
-    problem = Problem("cg", A, b, x0, rtol, maxiter, callback, M, heavy_quark_tol)
+    problem = Problem("cg", A, b, x0, rtol, maxiter, callback, M, heavy_quark_tol, atol=atol)
     needs_host = M is not None or heavy_quark_tol is not None
     if needs_host or not lookahead.is_possible(problem.x):
         check_every = 1

@@ -25,17 +25,28 @@ def gcr(
     restart: int = 20,
     M: Any = None,
     callback: Callback | None = None,
+    atol: float = 0.0,
 ) -> Result:
-    """Solve A·x = b, for any invertible A, keeping up to `restart` pairs of vectors.
+    """Solve A·x = b, for a general A, keeping up to `restart` pairs of vectors.
 
     M is a preconditioner: an approximation of A⁻¹, which may change from call to call, as an inner
     solve does.
     """
     restart = arguments.count("gcr: restart", restart, 1)
-    problem = Problem("gcr", A, b, x0, rtol, maxiter, callback, M)
+    problem = Problem("gcr", A, b, x0, rtol, maxiter, callback, M, atol=atol)
     A, M, r = problem.A, problem.M or blas.copy, problem.r
     z: list[Field] = []  # the directions
     q: list[Field] = []  # their images under A, made orthogonal
+
+    def image(k: int, norms: list[float]) -> tuple[list[complex], complex, float]:
+        """Set q[k]. Return its overlaps, ⟨q,r⟩ and ‖q‖², which is 0 if too little of it is new."""
+        A(q[k], z[k])
+        beta = _orthogonalize(q[k], q[:k], norms)
+        qr, qq = blas.c_dot_product_norm_a(q[k], r)
+        if not qq < math.inf:
+            problem.fail(qq)
+        removed = max((abs2(c) * norm for c, norm in zip(beta, norms, strict=True)), default=0)
+        return beta, qr, qq if problem.epsilon * removed < qq < math.inf else 0.0
 
     for rr in problem.cycles():
         norms: list[float] = []
@@ -46,14 +57,14 @@ def gcr(
                 z.append(problem.space.zeros())
                 q.append(problem.space.zeros())
             M(z[k], r)
-            A(q[k], z[k])
-            beta = _orthogonalize(q[k], q[:k], norms)
-            qr, qq = blas.c_dot_product_norm_a(q[k], r)
-            if not qq < math.inf:
-                problem.fail(qq)
-            removed = max((abs2(c) * norm for c, norm in zip(beta, norms, strict=True)), default=0)
-            if not problem.epsilon * removed < qq < math.inf:
-                break  # too little of the direction is new
+            beta, qr, qq = image(k, norms)
+            if not qq and k and abs2(steps[-1]) * norms[-1] <= problem.epsilon * rr:
+                # The last step left r as it was, so the Krylov space grows from that image instead.
+                blas.axy(math.sqrt(rr) / math.sqrt(norms[-1]), q[k - 1], q[k])
+                M(z[k], q[k])
+                beta, qr, qq = image(k, norms)
+            if not qq:
+                break
             norms.append(qq)
             steps.append(over(qr, qq))
             overlaps.append(beta)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from latred import Field, blas, block, default_arithmetic
 from latred.solvers.cg import iterate
-from latred.solvers.operators import Operator
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.storage.foreign import host_values
@@ -25,6 +24,7 @@ def multishift_cg(
     maxiter: int | None = None,
     *,
     callback: Callback | None = None,
+    atol: float = 0.0,
 ) -> Result:
     """Solve (A + σ)·x = b for each real shift σ, with the applications of A that one needs.
 
@@ -32,7 +32,7 @@ def multishift_cg(
     order of `shifts`. A system whose true residual falls short is finished by plain CG.
     """
     sigma = _checked(shifts)
-    problem = Problem("multishift_cg", A, b, None, rtol, maxiter, callback)
+    problem = Problem("multishift_cg", A, b, None, rtol, maxiter, callback, atol=atol)
     xs = [problem.x, *(problem.space.zeros() for _ in sigma[1:])]
     ps, ap = [problem.space.zeros() for _ in sigma], problem.space.zeros()
     order = np.argsort(sigma, kind="stable")
@@ -41,7 +41,7 @@ def multishift_cg(
 
     results = []
     for shift, x in zip(sigma.tolist(), xs, strict=True):
-        alone = problem.with_system(_shifted(problem.A, shift), x)
+        alone = problem.shifted(shift, x)
         iterate(alone, ps[0], ap)
         results.append(alone.result())
         problem.iterations = alone.iterations
@@ -84,14 +84,6 @@ def _iterate_together(
             block.axpy_bzpcx(alpha * ratio, ps[:n], xs[:n], zeta, r, beta * ratio * ratio)
         problem.count(rr)
     return None
-
-
-def _shifted(A: Operator, shift: float) -> Operator:
-    def apply(out: Field, x: Field) -> None:
-        A(out, x)
-        blas.axpy(shift, x, out)
-
-    return apply
 
 
 def _checked(shifts: Any) -> NDArray[np.float64]:

@@ -29,7 +29,7 @@ def operator_of(what: str, A: Any, space: Space, precision: Precision | None = N
     """The operator on a space's vectors of one precision. `what` names it in errors."""
     precision, show = precision or space.model.precision, space.show
     has_product = hasattr(A, "__matmul__")  # comes first, since a LinearOperator is callable too
-    if has_product and hasattr(A, "shape"):
+    if hasattr(A, "shape") and (has_product or (hasattr(A, "matvec") and not callable(A))):
         apply = _matrix_operator(what, A, space.model)
         return (
             through(apply, space, decoded(precision)) if precision != decoded(precision) else apply
@@ -43,6 +43,17 @@ def operator_of(what: str, A: Any, space: Space, precision: Precision | None = N
     raise TypeError(
         f"{what} is a {type(A).__name__}. Pass a matrix, or a function of (out, x) that sets out."
     )
+
+
+def is_function(A: Any) -> bool:
+    return callable(A) and not hasattr(A, "__matmul__")
+
+
+def is_stored_matrix(A: Any) -> bool:
+    """Unlike a LinearOperator, it runs no code of the user's."""
+    library = type(A).__module__.partition(".")[0]
+    is_ours = library in ("numpy", "scipy", "cupy", "cupyx", "torch")
+    return is_ours and hasattr(A, "shape") and not hasattr(A, "matvec")
 
 
 def _function_operator(what: str, function: Callable[..., object], space: Space) -> Operator:
@@ -119,6 +130,8 @@ def _matrix_operator(what: str, matrix: Any, model: Field) -> Operator:
 def _multiplier(what: str, matrix: Any, b: Field) -> Callable[[Any], Any]:
     """matrix @ vector, for NumPy or CuPy vectors like b."""
     refuse_hidden(matrix, what)
+    if not hasattr(matrix, "__matmul__"):
+        return lambda vector: arguments.field(f"{what}.matvec(x)", matrix.matvec(vector)).data
     libraries = {base.__module__.partition(".")[0] for base in type(matrix).__mro__}
     if is_tensor(matrix):
         _check_side(what, "cupy" if is_on_gpu(matrix, what) else "numpy", b)

@@ -11,6 +11,7 @@ import numpy as np
 
 from latred import Array, Field, LatticeField, Real, blas, fused
 from latred.solvers import arguments
+from latred.solvers.exactness import RESOLUTION, InDouble
 from latred.solvers.operators import Operator, operator_of
 from latred.solvers.result import Result, Status
 from latred.solvers.space import Space, converted, holds_complex, type_name
@@ -53,13 +54,15 @@ class Problem:
         callback: Callback | None,
         M: Any = None,
         heavy_quark_tol: float | None = None,
+        atol: float = 0.0,
     ) -> None:
         rtol = arguments.tolerance(f"{name}: rtol", rtol)
+        atol = arguments.tolerance(f"{name}: atol", atol)
         if not (callback is None or callable(callback)):
             raise TypeError(f"{name}: callback is a {type(callback).__name__}. Pass a function.")
         given = arguments.field(f"{name}: b", b)
         guess = None if x0 is None else _checked_guess(name, x0, given)
-        self._b = converted(given, _element_type(b, given, A, M, guess))
+        self._b = converted(given, element_type(b, given, A, M, guess))
         if heavy_quark_tol is not None:
             heavy_quark_tol = arguments.tolerance(f"{name}: heavy_quark_tol", heavy_quark_tol)
             arguments.require_sites(f"{name}: heavy_quark_tol", given)
@@ -68,13 +71,15 @@ class Problem:
         self.space = Space(b, self._b)
         self.A: Operator = operator_of(f"{name}: A", A, self.space)
         self.M = None if M is None else operator_of(f"{name}: M", M, self.space)
-        self.maxiter = _checked_maxiter(name, maxiter, given)
+        self._in_double, self._shift = InDouble.of(f"{name}: A", A, self._b), 0.0
+        self.maxiter = checked_maxiter(name, maxiter, given)
         self.epsilon = float(np.finfo(self._b.dtype).eps)
 
         self.x, self.r = self.space.zeros(), self.space.zeros()
         self._scale = _scale_for(self._b)
         self._bb = self._rr = self._iterated = true_residual(self._scale, self._b, self.r)
-        self.target = rtol * rtol * self._bb if self._bb else 0.0
+        least = atol * self._scale
+        self.target = max(rtol * rtol * self._bb, least * least) if self._bb else 0.0
         self.iterations = 0
         self._failure: Status | None = None
         self._is_fresh = True  # whether r is the true residual of x
@@ -91,10 +96,15 @@ class Problem:
             rescale(self._scale, self.x)
         self._is_fresh = False
 
-    def with_system(self, A: Operator, x: Field) -> Problem:
-        """The same b and iteration count, with another operator and the x found so far."""
+    def shifted(self, shift: float, x: Field) -> Problem:
+        """The same b and iteration count, with A + shift and the x found so far."""
+
+        def apply(out: Field, x: Field) -> None:
+            self.A(out, x)
+            blas.axpy(shift, x, out)
+
         other = copy.copy(self)
-        other.A, other.x, other._is_fresh = A, x, False
+        other.A, other.x, other._shift, other._is_fresh = apply, x, shift, False
         return other
 
     def cycles(self) -> Iterator[float]:
@@ -121,8 +131,18 @@ class Problem:
                 rescale(self._scale, self.x)
             self.A(self.r, self.x)
             self._rr = true_residual(self._scale, self._b, self.r)
+            if self._rr <= self.target:
+                self._check_in_double()
         self._is_fresh = False
         return self._rr
+
+    def _check_in_double(self) -> None:
+        if self._in_double and self._rr < math.inf:
+            self._rr = true_residual(
+                self._scale, self._b, r := self._in_double(self.x, self._shift)
+            )
+            if self._rr > self.target:
+                blas.copy(self.r, r)
 
     def goes_on(self, rr: float) -> bool:
         """Whether to make another iteration from a residual with this squared norm."""
@@ -151,12 +171,17 @@ class Problem:
     def result(self) -> Result:
         """Once the cycles have ended."""
         status: Status = self._failure or "maxiter"
-        if self._is_met(self._rr):
-            status = "converged"
+        if self._rr > self.target:
+            self._check_in_double()
+        is_met, floor = self._is_met(self._rr), 0.0
+        if not self._in_double:
+            floor = RESOLUTION[self.x.precision] ** 2 * self._bb
+        if is_met:
+            status = "converged" if floor <= self.target or not self._bb else "breakdown"
         elif not math.isfinite(self._rr):
             status = "nan"
         heavy_quark = None if self._heavy_quark_tol is None else self._heavy_quark()
-        residual = math.sqrt(self._rr / (self._bb or 1.0))
+        residual = math.sqrt(max(self._rr, floor) / (self._bb or 1.0))
         if self._scale != 1:
             rescale(1 / self._scale, self.x)
         return Result(self.space.show(self.x), status, self.iterations, (residual,), heavy_quark)
@@ -164,6 +189,9 @@ class Problem:
 
 def _checked_guess(name: str, x0: Any, b: Field) -> Field:
     guess = arguments.field(f"{name}: x0", x0)
+    axes = [[n for n in field.shape if n != 1] for field in (guess, b)]
+    if guess.shape != b.shape and axes[0] == axes[1] and guess.site_shape is None:
+        guess = Field(guess.data.reshape(b.shape))  # as in SciPy, a column goes with a flat vector
     if (guess.shape, guess.device) != (b.shape, b.device):
         raise ValueError(
             f"{name}: x0 has shape {guess.shape} on {guess.device}, but b has shape {b.shape} on "
@@ -172,14 +200,14 @@ def _checked_guess(name: str, x0: Any, b: Field) -> Field:
     return guess
 
 
-def _checked_maxiter(name: str, maxiter: int | None, b: Field) -> int:
+def checked_maxiter(name: str, maxiter: int | None, b: Field) -> int:
     if maxiter is not None:
         return arguments.count(f"{name}: maxiter", maxiter, 0)
     size = math.prod(b.shape)
     return max(1000, 10 * (size if b.comm is None else int(b.comm.allreduce(size))))
 
 
-def _element_type(original: Any, b: Field, A: Any, M: Any, guess: Field | None) -> np.dtype[Any]:
+def element_type(original: Any, b: Field, A: Any, M: Any, guess: Field | None) -> np.dtype[Any]:
     """A field keeps its precision, but an array takes that of a double matrix, as in SciPy."""
     is_array = not isinstance(original, Field) and not isinstance(b, LatticeField)
     widens = is_array and type_name(A) in ("float64", "complex128")

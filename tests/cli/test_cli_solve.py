@@ -124,3 +124,26 @@ def test_ranks_do_not_change_a_weak_fields_fingerprint(solve, device, ranks, pre
     args = (*SMALL, "--precision", precision, "--rtol", 1e-4)
     report = solve_elsewhere(*args, "--device", device, ranks=ranks)
     assert reproduced(report) == reproduced(solve(*args, "--device", "cpu"))
+
+
+@pytest.mark.parametrize("method", [(), ("--solver", "bicgstab"), ("--precision", "half")])
+def test_even_odd_gives_the_reference_pion(solve, device, gauge_data, method):
+    report = solve(gauge_data / "weak_field.lime", "--even-odd", "--device", device, *method)
+    assert_allclose(report["pion"], SAMPLE_PION, rtol=1e-8)
+    assert max(report["iterations"]) < 100
+
+
+def test_even_odd_has_one_fingerprint(solve, device, gauge_data):
+    args = gauge_data / "weak_field.lime", "--even-odd", "--device"
+    expected = reproduced(solve(*args, "cpu"))
+    assert reproduced(solve(*args, device)) == expected
+    assert reproduced(solve_elsewhere(*args, device, ranks=2)) == expected
+
+
+def test_even_odd_refuses_an_odd_extent(capsys):
+    assert main(["solve", *map(str, SMALL), "--even-odd"]) == 1
+    assert "odd extent" in capsys.readouterr().err
+
+
+def test_a_negative_mass_may_have_an_exponent(solve):
+    assert solve("--lattice", 2, 2, 2, 2, "--mass", "-1e-2")["mass"] == -0.01

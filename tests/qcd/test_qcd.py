@@ -1,5 +1,7 @@
 """Gauge fields, the Wilson operator and the pion, against sparse matrices and Chroma."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import wilson_reference
@@ -71,6 +73,56 @@ def test_the_operator_acts_on_each_slice_of_a_fifth_dimension(device):
     qcd.Wilson(gauge, 0.1).normal(out, x)
     expected = matrix.conj().T @ (matrix @ x.to_numpy().reshape(3, -1).T)
     assert_allclose(out.to_numpy().reshape(3, -1).T, expected, atol=1e-12)
+
+
+def test_a_list_gives_the_bits_of_each_member_alone(device):
+    D = qcd.Wilson(rough_field(device), 0.1)
+    xs = [SpinorField.random(LATTICE, seed, device=device) for seed in range(3)]
+    outs, alone = [x.zeros_like() for x in xs], xs[0].zeros_like()
+    for apply in D, D.dagger, D.normal:
+        apply(outs, xs)
+        for out, x in zip(outs, xs, strict=True):
+            apply(alone, x)
+            assert bits(out.to_numpy()) == bits(alone.to_numpy())
+
+
+def test_hops_and_the_schur_complement_match_the_matrix_in_blocks(device):
+    gauge = rough_field(device, Lattice((4, 2, 2, 4)))
+    D, d = qcd.Wilson(gauge, 0.2, WEIGHTS), wilson_matrix(gauge.to_numpy(), 0.2, WEIGHTS)
+    hopping, even = d - 2.8 * sparse.eye_array(768), np.indices((4, 2, 2, 4)).sum(0) % 2 == 0
+    schur = 2.8 * sparse.eye_array(768) - hopping @ hopping / 2.8
+    b = SpinorField.random(gauge.lattice, 2, device=device)
+    on_even = (b.to_numpy() * even[..., None, None]).ravel()
+
+    for apply, subset, matrix in [
+        (D.hop, "odd", hopping),
+        (partial(D.hop, dagger=True), "odd", hopping.conj().T),
+        (D.schur, "even", schur),
+        (D.schur.dagger, "even", schur.conj().T),
+        (D.schur.normal, "even", schur.conj().T @ schur),
+    ]:
+        out = b.zeros_like()
+        apply(getattr(out, subset), b.even)
+        assert_allclose(out.to_numpy().ravel(), matrix @ on_even, atol=1e-13)
+
+    x = D.schur.completed(solvers.bicgstab(D.schur, D.schur.reduced(b)).x, b)
+    assert_allclose(d @ x.to_numpy().ravel(), b.to_numpy().ravel(), atol=1e-8)
+
+
+def test_odd_extents_have_no_schur_complement():
+    with pytest.raises(ValueError, match="odd extent"):
+        _ = qcd.Wilson(rough_field("cpu"), 0.1).schur
+
+
+def test_links_are_refreshed_in_every_precision(device):
+    gauge = qcd.weak_field(LATTICE, 5, device=device)
+    D, x = qcd.Wilson(gauge, 0.1), SpinorField.random(LATTICE, 2, "single", device)
+    D(out := x.zeros_like(), x)
+    gauge[...] = rough_field(device)
+    D.set_links(gauge)
+    D(out, x)
+    expected = wilson_matrix(gauge.to_numpy(), 0.1) @ x.to_numpy().ravel()
+    assert_allclose(out.to_numpy().ravel(), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -19,6 +19,7 @@ SHIFTS = [0.5, 0.0, 30.0, 0.01]
 HERMITIAN = {
     "cg": solvers.cg,
     "cg-ahead": partial(solvers.cg, check_every=5),
+    "pipelined": solvers.pipelined_cg,
     "mixed-single": solvers.mixed_cg,
     "mixed-half": partial(solvers.mixed_cg, precision="half"),
 }

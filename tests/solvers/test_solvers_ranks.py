@@ -14,6 +14,7 @@ from latred import Lattice, SpinorField, as_field, qcd, solvers
 HERMITIAN = {
     "cg": partial(solvers.cg, check_every=4),
     "mixed": solvers.mixed_cg,
+    "pipelined": solvers.pipelined_cg,
     "multishift": partial(solvers.multishift_cg, shifts=[0.1, 0.0]),
 }
 GENERAL = {"bicgstab": solvers.bicgstab, "gcr": partial(solvers.gcr, restart=8)}
@@ -48,7 +49,15 @@ def outcomes(comm=None):
         out.data[...] = (matrix @ whole(x.data))[rows]
 
     solve |= {f"plain {name}": partial(f, A, part) for name, f in (HERMITIAN | GENERAL).items()}
-    return {name: outcome(run(rtol=run.keywords.get("rtol", 1e-8))) for name, run in solve.items()}
+    found = {name: outcome(run(rtol=run.keywords.get("rtol", 1e-8))) for name, run in solve.items()}
+
+    batch = solvers.batch_cg(d.schur.normal, [b.even, d.schur.reduced(b)], rtol=1e-8)
+    found |= {f"member {k}": outcome(result) for k, result in enumerate(batch)}
+    for name, operator, like in ("modes", d.normal, b), ("plain modes", A, part):
+        pairs = solvers.lanczos(operator, like, 2, rtol=1e-4)
+        status = "converged" if pairs.converged else "not"
+        found[name] = outcome(solvers.Result(pairs.vectors, status, 0, tuple(pairs.values)))
+    return found
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

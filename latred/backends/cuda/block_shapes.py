@@ -96,7 +96,8 @@ def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, 
 
     def stage_bytes(sites: int) -> int:
         arg.x_pitch, arg.y_pitch = (_pitch(side[0], sites) for side in (work.xs, work.ys))
-        arg.x_pitch += -arg.x_pitch % 16 * (arg.y_pitch % 16 == 0)  # as aligned as the y need
+        arg.x_pitch += -arg.x_pitch % 16 * (arg.y_pitch % 16 == 0)  # as aligned as the others
+        arg.y_pitch += -arg.y_pitch % 16 * (arg.x_pitch % 16 == 0)
         arg.stage_sites = sites
         return int(arg.tile_rows * arg.x_pitch + arg.tile_columns * arg.y_pitch)
 
@@ -136,6 +137,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
     """A launch for the items that fill a vector, and one for the elements left over."""
     alignment, m = gpu.alignment(work.fields), len(work.ys)
     can_tile = gpu.has_matrix_unit and alignment == 16 and not work.model.is_fixed
+    can_tile &= work.ys[0].dtype.itemsize == work.real_bytes * work.model.parts
     is_tiled = can_tile and 1 < m <= _MAX_TILED_OUTPUTS and bool(work.xs) and not work.triangle
     vector, launches = 16 // min(field.dtype.itemsize for field in work.fields), []
     for elements, arg in work.ranges(vector):

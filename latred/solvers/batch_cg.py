@@ -1,0 +1,139 @@
+"""Conjugate gradients for several right-hand sides at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from latred import Field, blas, default_arithmetic
+from latred.solvers.exactness import in_any_precision, is_marked
+from latred.solvers.operators import is_function
+from latred.solvers.problem import Problem
+from latred.solvers.result import Result
+
+
+class _Member:
+    """One system, with the vectors and numbers that `cg` keeps for it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.x, self.r = problem, problem.x, problem.r
+        self.p, self.ap = problem.space.zeros(), problem.space.zeros()
+        self.z = self.r if problem.M is None else problem.space.zeros()
+        self.rr = self.rz = self.alpha = 0.0
+        self._cycles = problem.cycles()
+
+    def restarts(self) -> bool:
+        """Start from the true residual, unless the solve has ended."""
+        if (rr := next(self._cycles, None)) is None:
+            return False
+        self.rr = self.rz = rr
+        if self.problem.M:
+            self.problem.M(self.z, self.r)
+            self.rz = blas.re_dot_product(self.r, self.z)
+        blas.copy(self.p, self.z)
+        return True
+
+
+@default_arithmetic()
+def batch_cg(
+    A: Any,
+    bs: Iterable[Any],
+    x0: Sequence[Any] | None = None,
+    rtol: float = 1e-10,
+    maxiter: int | None = None,
+    *,
+    M: Any = None,
+    callback: Callable[[int, int, float], object] | None = None,
+    heavy_quark_tol: float | None = None,
+    atol: float = 0.0,
+) -> list[Result]:
+    """Solve A·x = b for each of some like b, each with the bits and the count of `cg` alone.
+
+    A and M are matrices, or functions of (outs, xs): lists of the members that are still running.
+    `x0` has a guess for each, and `callback` takes (member, iteration, residual).
+    """
+    if isinstance(bs, Field) or hasattr(bs, "shape"):
+        raise TypeError("batch_cg: bs is one array or field. Pass a list of right-hand sides.")
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"batch_cg: callback is a {type(callback).__name__}. Pass a function.")
+    sources = list(bs)
+    guesses = [None] * len(sources) if x0 is None else list(x0)
+    if len(guesses) != len(sources):
+        raise ValueError(f"batch_cg: x0 has {len(guesses)} guesses for {len(sources)} sources.")
+    members = []
+    for k, (b, guess) in enumerate(zip(sources, guesses, strict=True)):
+        options = (
+            rtol,
+            maxiter,
+            callback and partial(callback, k),
+            _on_one(M),
+            heavy_quark_tol,
+            atol,
+        )
+        members.append(_Member(Problem("batch_cg", _on_one(A), b, guess, *options)))
+        if _kind(members[k].x) != _kind(members[0].x):
+            raise ValueError(f"batch_cg: bs[{k}] is unlike bs[0]. Pass sources of one kind.")
+
+    running = [member for member in members if member.restarts()]
+    while running:
+        _iterate(A, M, running)
+        running = [m for m in running if m.problem.goes_on(m.rr) or m.restarts()]
+    return [member.problem.result() for member in members]
+
+
+def _iterate(A: Any, M: Any, members: list[_Member]) -> None:
+    p, ap = [m.p for m in members], [m.ap for m in members]
+    _apply(A, [m.problem.A for m in members], members, ap, p)
+    going = []
+    for m, pap in zip(members, blas.re_dot_product(p, ap).tolist(), strict=True):
+        if 0 < pap < math.inf and 0 < m.rz < math.inf:
+            m.alpha = m.rz / pap
+            going.append(m)
+            continue
+        if pap == 0 == m.problem.iterations:
+            m.problem.A(m.ap, m.p)  # which raises if A sets nothing
+        m.problem.fail(pap, m.rz)
+
+    norms = blas.axpy_norm([-m.alpha for m in going], [m.ap for m in going], [m.r for m in going])
+    for m, rr in zip(going, norms.tolist(), strict=True):
+        m.rr = rr
+        if not rr < math.inf:
+            m.problem.fail(rr)
+    going = [m for m in going if m.rr < math.inf]
+
+    z, rz = [m.z for m in going], [m.rr for m in going]
+    if M is not None and going:
+        _apply(M, [m.problem.M for m in going], going, z, [m.r for m in going])
+        rz = blas.re_dot_product([m.r for m in going], z).tolist()
+    beta = [new / m.rz for m, new in zip(going, rz, strict=True)]
+    blas.axpy_zpbx([m.alpha for m in going], [m.p for m in going], [m.x for m in going], z, beta)
+    for m, new in zip(going, rz, strict=True):
+        m.rz = new
+        m.problem.count(m.rr)
+
+
+def _apply(
+    A: Any, alone: Sequence[Any], members: list[_Member], outs: list[Field], xs: list[Field]
+) -> None:
+    if is_function(A):
+        shows = [member.problem.space.show for member in members]
+        A(*([show(v) for show, v in zip(shows, vs, strict=True)] for vs in (outs, xs)))
+    else:
+        for operator, out, x in zip(alone, outs, xs, strict=True):
+            operator(out, x)
+
+
+def _on_one(A: Any) -> Any:
+    if not is_function(A):
+        return A
+
+    def on_one(out: Any, x: Any) -> None:
+        A([out], [x])
+
+    return in_any_precision(on_one) if is_marked(A) else on_one
+
+
+def _kind(x: Field) -> object:
+    return x.shape, x.site_shape, x.dtype, x.precision, x.device
