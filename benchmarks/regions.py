@@ -29,13 +29,13 @@ def peer_of(device):
     return torch, lambda array: torch.as_tensor(np.ascontiguousarray(array), device=device)
 
 
-def correlators(dims, momenta, device):
+def correlators(dims, momenta, device, precision="double"):
     """The peer gets fields in lexicographic order, and its phases, beforehand."""
     (xp, give), lattice = peer_of(device), Lattice(dims)
-    x, y = (field(lattice, seed, "double", device) for seed in (1, 2))
+    x, y = (field(lattice, seed, precision, device) for seed in (1, 2))
     a, b = (give(f.to_numpy().reshape(dims[3], -1, 4, 3)) for f in (x, y))
     places = np.indices(dims[2::-1]).reshape(3, -1)[::-1] / np.array(dims[:3])[:, None]
-    phases = give(np.exp(-2j * np.pi * np.array(momenta) @ places))
+    phases = give(np.exp(-2j * np.pi * np.array(momenta or [[0] * 3]) @ places).astype(x.dtype))
 
     def by_sites():
         return phases @ (a.conj() @ b.mT).reshape(dims[3], -1, 16)
@@ -46,7 +46,8 @@ def correlators(dims, momenta, device):
 
     def by_slices():
         left, right = (f.reshape(dims[3], -1, 12) for f in (a, b))
-        products = [(left.conj() * phase[:, None]).mT @ right for phase in phases]
+        lefts = (left.conj() * phase[:, None] for phase in phases) if momenta else [left.conj()]
+        products = [phased.mT @ right for phased in lefts]
         return xp.einsum("ptacbc->ptab", xp.stack(products).reshape(len(phases), -1, 4, 3, 4, 3))
 
     ours = partial(spin_pairs.over(Slices("t", momenta)), x, y)
@@ -61,12 +62,12 @@ def products(dims, device):
     return ours, [lambda: a.conj() @ b.mT], 64 * xs[0].nbytes
 
 
-def transfer(dims, device, restricts):
+def transfer(dims, device, restricts, precision="single"):
     """The peer gets its fields cut into boxes and chiralities, and conjugated, beforehand."""
     give, lattice = peer_of(device)[1], Lattice(dims)
     boxes = Aggregates(lattice, (4, 4, 4, 4))
-    fine, *basis = (field(lattice, seed, "single", device) for seed in range(25))
-    coarse = field(boxes.coarse, 25, "single", device, (2, 24))
+    fine, *basis = (field(lattice, seed, precision, device) for seed in range(25))
+    coarse = field(boxes.coarse, 25, precision, device, (2, 24))
 
     def tiled(f):
         split = f.to_numpy().reshape(

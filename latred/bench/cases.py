@@ -180,6 +180,7 @@ def cg_solve(setting: Setting) -> Case:
 
 ON_PLAIN_ARRAYS: dict[str, Callable[..., Case]] = {
     "reduce.sum": partial(reduction, "sum"),
+    "reduce.max": partial(reduction, "max"),
     "reduce.argmax": partial(reduction, "argmax"),
     "segments": segment_sums,
     "segments.skewed": partial(segment_sums, skewed=True),

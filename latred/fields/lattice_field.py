@@ -72,8 +72,10 @@ class LatticeField(Field):
         device: str | None,
     ) -> Self:
         site, place = site_shape_of(site_shape), devices.resolve(device)
-        storage = Storage.zeros(domain.shape + site, site, precision, not real, place)
-        return cls._of(replace(storage, domain=domain, comm=domain.lattice.comm))
+        shape, comm = domain.shape + site, domain.lattice.comm
+        return cls._of(
+            Storage.zeros(shape, site, precision, not real, place, domain=domain, comm=comm)
+        )
 
     @classmethod
     def zeros(
@@ -185,8 +187,10 @@ class LatticeField(Field):
         subset: Subset | None = None,
     ) -> Self:
         """Return zeros with the same lattice, site shape and ranks."""
-        domain = checked_domain(self.lattice, subset or self.subset, self.ls)
-        model = replace(self._storage, domain=domain, shape=domain.shape + (self.site_shape or ()))
+        model = self._storage
+        if subset is not None:
+            domain = checked_domain(self.lattice, subset, self.ls)
+            model = replace(model, domain=domain, shape=domain.shape + (self.site_shape or ()))
         return self._of(model.blank(precision, device and devices.resolve(device)))
 
     def to_numpy(self) -> NDArray[Any]:

@@ -85,7 +85,7 @@ class Lattice:
 
     @property
     def local_dims(self) -> tuple[int, ...]:
-        return tuple(extent // parts for extent, parts in zip(self.dims, self.grid, strict=True))
+        return tuple(map(operator.floordiv, self.dims, self.grid))
 
     @property
     def volume(self) -> int:
@@ -121,6 +121,11 @@ class Lattice:
         place = np.floor_divide(self.origin, self.local_dims)
         place[axis] += step
         return int(np.ravel_multi_index(tuple(place), self.grid, mode="wrap"))
+
+    @property
+    def traits(self) -> tuple[object, ...]:
+        """What tells it from others, without a hold on its communicator."""
+        return self.dims, self.grid, self.origin, self.order, self.comm is None
 
     def __hash__(self) -> int:
         return hash((self.dims, self.grid, self.origin))

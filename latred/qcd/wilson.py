@@ -204,6 +204,11 @@ def _is_finite(number: object) -> bool:
 def _spinors(label: str, obj: Any, subset: str | None = "full") -> Any:
     """A field, or a list of them."""
     if isinstance(obj, list | tuple):
+        if len({isinstance(x, LatticeField) and x._storage.kind for x in obj}) == 1 and isinstance(
+            obj[0], LatticeField
+        ):
+            _spinors(label, obj[0], subset)  # which stands for all
+            return list(obj)
         fields = [_spinors(label, member, subset) for member in obj]
         if len({(field.precision, field.ls) for field in fields}) > 1:
             raise TypeError(f"Wilson: the fields of {label} differ in precision, or in ls.")

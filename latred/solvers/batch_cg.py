@@ -64,14 +64,8 @@ def batch_cg(
         raise ValueError(f"batch_cg: x0 has {len(guesses)} guesses for {len(sources)} sources.")
     members = []
     for k, (b, guess) in enumerate(zip(sources, guesses, strict=True)):
-        options = (
-            rtol,
-            maxiter,
-            callback and partial(callback, k),
-            _on_one(M),
-            heavy_quark_tol,
-            atol,
-        )
+        own_callback = callback and partial(callback, k)
+        options = rtol, maxiter, own_callback, _on_one(M), heavy_quark_tol, atol
         members.append(_Member(Problem("batch_cg", _on_one(A), b, guess, *options)))
         if _kind(members[k].x) != _kind(members[0].x):
             raise ValueError(f"batch_cg: bs[{k}] is unlike bs[0]. Pass sources of one kind.")
@@ -79,7 +73,12 @@ def batch_cg(
     running = [member for member in members if member.restarts()]
     while running:
         _iterate(A, M, running)
-        running = [m for m in running if m.problem.goes_on(m.rr) or m.restarts()]
+        if due := [m for m in running if not m.problem.goes_on(m.rr)]:
+            for member in due:
+                member.problem.claim_product()
+            _apply(A, [m.problem.A for m in due], due, [m.r for m in due], [m.x for m in due])
+            ended = {member for member in due if not member.restarts()}
+            running = [member for member in running if member not in ended]
     return [member.problem.result() for member in members]
 
 

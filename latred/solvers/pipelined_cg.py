@@ -13,9 +13,10 @@ from latred import Array, Field, Pending, Real, blas, default_arithmetic, fused
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 
-# The recurrences are replaced when ‖r‖² has fallen so far from its peak, or after so many steps.
+# The recurrences are replaced when ‖r‖² has fallen so far from its peak, or when ⟨u,s⟩ and ⟨w,p⟩,
+# which differ by rounding alone, have drifted so far apart.
 _FALL = {"double": 1e-4, "single": 1e-2, "half": 0.1, "quarter": 0.5}
-_MAX_STEPS = {"double": 50, "single": 20, "half": 8, "quarter": 2}
+_DRIFT = {"double": 1e-13, "single": 1e-5, "half": 1e-3, "quarter": 0.05}
 
 
 @default_arithmetic()
@@ -45,45 +46,46 @@ def pipelined_cg(
 
 def _run(problem: Problem, v: _Vectors, previous: float) -> tuple[float, float]:
     """Iterate on fresh recurrences. Return ‖r‖², and the ⟨r,u⟩ of the step before."""
-    rr, ru, wu, wp, ps = v.replace_the_rest()
-    beta, peak, precision = ru / previous, rr, v.r.precision
-    pap = wu + beta * (2 * wp + beta * ps)
-    if not (0 < pap < math.inf and 0 < ru < math.inf):
-        problem.fail(pap, ru)
-        return rr, previous
-    for _ in range(_MAX_STEPS[precision]):
-        alpha, previous = ru / pap, ru
-        pending = v.step(alpha, beta)
+    rr, ru, wu, us, wp, ps = v.replace_the_rest()
+    peak, precision, is_fresh = rr, v.r.precision, True
+    while True:
+        # The usual short form of ⟨p,Ap⟩ assumes an orthogonality that replacement spoils.
+        beta = ru / previous
+        pap = wu + beta * (us + wp + beta * ps)
+        if not (0 < pap < math.inf and 0 < ru < math.inf):
+            if is_fresh:
+                problem.fail(pap, ru)
+            return rr, previous
+        pending, previous, is_fresh = v.step(ru / pap, beta), ru, False
         v.apply()
-        rr, ru, wu = pending.wait()
+        rr, ru, wu, us, wp, ps = pending.wait()
         if not rr < math.inf:
             problem.fail(rr)
-            break
+            return rr, previous
         problem.count(rr)
-        beta, peak = ru / previous, max(peak, rr)
-        pap = wu - beta * ru / alpha
-        if not (problem.goes_on(rr) and rr > _FALL[precision] * peak and pap > 0 and ru > 0):
-            break
-    return rr, previous
+        peak = max(peak, rr)
+        has_drifted = abs(us - wp) > _DRIFT[precision] * math.sqrt(abs(wu)) * math.sqrt(abs(ps))
+        if has_drifted or rr <= _FALL[precision] * peak or not problem.goes_on(rr):
+            return rr, previous
 
 
 @fused
-def _fresh_sums(r: Array, u: Array, w: Array, p: Array, s: Array) -> tuple[float, ...]:
-    pairs = (r, r), (r, u), (w, u), (w, p), (p, s)
+def _sums(r: Array, u: Array, w: Array, p: Array, s: Array) -> tuple[float, ...]:
+    pairs = (r, r), (r, u), (w, u), (u, s), (w, p), (p, s)
     return tuple(blas.re_dot_product(*pair) for pair in pairs)
 
 
 @fused
 def _step(
     alpha: Real, beta: Real, n: Array, z: Array, s: Array, p: Array, dx: Array, r: Array, w: Array
-) -> tuple[float, float, float]:
+) -> tuple[float, ...]:
     z[...] = n + beta * z
     s[...] = w + beta * s
     p[...] = r + beta * p
     dx += alpha * p
     r -= alpha * s
     w -= alpha * z
-    return (rr := blas.norm2(r)), rr, blas.re_dot_product(w, r)
+    return _sums(r, r, w, p, s)
 
 
 @fused
@@ -100,7 +102,7 @@ def _preconditioned_step(
     m: Array,
     q: Array,
     u: Array,
-) -> tuple[float, float, float]:
+) -> tuple[float, ...]:
     z[...] = n + beta * z
     q[...] = m + beta * q
     s[...] = w + beta * s
@@ -109,7 +111,7 @@ def _preconditioned_step(
     r -= alpha * s
     u -= alpha * q
     w -= alpha * z
-    return blas.norm2(r), blas.re_dot_product(r, u), blas.re_dot_product(w, u)
+    return _sums(r, u, w, p, s)
 
 
 class _Vectors:
@@ -146,7 +148,7 @@ class _Vectors:
     def replace_the_rest(self) -> Any:
         self._through(self.w, self.u, self.r)
         self._A(self.s, self.p)
-        pending = _fresh_sums.start(self.r, self.u, self.w, self.p, self.s)
+        pending = _sums.start(self.r, self.u, self.w, self.p, self.s)
         self._through(self.z, self.q, self.s)
         self.apply()
         return pending.wait()

@@ -83,6 +83,7 @@ class Problem:
         self.iterations = 0
         self._failure: Status | None = None
         self._is_fresh = True  # whether r is the true residual of x
+        self._has_product = False
         if guess is not None and self._bb:
             self._start_from(guess)
 
@@ -124,12 +125,19 @@ class Problem:
             lowest, last_start = min(lowest, rr), self.iterations
             yield rr
 
+    def claim_product(self) -> None:
+        """The caller will set r to A·x before the next cycle, which then need not."""
+        if self._scale != 1:  # so that the residual shows what x will lose to its range
+            rescale(1 / self._scale, self.x)
+            rescale(self._scale, self.x)
+        self._has_product = True
+
     def _refresh(self) -> float:
         if not self._is_fresh:
-            if self._scale != 1:  # so that the residual shows what x will lose to its range
-                rescale(1 / self._scale, self.x)
-                rescale(self._scale, self.x)
-            self.A(self.r, self.x)
+            if not self._has_product:
+                self.claim_product()
+                self.A(self.r, self.x)
+            self._has_product = False
             self._rr = true_residual(self._scale, self._b, self.r)
             if self._rr <= self.target:
                 self._check_in_double()

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ from latred.storage.precision import CODE_TYPES, check_site_size, decoded_type
 word_at = ctypes.c_size_t.from_address
 ARRAY_DATA = object.__basicsize__
 _serials = itertools.count(1)
+_as_text = lru_cache(1024)(repr)  # text remembers its hash
 
 
 def address_of(array: Any) -> int:
@@ -67,10 +69,14 @@ class Storage:
         precision: str,
         is_complex: bool,
         device: str,
+        **place: Any,
     ) -> Storage:
+        """`place` has any of the domain, the communicator and the ranks' sizes."""
         dtype = decoded_type(precision, is_complex)
         if precision not in CODE_TYPES:
-            return cls(devices.zeros(shape, dtype, device), device, shape, dtype, None, site_shape)
+            return cls(
+                devices.zeros(shape, dtype, device), device, shape, dtype, None, site_shape, **place
+            )
         if site_shape is None:
             raise ValueError(
                 f"{precision} precision keeps a scale for each site, but a plain array has no "
@@ -87,13 +93,15 @@ class Storage:
             (reals // chunk, sites + padding, chunk), CODE_TYPES[precision], device
         )
         scales = devices.zeros((sites,), np.float32, device)
-        return cls(codes[:, :sites], device, shape, dtype, scales, site_shape)
+        return cls(codes[:, :sites], device, shape, dtype, scales, site_shape, **place)
 
     def blank(self, precision: str | None = None, device: str | None = None) -> Storage:
         """Zeros with the same sites."""
         precision, device = precision or self.precision, device or self.device
-        zeros = Storage.zeros(self.shape, self.site_shape, precision, self.is_complex, device)
-        return replace(zeros, domain=self.domain, comm=self.comm, rank_sizes=self.rank_sizes)
+        place = {"domain": self.domain, "comm": self.comm, "rank_sizes": self.rank_sizes}
+        return Storage.zeros(
+            self.shape, self.site_shape, precision, self.is_complex, device, **place
+        )
 
     def copy(self, device: str | None = None) -> Storage:
         """A dense copy with the same bits."""
@@ -250,9 +258,9 @@ class Storage:
         layout = self.shape, self.array.strides, self.writable, self.device, self.address % 16
         if self.site_shape is None and self.comm is None:
             return layout, self.array.dtype
-        domain = self.domain and (self.domain, self.domain.lattice.origin)
+        domain = self.domain and (self.domain.lattice.traits, self.domain[1:])
         sites = self.site_shape, self.parts, self.is_fixed, domain, id(self.comm)
-        return repr((layout, self.array.dtype.str, sites))  # text remembers its hash
+        return _as_text((layout, self.array.dtype, sites))
 
     @lazy
     def key(self) -> str:

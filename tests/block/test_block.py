@@ -124,6 +124,16 @@ def test_every_precision(device, low, high):
         assert_stored(x[:3], X @ A)
 
 
+@pytest.mark.parametrize(("low", "high"), [("single", "double"), ("half", "double")])
+def test_a_more_precise_basis_projects_a_vector(device, low, high):
+    x, y = random_set(0, 5, high, device), random_set(10, 2, low, device)
+    X, Y = columns(x), columns(y)
+    products = block.c_dot_product(x, y)
+    assert_allclose(products, X.conj().T @ Y, rtol=1e-12)
+    block.caxpy(-products / len(X), x, y)
+    assert_stored(y, Y - X @ products / len(X))
+
+
 @pytest.mark.parametrize(("spin", "color"), [(4, 3), (2, 24)])
 def test_wider_sites(device, spin, color):
     x = random_set(0, 35, "double", device, spin=spin, color=color, subset="odd")
@@ -228,7 +238,7 @@ ONES = np.ones((2, 2))
         (lambda x, y: block.axpy(ONES, x, [y[0], y[0]]), ValueError, "overlaps"),
         (lambda x, y: block.axpyz(ONES, x, y, y[::-1]), ValueError, "overlaps"),
         (lambda x, y: block.axpy(ONES, x, [y[0], y[1].even]), ValueError, r"y\[1\] has shape"),
-        (lambda x, y: block.axpy(ONES, x, [f.to("single") for f in y]), TypeError, "at least"),
+        (lambda x, y: block.axpy(ONES, x, [y[0].to("single"), *y[1:]]), TypeError, "precision"),
         (lambda x, y: block.axpy(ONES, [x[0], x[1].to("single")], y), TypeError, r"x\[1\]"),
         (lambda x, y: block.axpyz(ONES, [f.to("single") for f in x], y, y), TypeError, "same"),
         (lambda x, y: block.rotate([x[0], x[0]], ONES), ValueError, "overlaps"),

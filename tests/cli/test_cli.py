@@ -9,6 +9,7 @@ import textwrap
 import children
 import numpy as np
 import pytest
+from common import status_of
 from lime_writer import ildg_records, lime_bytes
 
 import latred
@@ -19,15 +20,26 @@ TINY = ["solve", "--lattice", "2", "2", "2", "2", "--mass", "2", "--device", "cp
 UNIT_LINKS = np.broadcast_to(np.eye(3), (4, 3, 1, 2, 4, 3, 3))
 
 
-def status_of(args):
-    try:
-        return main([str(arg) for arg in args])
-    except SystemExit as stop:
-        return stop.code
-
-
 def error_lines(text):
     return [line for line in text.splitlines() if line.startswith("latred: error: ")]
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["solve", "no\nsuch.lime"], "such.lime: No such file"),
+        (["solve", "."], "directory"),
+        (["solve", __file__], "not a LIME file"),
+        (["info", __file__], "not a LIME file"),
+        (["solve", "--lattice", *[10000] * 4], "limit"),
+        ([*TINY, "--device", "cuda:99"], "GPUs"),
+        ([*TINY, "--maxiter", 2], "did not converge"),
+        ([*TINY, "--maxiter", 2, "--solver", "bicgstab", "--precision", "single"], "not converge"),
+    ],
+)
+def test_an_error_is_one_line_and_status_1(args, words, capsys):
+    assert status_of(args) == 1
+    check_one_line(words, capsys)
 
 
 @pytest.mark.parametrize(
@@ -36,24 +48,23 @@ def error_lines(text):
         ([], "COMMAND"),
         (["solve", "--mass", "heavy"], "--mass"),
         (["solve", "--precision", "triple"], "--precision"),
-        (["solve", "no\nsuch.lime"], "such.lime: No such file"),
-        (["solve", "."], "directory"),
-        (["solve", __file__], "not a LIME file"),
-        (["info", __file__], "not a LIME file"),
         (["solve", __file__, "--seed", 0], "--seed"),
-        (["solve", "--lattice", 0, 4, 4, 4], "positive"),
-        (["solve", "--lattice", *[10000] * 4], "limit"),
+        (["solve", "--lattice", 0, 4, 4, 4], "less than 1"),
         ([*TINY, "--seed", -1], "seed"),
         ([*TINY, "--mass", "nan"], "mass"),
         ([*TINY, "--rtol", -1], "rtol"),
-        ([*TINY, "--device", "tpu"], "'tpu'"),
-        ([*TINY, "--device", "cuda:99"], "GPUs"),
-        ([*TINY, "--maxiter", 2], "did not converge"),
-        ([*TINY, "--maxiter", 2, "--solver", "bicgstab", "--precision", "single"], "not converge"),
+        ([*TINY, "--maxiter", -1], "maxiter"),
+        *(([command, "--device", "tpu"], "'tpu'") for command in ("solve", "bench", "tune")),
+        (["bench", "--seconds", -1], "seconds"),
+        (["tune", "nrom2"], "norm2"),
     ],
 )
-def test_an_error_is_one_line_and_a_failing_status(args, words, capsys):
-    assert status_of(args) in (1, 2)
+def test_a_mistake_in_the_options_is_one_line_and_status_2(args, words, capsys):
+    assert status_of(args) == 2
+    check_one_line(words, capsys)
+
+
+def check_one_line(words, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert error_lines(err) == [err.removesuffix("\n")]

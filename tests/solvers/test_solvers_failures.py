@@ -24,10 +24,16 @@ def multishift(A, b, **options):
     return replace(result, x=result.x[0])
 
 
-CG_KIND = [solvers.cg, partial(solvers.cg, check_every=4), solvers.mixed_cg, multishift]
+CG_KIND = [
+    solvers.cg,
+    partial(solvers.cg, check_every=4),
+    solvers.pipelined_cg,
+    solvers.mixed_cg,
+    multishift,
+]
 ALL = [*CG_KIND, solvers.bicgstab, solvers.gcr]
 every_solver = pytest.mark.parametrize(
-    "solver", ALL, ids=["cg", "cg-ahead", "mixed", "multishift", "bicgstab", "gcr"]
+    "solver", ALL, ids=["cg", "cg-ahead", "pipelined", "mixed", "multishift", "bicgstab", "gcr"]
 )
 
 
@@ -92,7 +98,7 @@ def test_an_indefinite_preconditioner_is_a_breakdown(xp):
 
 
 @every_solver
-@pytest.mark.parametrize("matrix", [np.zeros((2, 2)), np.array([[0.0, 1.0], [-1.0, 0.0]])])
+@pytest.mark.parametrize("matrix", [np.zeros((2, 2)), np.array([[4.0, -2.0], [-2.0, 1.0]])])
 def test_no_way_forward_is_a_breakdown(xp, solver, matrix):
     result = solver(matrix, xp.asarray([1.0, 2.0]))
     assert (result.converged, result.status) == (False, "breakdown")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import latred
+from latred.cli import main
 
 HAS_GPU = len(latred.available_devices()) > 1
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"))]
@@ -57,3 +58,11 @@ def captured(cupy, function):
         stream.synchronize()
 
     return replay
+
+
+def status_of(args):
+    """Of a command line, whose parser leaves by an exception."""
+    try:
+        return main([str(arg) for arg in args])
+    except SystemExit as stop:
+        return stop.code

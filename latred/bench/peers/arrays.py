@@ -58,6 +58,10 @@ def reduce_sum(x: Any) -> Forms:
     yield lambda: x.sum().item()
 
 
+def reduce_max(x: Any) -> Forms:
+    yield lambda: x.max().item()
+
+
 def reduce_argmax(x: Any) -> Forms:
     yield lambda: x.argmax().item()
 

@@ -71,6 +71,11 @@ def reduce_sum(x: Any) -> Forms:
     yield lambda: x.sum().item()
 
 
+def reduce_max(x: Any) -> Forms:
+    (x,) = _tensors(x)
+    yield lambda: x.max().item()
+
+
 def reduce_argmax(x: Any) -> Forms:
     (x,) = _tensors(x)
     yield lambda: x.argmax().item()
