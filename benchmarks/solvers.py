@@ -70,7 +70,7 @@ def low_modes():
     seconds = timeit.timeit(ours, number=1)
     assert found["ours"].converged
     eigsh(cupy.diag(cupy.arange(200.0) + 0j), 4, which="SA", tol=1e-3)
-    times = {ncv: timeit.timeit(lambda n=ncv: theirs(n), number=1) for ncv in (96, 160)}
+    times = {ncv: timeit.timeit(lambda n=ncv: theirs(n), number=1) for ncv in (160, 256)}
     ncv = min(times, key=times.get)
     row("`lanczos`, 32 modes, 16⁴", seconds, times[ncv], f"CuPy's `eigsh`, ncv={ncv}")
     print(f"\nTheir eigenvalues differ by {abs(found[ncv] - found['ours'].values).max():.0e}.")

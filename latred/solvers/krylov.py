@@ -46,7 +46,8 @@ class KrylovBasis:
         self.epsilon = RESOLUTION[model.precision] or 2.0**-52
         self.vectors = [space.zeros() for _ in range(min(size, self.dimension) + 1)]
         self.values: list[float] = []
-        self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 1000
+        self._size = 0.0  # the most that A has been seen to stretch a vector
+        self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 30
 
     def begin(self) -> None:
         """Start a sequence from a fresh vector."""
@@ -70,7 +71,7 @@ class KrylovBasis:
                 return self._ritz[0], self._ritz[0]
 
             # Rounding errors grow by a bounded factor a step, so most steps need no projection.
-            size = max(self.norm, abs(alpha) + before + beta)
+            size = self._size = max(self._size, self.norm, abs(alpha) + before + beta)
             growth = (size + abs(alpha)) * losses[0] + before * losses[1] + self.epsilon * size
             losses = growth / beta if beta and size else math.inf, losses[0]
             if not losses[0] < self._allowed_loss or j == len(T) - 2:

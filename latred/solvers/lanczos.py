@@ -107,7 +107,7 @@ def _sequence(
             callback(basis.steps, worst)
         if worst <= aim or basis.steps >= limit or not worst < math.inf:
             return int(lower), worst <= aim
-        basis.restart(min(len(values) - 1, max(lower, 1) + (len(values) - lower) // 3))
+        basis.restart(min(len(values) - 1, max(lower, 1) + (len(values) - lower) // 2))
 
 
 @fused

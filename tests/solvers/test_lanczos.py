@@ -64,6 +64,14 @@ def test_repeated_and_close_eigenvalues_are_all_found(xp, values, k):
     check(solvers.lanczos(matrix, xp.zeros(len(values)), k), matrix, np.sort(values)[:k])
 
 
+@given(st.integers(0, 99), st.floats(0, 5), st.integers(1, 8))
+def test_far_outliers_spoil_no_orthogonality(seed, decades, k):
+    rng = np.random.default_rng(seed)
+    outliers = rng.choice([-1, 1], 3) * 10 ** rng.uniform(0, decades, 3)
+    matrix = sparse.diags_array(values := np.r_[np.linspace(0, 1, 300), outliers]).tocsr()
+    check(solvers.lanczos(matrix, np.zeros(303), k, seed=seed), matrix, np.sort(values)[:k])
+
+
 @pytest.mark.parametrize("scale", [1e-120, 1.0, 1e120])
 def test_a_small_basis_restarts_at_any_scale(scale):
     matrix = scale * sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(100, 100))
