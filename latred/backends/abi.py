@@ -140,7 +140,7 @@ BlockUpdateArg = struct(
     fields=_FieldsPointer,
     matrix=c_void_p,
     **_integers("n m pitch triangle first_item end_item lanes backwards"),
-    **_integers("chunk_fields x_pitch table_bytes padding"),
+    **_integers("chunk_fields x_pitch table_bytes chunk_items"),
     inlined=c_int64 * (INLINED_BYTES // 8),  # on a multiple of 16 bytes
 )
 
@@ -164,9 +164,9 @@ TotalsArg = struct(
 
 EigenproblemArg = struct("EigenproblemArg", matrix=c_void_p, vectors=c_void_p, n=c_int64)
 
-# One launch on the CPU.
+# One launch on the CPU. It keeps in `rest` how many more launches are to go without estimates.
 Job = struct(
-    "Job", arg=c_void_p, pool=c_void_p, buffers=c_void_p, **_integers("blocks threads buffer_bytes")
+    "Job", arg=c_void_p, pool=c_void_p, buffers=c_void_p, **_integers("blocks threads buffer_bytes misses rest last_rest")
 )
 
 

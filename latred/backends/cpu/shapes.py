@@ -6,20 +6,26 @@ import math
 from typing import Any
 
 from latred.backends import abi
+from latred.backends.cpu import compiler
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
+from latred.fusion.vector_printer import vector_terms
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
 _TILE_BYTES = 24 << 10  # which stay in the first
 
+# Past these, forming the terms outweighs what a shortcut saves.
+_MAX_SHORTCUT_STEPS, _MAX_SHORTCUT_TERMS = 64, 4
+
 _FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
 _MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
 _PHASED_SUMS_BYTES = 16 << 20
 _SUM_BYTES = 256  # a running sum on the widest vectors
-_ITEM_BYTES, _ITEMS, _GROUP, _MAX_STAGED_BYTES = 256, 256, 4, 1 << 24
+_ITEMS, _GROUP, _MAX_STAGED_BYTES = 256, 4, 1 << 24
+_CHUNK_BYTES, _BLOCK_BYTES = 1 << 10, 1 << 16  # of each field in a block update
 
 # A stencil does far more for each byte than a sum, so it is worth more threads.
 _STENCIL_WORK_FOR_A_BYTE = 8
@@ -34,7 +40,28 @@ def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
     longest = sites if functor.program.by_site else _UNIT_ELEMENTS
     # The cut ignores the thread count, so that even an inexact Reducer's result does.
     work.divide(max(1, -(-length // longest)), longest, longest)
-    return work.launch(cpu.load("fused", work.definitions(knobs, short_units=False)), 1)
+    kernel = _shortcut(work, knobs) or ("fused", work.definitions(knobs, short_units=False))
+    return work.launch(cpu.load(*kernel), 1)
+
+
+def _shortcut(work: Fused, knobs: str) -> tuple[str, str] | None:
+    """A reduction that stores nothing may look at its terms twice, and most need only a glance."""
+    stage, functor = work.stages[0], work.stages[0].functor
+    program, terms = functor.program, functor.program.term_types
+    are_plain = functor.site_elements == 1 and all(f.startswith("Plain") for f in functor.formats)
+    has_runs = stage.map in ("Contiguous", "Slices") and len(work.stages) == 1
+    if program.stores or program.by_site or not (are_plain and has_runs):
+        return None
+    if len(program.nodes) > _MAX_SHORTCUT_STEPS or not 0 < len(terms) <= _MAX_SHORTCUT_TERMS:
+        return None
+    shape = f"Policy<{knobs}>, {stage.map}, {int(stage.is_listed)}, Op"
+    if all(term.startswith(("Largest", "Tagged")) for term in terms):
+        functors = f"{functor.source}namespace unkeyed {{\n{functor.source}}}\n"
+        return "screening", f"{functors}using Kernel = ScreeningKernel<{shape}, unkeyed::Op>;"
+    if set(terms) == {"double"} and (vectors := vector_terms(program)):
+        kernel = f"using Kernel = EstimatingKernel<{shape}, VectorTerms>;"
+        return "estimating", functor.source + vectors + kernel
+    return None
 
 
 def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
@@ -88,17 +115,23 @@ def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
 
 def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
     element_bytes, launches = work.model.parts * work.real_bytes, []
-    for elements, arg in work.ranges(_ITEM_BYTES // element_bytes):
+    for elements, arg in work.ranges(_item_bytes() // element_bytes):
         item_bytes, items = elements * element_bytes, arg.end_item - arg.first_item
         work.check_room(cpu.processor, _MAX_STAGED_BYTES, item_bytes)
         update = work.update_type(elements, 16, _GROUP)
         kernel = cpu.load("block_update", f"using Kernel = BlockUpdateKernel<{update}>;")
-        arg.lanes = _ITEMS
+        arg.chunk_items = max(1, min(_CHUNK_BYTES, _TILE_BYTES // 2 // arg.n) // item_bytes)
+        arg.lanes = arg.chunk_items * max(1, _BLOCK_BYTES // (arg.chunk_items * item_bytes))
         effort = items * item_bytes * (arg.n + 2 * arg.m + arg.n * arg.m // 4)
-        staged = arg.n * item_bytes * work.in_place
-        launches.append(Launch(kernel, arg, -(-items // _ITEMS), effort, staged))
+        staged = arg.n * item_bytes * arg.chunk_items
+        launches.append(Launch(kernel, arg, -(-items // arg.lanes), effort, staged))
     work.place(plan, launches, len(work.ys), may_inline=False)
     return launches
+
+
+def _item_bytes() -> int:
+    """So that the items of a group of outputs fill half of the vector registers."""
+    return 256 if "avx512f" in compiler.processor()[1] else 64
 
 
 def transfer(cpu: Backend, work: Transfer, plan: Plan) -> Launch:

@@ -6,6 +6,10 @@
 
 #include "common/sum.h"
 
+#ifndef __CUDACC__
+#include "cpu/vectors.h"
+#endif
+
 namespace latred {
 
 // Within one site, terms are added in component order.
@@ -168,21 +172,7 @@ constexpr int term_lanes = 1;
 using Sum = RunningSum<double, i64>;
 #else
 constexpr int term_lanes = 16;
-#if defined(__AVX512F__)
-constexpr int vector_bytes = 64;
-#elif defined(__AVX2__)
-constexpr int vector_bytes = 32;
-#else
-constexpr int vector_bytes = 16;
-#endif
-typedef double RealVector __attribute__((vector_size(vector_bytes)));
-typedef i64 WordVector __attribute__((vector_size(vector_bytes)));
 using Sum = RunningSum<RealVector, WordVector>;
-
-LATRED_INLINE RealVector fma(RealVector a, RealVector b, RealVector c) {
-  for (int l = 0; l < Sum::lanes; ++l) c[l] = fma(a[l], b[l], c[l]);
-  return c;
-}
 #endif
 
 template <class Term>

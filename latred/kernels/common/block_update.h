@@ -42,7 +42,8 @@ struct BlockUpdate {
   }
 
   // Outputs first to first + Count of one item, in registers while the x from begin to end pass by.
-  template <int Count>
+  // If Whole, all of them exist and take every x.
+  template <int Count, bool Whole = false>
   struct Sums {
     const BlockUpdate& update;
     const int first, begin, end;
@@ -53,7 +54,7 @@ struct BlockUpdate {
           end(update.triangle > 0 ? lesser(first + Count, update.n) : update.n) {
       LATRED_UNROLL_FULLY
       for (int g = 0; g < Count; ++g) {
-        if (!InPlace && first + g < update.m) load_values<Y, reals>(update.fields[update.n + first + g], item, 0, sums[g].v);
+        if (!InPlace && (Whole || first + g < update.m)) load_values<Y, reals>(update.fields[update.n + first + g], item, 0, sums[g].v);
       }
     }
 
@@ -67,7 +68,7 @@ struct BlockUpdate {
       LATRED_UNROLL_FULLY
       for (int g = 0; g < Count; ++g) {
         const int j = first + g;
-        if (j >= update.m || update.triangle * (j - i) < 0) continue;
+        if (!Whole && (j >= update.m || update.triangle * (j - i) < 0)) continue;
         Work a[entry_parts];
         load_run<LoadModifier::DEFAULT, entry_parts>(a, update.matrix + (i64(i) * update.pitch + j) * entry_parts);
         LATRED_UNROLL_FULLY
@@ -82,14 +83,14 @@ struct BlockUpdate {
       const FieldRef* z = update.fields + update.n + update.m;
       LATRED_UNROLL_FULLY
       for (int g = 0; g < Count; ++g) {
-        if (first + g < update.m) store_values<Y, reals>(z[first + g], item, sums[g].v);
+        if (Whole || first + g < update.m) store_values<Y, reals>(z[first + g], item, sums[g].v);
       }
     }
   };
 
-  template <class Fetch>
+  template <bool Whole = false, class Fetch>
   LATRED_INLINE void run(i64 item, int first, const Fetch& fetch_x) const {
-    Sums<Group> sums(*this, item, first);
+    Sums<Group, Whole> sums(*this, item, first);
     LATRED_UNROLL_BY_4
     for (int i = sums.begin; i < sums.end; ++i) sums.add(i, fetch_x(i));
     sums.store(item);

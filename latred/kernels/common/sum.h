@@ -89,6 +89,16 @@ LATRED_INLINE int peak_exponent(const double* terms, int count) {
   LATRED_UNROLL
   for (int i = 0; i < count; ++i) peak = greater(peak, __double2hiint(terms[i]) & 0x7fffffff);
   return peak >> 20;
+#elif defined(__AVX2__) && !defined(__AVX512F__)  // which has no 64-bit maximum
+  typedef i32 Halves __attribute__((vector_size(32)));
+  Halves peak{};
+  for (int i = 0; i < count; i += 4) {
+    Halves next;
+    LATRED_MEMCPY(&next, terms + i, sizeof next);
+    next &= 0x7fffffff;
+    peak = next > peak ? next : peak;
+  }
+  return greater(greater(peak[1], peak[3]), greater(peak[5], peak[7])) >> 20;
 #else
   i64 peak = 0;
   for (int i = 0; i < count; ++i) peak = greater(peak, bit_cast<i64>(absolute(terms[i])));

@@ -1,8 +1,9 @@
-// A thread stages some sites of every field as float64, with the site fastest. The site sums of
-// each pair of fields then run on vector lanes.
+// A thread stages some sites of every field as float64, with a site on each vector lane. The site
+// sums of two x with two y then stay in registers.
 #pragma once
 
 #include "common/block_dot.h"
+#include "cpu/lanes.h"
 #include "cpu/phases.h"
 #include "cpu/site_rows.h"
 
@@ -13,7 +14,9 @@ struct BlockDotKernel {
   using Arg = BlockDotArg;
   static constexpr int reals = X::reals, lanes = block_stage_sites;
   static constexpr bool has_phases = Phasing != Phased::NOTHING;
-  using Staged = double[reals][lanes];
+  static constexpr int width = greater(Sum::lanes, 4), products = Phasing == Phased::REAL_PARTS ? 1 : Sums;
+  static constexpr int group_reals = Parts * product_group<reals, Parts>;
+  using Staged = double[lanes / width][reals][width];
 
   static void run(const Arg& arg, i64 block, void* buffer) {
     if (arg.completing) return merge_partials(arg, block);
@@ -36,7 +39,7 @@ struct BlockDotKernel {
     }
   }
 
-  static void add_span(const Arg& arg, const SegmentSites<Map> where, i64 item, i64 end, Sum* sums) {
+  __attribute__((flatten)) static void add_span(const Arg& arg, const SegmentSites<Map> where, i64 item, i64 end, Sum* sums) {
     const i64 results = arg.n * arg.m * Sums;
     Staged *x = reinterpret_cast<Staged*>(sums + results * arg.momenta.count), *y = x + arg.n;
     auto* phases = reinterpret_cast<PhaseRow<lanes>*>(y + arg.m);
@@ -48,8 +51,23 @@ struct BlockDotKernel {
       for (int i = 0; i < arg.n; ++i) load_stage<X>(arg.listed[i], sites, count, x[i]);
       for (int j = 0; j < arg.m; ++j) load_stage<Y>(arg.listed[arg.n + j], sites, count, y[j]);
       if constexpr (has_phases) find_phases(arg, sites, count, phases);
-      for (int i = 0; i < arg.n; ++i) {
-        for (int j = 0; j < arg.m; ++j) add_pair(arg, x[i], y[j], phases, sums + (i * arg.m + j) * Sums);
+      const int ahead = sites[count - 1] - sites[0] < lanes ? lanes : 0;
+      const u32 steps = (arg.n + 1) / 2 * ((arg.m + 1) / 2) * (lanes / Sum::lanes);
+      Lookahead<X> xs(arg.listed, arg.n, sites[count - 1] + 1, ahead, steps);
+      Lookahead<Y> ys(arg.listed + arg.n, arg.m, sites[count - 1] + 1, ahead, steps);
+      for (int i = 0; i < arg.n; i += 2) {
+        for (int j = 0; j < arg.m; j += 2) {
+          const int rows = lesser<i64>(2, arg.n - i), columns = lesser<i64>(2, arg.m - j);
+          alignas(64) double terms[2][2][Sums][lanes];
+          for (int lane = 0; lane < lanes; lane += Sum::lanes) {
+            xs.step(), ys.step();
+            multiply_pairs({x + i, x + i + rows - 1}, {y + j, y + j + columns - 1}, lane, terms);
+          }
+          LATRED_NO_UNROLL
+          for (int pair = 0; pair < 4; ++pair) {
+            if (pair / 2 < rows && pair % 2 < columns) deposit(arg, terms[pair / 2][pair % 2], phases, sums + ((i + pair / 2) * arg.m + j + pair % 2) * Sums);
+          }
+        }
       }
     }
   }
@@ -64,32 +82,48 @@ struct BlockDotKernel {
   }
 
   template <class Format>
-  __attribute__((flatten)) static void load_stage(const FieldRef field, const i64* sites, int count, Staged& staged) {
-    using Rows = SiteRows<Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE>, lanes, double>;
-    Rows& rows = reinterpret_cast<Rows&>(staged);
-    if constexpr (Map::contiguous) rows.template move<true>(field, InARow{sites[0]}, count);
-    else rows.template move<true>(field, sites, count);
-    for (int k = 0; count < lanes && k < reals; ++k) {
-      for (int lane = count; lane < lanes; ++lane) staged[k][lane] = 0;
+  __attribute__((flatten, noinline)) static void load_stage(const FieldRef field, const i64* sites, int count, Staged& staged) {
+    using Rows = SiteRows<Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE>, width, double, false>;
+    if (count < lanes) __builtin_memset(staged, 0, sizeof staged);
+    LATRED_NO_UNROLL
+    for (int lane = 0; lane < count; lane += width) {
+      Rows& rows = reinterpret_cast<Rows&>(staged[lane / width]);
+      if constexpr (Map::contiguous) rows.template move<true>(field, InARow{sites[0] + lane}, lesser(width, count - lane));
+      else rows.template move<true>(field, sites + lane, lesser(width, count - lane));
     }
   }
 
-  __attribute__((flatten)) static void add_pair(const Arg& arg, const Staged& x, const Staged& y, const PhaseRow<lanes>* phases, Sum* sums) {
-    constexpr int products = Phasing == Phased::REAL_PARTS ? 1 : Sums;
-    alignas(64) double terms[Sums][lanes] = {};
-#pragma GCC unroll 1
-    for (int k = 0; k < reals; k += Parts * product_group<reals, Parts>) {
-#pragma GCC unroll 1
-      for (int lane = 0; lane < lanes; ++lane) {
-        double site[2] = {terms[0][lane], terms[products - 1][lane]};
-        add_products<reals, Parts, products>(
-            k, [&](int k) { return x[k][lane]; }, [&](int k) { return y[k][lane]; }, site);
-        for (int p = 0; p < products; ++p) terms[p][lane] = site[p];
-      }
+  LATRED_INLINE static void multiply_pairs(const Staged* const (&xs)[2], const Staged* const (&ys)[2], u32 lane, double (&terms)[2][2][Sums][lanes]) {
+    const auto start = [&](const Staged* field) { return (*field)[lane / width][0] + lane % width; };
+    const auto row = [](const double* rows, int k) { return *reinterpret_cast<const RealVector*>(rows + k * width); };
+    const double *x[2] = {start(xs[0]), start(xs[1])}, *y[2] = {start(ys[0]), start(ys[1])};
+    RealVector sums[2][2][2] = {};
+    LATRED_NO_UNROLL
+    for (int first = 0; first < reals; first += group_reals) {
+      // The order of add_products, with the four pairs in step.
+      each<group_reals>([&](auto turn) {
+        constexpr int part = turn.value / product_group<reals, Parts>;
+        constexpr int k = turn.value % product_group<reals, Parts> * Parts;
+        each<4>([&](auto pair) {
+          constexpr int i = pair.value / 2, j = pair.value % 2;
+          sums[i][j][0] = fma(row(x[i], k + part), row(y[j], k + part), sums[i][j][0]);
+          if constexpr (Parts == 2 && products == 2) sums[i][j][1] = fma(row(x[i], k + part), part ? -row(y[j], k) : row(y[j], k + 1), sums[i][j][1]);
+        });
+        asm("" : "+r"(y[0]), "+r"(y[1]));  // a row kept for its second use would push the sums out
+      });
+      each<2>([&](auto i) { x[i.value] += group_reals * width, y[i.value] += group_reals * width; });
     }
+    each<4 * Sums>([&](auto n) {
+      constexpr int i = n.value / Sums / 2, j = n.value / Sums % 2, p = n.value % Sums;
+      *reinterpret_cast<RealVector*>(terms[i][j][p] + lane) = sums[i][j][p];
+    });
+  }
+
+  LATRED_INLINE static void deposit(const Arg& arg, double (&terms)[Sums][lanes], const PhaseRow<lanes>* phases, Sum* sums) {
     if constexpr (has_phases) {
       for (i64 p = 0; p < arg.momenta.count; ++p) phases[p].add(terms[0], terms[1], sums + p * arg.n * arg.m * Sums);
     } else {
+      LATRED_NO_UNROLL
       for (int p = 0; p < Sums; ++p) sums[p].add(terms[p], lanes);
     }
   }

@@ -1,4 +1,5 @@
-// A thread takes `lanes` items, one after another. In place, it first stages the item of every field.
+// A thread takes `lanes` items, a chunk at a time. It stages the chunk of every x, which allows a
+// rotation in place, and keeps fields that lie a power of two apart from evicting each other.
 #pragma once
 
 #include "common/block_update.h"
@@ -8,27 +9,27 @@ namespace latred {
 template <class Update>
 struct BlockUpdateKernel {
   using Arg = BlockUpdateArg;
-
-  template <class Format>
-  LATRED_INLINE static void prefetch_ahead(const FieldRef* fields, int count, i64 item) {
-    constexpr int bytes = Format::reals * sizeof(typename Format::Stored);
-    for (int k = 0; !Format::fixed && k < count; ++k) prefetch(u64(Format::address(fields[k], item, 0)) + 2 * bytes, bytes);
-  }
+  using Item = typename Update::Item;
 
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
-    auto* staged = static_cast<typename Update::Item*>(buffer);
+    Item* const staged = static_cast<Item*>(buffer);
     const Update update(arg);
-    const i64 begin = arg.first_item + block * arg.lanes;
-    for (i64 item = begin; item < lesser(begin + arg.lanes, arg.end_item); ++item) {
-      prefetch_ahead<typename Update::Input>(update.fields, arg.n, item);
-      if (!Update::in_place) prefetch_ahead<typename Update::Output>(update.fields + arg.n, arg.m, item);
-      if constexpr (Update::in_place) {
-        for (int i = 0; i < arg.n; ++i) staged[i] = update.load_x(i, item);
+    const int n = update.n, m = update.m, groups = (m + Update::group - 1) / Update::group;
+    const i64 begin = arg.first_item + block * arg.lanes, end = lesser(begin + arg.lanes, arg.end_item);
+    for (i64 start = begin; start < end; start += arg.chunk_items) {
+      const int items = lesser(arg.chunk_items, end - start);
+      for (int i = 0; i < n; ++i) {
+        for (int k = 0; k < items; ++k) staged[k * n + i] = update.load_x(i, start + k);
       }
-      for (int first = 0; first < arg.m; first += Update::group) {
-        update.run(item, first, [&](int i) {
-          return Update::in_place ? staged[i] : update.load_x(i, item);
-        });
+      Lookahead<typename Update::Input> xs(update.fields, n, start + items, items, groups * items);
+      Lookahead<typename Update::Output> ys(update.fields + n, Update::in_place ? 0 : m, start + items, items, groups * items);
+      for (int first = 0; first < m; first += Update::group) {
+        const bool is_whole = !update.triangle && first + Update::group <= m;
+        for (int k = 0; k < items; ++k) {
+          xs.step(), ys.step();
+          const auto x = [&](int i) -> const Item& { return staged[k * n + i]; };
+          if (is_whole) update.template run<true>(start + k, first, x); else update.run(start + k, first, x);
+        }
       }
     }
   }

@@ -250,20 +250,23 @@ struct FusedKernel {
   using Arg = Tuple<typename Ops::Arg...>;
 
   __attribute__((flatten)) static void run(const Arg& args, i64 index, void*) {
-    const Layout& layout = args.head.layout;
-    const Unit unit = Listed ? listed_unit(layout, index) : regular_unit<Map>(layout, index);
+    const Unit unit = unit_at(args.head.layout, index);
     each<Arg::size>([&](auto stage) {
       run_unit<At<decltype(stage), Tuple<Ops...>>>(args[stage], unit, index);
     });
   }
 
+  LATRED_INLINE static Unit unit_at(const Layout& layout, i64 index) {
+    return Listed ? listed_unit(layout, index) : regular_unit<Map>(layout, index);
+  }
+
   template <class Op>
-  LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index) {
+  LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index, u32 mark = 0) {
     alignas(64) TermTile<typename Op::Terms, Worker<Op, Policy, Map>::tile> terms;
     Worker<Op, Policy, Map> worker(arg, unit.segment, terms);
     auto partial = worker.run(unit);
 
-    if constexpr (Op::Terms::size > 0) complete_unit<Op>(arg, unit, index, partial);
+    if constexpr (Op::Terms::size > 0) complete_unit<Op>(arg, unit, index, partial, mark);
   }
 };
 

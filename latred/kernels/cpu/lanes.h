@@ -1,5 +1,5 @@
-// Explicit vectors, for block updates and transfers. Given single numbers, the compiler keeps the sums in memory
-// and swaps complex parts one at a time.
+// Explicit vectors. Given single numbers, the compiler keeps sums in memory, and swaps
+// complex parts one at a time.
 #pragma once
 
 #include "common/accumulators.h"
@@ -11,14 +11,21 @@ namespace latred {
 template <class T, int... K>
 struct Lanes {
   typedef T Vector __attribute__((vector_size(sizeof...(K) * sizeof(T))));
+  template <class U> using Of = Lanes<U, K...>;
   Vector v;
 
   template <class U>
-  LATRED_INLINE Lanes<U, K...> as() const { return {__builtin_convertvector(v, typename Lanes<U, K...>::Vector)}; }
+  LATRED_INLINE Lanes<U, K...> as() const {
+    using Other = typename Lanes<U, K...>::Vector;
+#ifndef __clang__
+    if constexpr (same<T, float> && same<U, double>) return {Other{U(v[K])...}};  // GCC would convert in halves
+#endif
+    return {__builtin_convertvector(v, Other)};
+  }
 
-  friend LATRED_INLINE Lanes times_i(const Lanes& x) { return {Vector{x.v[K ^ 1]...} * Vector{(K % 2 ? 1 : -1)...}}; }
-  friend LATRED_INLINE Lanes fma(T a, const Lanes& x, const Lanes& y) { return {Vector{fma(a, x.v[K], y.v[K])...}}; }
-  friend LATRED_INLINE Lanes fma(const Lanes& a, const Lanes& x, const Lanes& y) { return {Vector{fma(a.v[K], x.v[K], y.v[K])...}}; }
+  friend LATRED_INLINE Lanes times_i(const Lanes& x) { return {LATRED_SHUFFLE(x.v, x.v, (K ^ 1)...) * Vector{(K % 2 ? 1 : -1)...}}; }
+  friend LATRED_INLINE Lanes fma(T a, const Lanes& x, const Lanes& y) { return {latred::fma<Vector>(a - Vector{}, x.v, y.v)}; }
+  friend LATRED_INLINE Lanes fma(const Lanes& a, const Lanes& x, const Lanes& y) { return {latred::fma<Vector>(a.v, x.v, y.v)}; }
 };
 
 template <class T, int Count, int... K>
@@ -29,6 +36,13 @@ struct Numbered<T, 0, K...> { using Type = Lanes<T, K...>; };
 // The widest vector that divides so many numbers.
 template <class T, int Reals>
 using Part = typename Numbered<T, gcd(Reals, vector_bytes / sizeof(T))>::Type;
+
+// As many as a sum has lanes.
+template <class T>
+using VectorOf = typename Part<double, Sum::lanes>::template Of<T>::Vector;
+
+template <class T>
+LATRED_INLINE VectorOf<T> spread(T x) { return x - VectorOf<T>{}; }
 
 template <class Format, int Count, class T, int... K>
 LATRED_INLINE void load_values(const FieldRef& field, i64 site, int first, Lanes<T, K...>* parts) {

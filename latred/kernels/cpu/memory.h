@@ -38,4 +38,26 @@ LATRED_INLINE void prefetch(u64 address, int bytes) {
   asm volatile("");  // GCC drops a function that only prefetches
 }
 
+// Asks for the next piece of many fields, a few lines at each of some steps. Asked for all at once, they
+// would stall the arithmetic, and the processor's own prefetcher follows too few streams.
+template <class Format>
+class Lookahead {
+  static constexpr i64 site_bytes = Format::reals * sizeof(typename Format::Stored);
+  const FieldRef *field, *const end;
+  const i64 offset, bytes, lines_a_step;
+  i64 done = 0;
+
+ public:
+  LATRED_INLINE Lookahead(const FieldRef* fields, i64 count, i64 first_site, i64 sites, u32 steps)
+      : field(fields), end(fields + (Format::fixed || !sites ? 0 : count)), offset(first_site * site_bytes), bytes(sites * site_bytes),
+        lines_a_step((u32(count * ((bytes + 63) / 64)) + steps - 1) / steps) {}
+
+  LATRED_INLINE void step() {
+    for (i64 line = 0; line < lines_a_step && field < end; ++line) {
+      prefetch<2>(u64(field->data) + offset + done, 1);
+      if ((done += 64) >= bytes) done = 0, ++field;
+    }
+  }
+};
+
 }  // namespace latred

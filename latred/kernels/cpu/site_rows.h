@@ -2,25 +2,34 @@
 #pragma once
 
 #include "common/site_algebra.h"
+#include "cpu/lanes.h"
 
 namespace latred {
 
 // Turns four runs of four numbers into their columns, whose type may be wider.
 template <class S, class T, class From, class To>
 LATRED_INLINE void transpose_four(const From& from, const To& to) {
-  typedef T Four __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T))));
-  typedef S Source __attribute__((vector_size(4 * sizeof(S)), aligned(sizeof(S))));
+  using Four = typename Lanes<T, 0, 1, 2, 3>::Vector;
   const auto get = [&](int k) {
-    const Source run = *reinterpret_cast<const Source*>(from(k));
-    return Four{run[0], run[1], run[2], run[3]};
+    Lanes<S, 0, 1, 2, 3> run;
+    LATRED_MEMCPY(&run, from(k), sizeof run);
+    Four four = run.template as<T>().v;
+    if constexpr (sizeof(S) < sizeof(T) && sizeof four <= vector_bytes) pin(four);
+    return four;
   };
+  const auto put = [&](int k, Four column) { LATRED_MEMCPY(to(k), &column, sizeof column); };
   const Four a = get(0), b = get(1), c = get(2), d = get(3);
-  const Four even_ab{a[0], b[0], a[2], b[2]}, odd_ab{a[1], b[1], a[3], b[3]};
-  const Four even_cd{c[0], d[0], c[2], d[2]}, odd_cd{c[1], d[1], c[3], d[3]};
-  *reinterpret_cast<Four*>(to(0)) = Four{even_ab[0], even_ab[1], even_cd[0], even_cd[1]};
-  *reinterpret_cast<Four*>(to(1)) = Four{odd_ab[0], odd_ab[1], odd_cd[0], odd_cd[1]};
-  *reinterpret_cast<Four*>(to(2)) = Four{even_ab[2], even_ab[3], even_cd[2], even_cd[3]};
-  *reinterpret_cast<Four*>(to(3)) = Four{odd_ab[2], odd_ab[3], odd_cd[2], odd_cd[3]};
+  if constexpr (sizeof(T) == 8) {  // each width has its own cheap shuffles
+    const Four even_ab = LATRED_SHUFFLE(a, b, 0, 4, 2, 6), odd_ab = LATRED_SHUFFLE(a, b, 1, 5, 3, 7);
+    const Four even_cd = LATRED_SHUFFLE(c, d, 0, 4, 2, 6), odd_cd = LATRED_SHUFFLE(c, d, 1, 5, 3, 7);
+    put(0, LATRED_SHUFFLE(even_ab, even_cd, 0, 1, 4, 5)), put(1, LATRED_SHUFFLE(odd_ab, odd_cd, 0, 1, 4, 5));
+    put(2, LATRED_SHUFFLE(even_ab, even_cd, 2, 3, 6, 7)), put(3, LATRED_SHUFFLE(odd_ab, odd_cd, 2, 3, 6, 7));
+  } else {
+    const Four low_ab = LATRED_SHUFFLE(a, b, 0, 4, 1, 5), high_ab = LATRED_SHUFFLE(a, b, 2, 6, 3, 7);
+    const Four low_cd = LATRED_SHUFFLE(c, d, 0, 4, 1, 5), high_cd = LATRED_SHUFFLE(c, d, 2, 6, 3, 7);
+    put(0, LATRED_SHUFFLE(low_ab, low_cd, 0, 1, 4, 5)), put(1, LATRED_SHUFFLE(low_ab, low_cd, 2, 3, 6, 7));
+    put(2, LATRED_SHUFFLE(high_ab, high_cd, 0, 1, 4, 5)), put(3, LATRED_SHUFFLE(high_ab, high_cd, 2, 3, 6, 7));
+  }
 }
 
 // The site of each lane.
@@ -29,7 +38,7 @@ struct InARow {
   LATRED_INLINE i64 operator[](int lane) const { return start + lane; }
 };
 
-template <class Slot, int Tile, class Value = If<Slot::fixed, float, typename Slot::Stored>>
+template <class Slot, int Tile, class Value = If<Slot::fixed, float, typename Slot::Stored>, bool Prefetches = true>
 struct alignas(64) SiteRows {
   using Stored = typename Slot::Stored;
   static constexpr int prefetch_bytes = 4096;
@@ -55,7 +64,7 @@ struct alignas(64) SiteRows {
       for (int k = Moved::first; k < Moved::first + in_fours; k += 4) {
         const auto theirs = [&](int j) { return Slot::address(field, sites[lane + j], k); };
         const auto ours = [&](int j) { return row(k + j) + lane; };
-        if (Inward) prefetch<2>(u64(theirs(0) + 3 * k) + prefetch_bytes + 4 * Slot::reals * sizeof(Stored), 16 * sizeof(Stored));
+        if (Inward && Prefetches) prefetch<2>(u64(theirs(0) + 3 * k) + prefetch_bytes + 4 * Slot::reals * sizeof(Stored), 16 * sizeof(Stored));
         if constexpr (Inward) transpose_four<Stored, Value>(theirs, ours); else transpose_four<Value, Stored>(ours, theirs);
       }
     }
