@@ -166,7 +166,11 @@ EigenproblemArg = struct("EigenproblemArg", matrix=c_void_p, vectors=c_void_p, n
 
 # One launch on the CPU. It keeps in `rest` how many more launches are to go without estimates.
 Job = struct(
-    "Job", arg=c_void_p, pool=c_void_p, buffers=c_void_p, **_integers("blocks threads buffer_bytes misses rest last_rest")
+    "Job",
+    arg=c_void_p,
+    pool=c_void_p,
+    buffers=c_void_p,
+    **_integers("blocks threads buffer_bytes misses rest last_rest"),
 )
 
 

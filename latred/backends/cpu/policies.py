@@ -10,7 +10,7 @@ from latred.backends.work import Stage
 from latred.fusion.ir import Program, SiteProgram
 from latred.tuning.policy import CpuPolicy
 
-_ZEN_5 = "family 26"
+_ZEN_3, _ZEN_5 = "family 25, model 1)", "family 26"
 
 
 def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
@@ -19,6 +19,8 @@ def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
         return CpuPolicy()
     if _ZEN_5 in cpu.processor and not program.by_site:
         return CpuPolicy(tile=32, prefetch_bytes=4096)
+    if _ZEN_3 in cpu.processor and not program.by_site:
+        return CpuPolicy(prefetch_bytes=2048)
     # Zen 4's own prefetcher does best left alone on several plain fields, and lags on the rest.
     if len(program.reads) > 1 and not program.by_site:
         return CpuPolicy(prefetch_bytes=0)

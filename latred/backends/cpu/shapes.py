@@ -24,7 +24,7 @@ _FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
 _MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
 _PHASED_SUMS_BYTES = 16 << 20
 _SUM_BYTES = 256  # a running sum on the widest vectors
-_ITEMS, _GROUP, _MAX_STAGED_BYTES = 256, 4, 1 << 24
+_GROUP, _WAITING_BYTES, _MAX_STAGED_BYTES = 4, 1 << 18, 1 << 24
 _CHUNK_BYTES, _BLOCK_BYTES = 1 << 10, 1 << 16  # of each field in a block update
 
 # A stencil does far more for each byte than a sum, so it is worth more threads.
@@ -137,9 +137,10 @@ def _item_bytes() -> int:
 def transfer(cpu: Backend, work: Transfer, plan: Plan) -> Launch:
     arg, kind = work.argument(plan), work.transfer_type(16)
     if not work.restricts:
-        arg.layout.unit_length = _ITEMS
-        kernel = cpu.load("transfer", f"using Kernel = ProlongationKernel<{kind}>;")
-        return Launch(kernel, arg, -(-work.fine.sites // _ITEMS), work.traffic)
+        site_bytes = 2 * work.fine.site_reals * 8 + 8  # two sums, and the number of a box
+        arg.layout.unit_length = sites = max(1, _WAITING_BYTES // site_bytes)
+        kernel = cpu.load("transfer", f"using Kernel = ProlongationKernel<{kind}, {_GROUP}>;")
+        return Launch(kernel, arg, -(-work.fine.sites // sites), work.traffic, sites * site_bytes)
     arg.layout.unit_length = boxes = min(work.cut.shape[-1], abi.TRANSFER_ROW_BOXES)
     kernel = cpu.load("transfer", f"using Kernel = RestrictionKernel<{kind}, {_GROUP}>;")
     chain_bytes = boxes * _GROUP * 2 * work.fine.site_reals * 8

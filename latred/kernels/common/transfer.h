@@ -81,33 +81,41 @@ struct Transfer {
     coarse(box, chirality, i)[part] = Coarse(part ? 0 - sum : sum);
   }
 
-  // Σ Re(cᵢ) bᵢ + i Σ Im(cᵢ) bᵢ, for a whole site or for a piece within one chirality.
+  // Σ Re(cᵢ) bᵢ and Σ Im(cᵢ) bᵢ, for a whole site or for a piece within one chirality.
   template <int Count>
-  LATRED_INLINE auto combined(i64 box, i64 site, int first) const {
-    constexpr int spanned = Count > half ? 2 : 1;
+  struct Combination {
+    static constexpr int spanned = Count > half ? 2 : 1;
     using Reals = Piece<Work, Count, Count / spanned>;
-    Reals sums[Parts] = {};
-    const int n = arg.n;
-    const Coarse* coefficients = coarse(box, first / half, 0);
-    LATRED_UNROLL_BY_4
-    for (int i = 0; i < n; ++i) {
-#ifndef __CUDACC__
-      if (!Basis::fixed) prefetch(u64(Basis::address(basis[i], site, first)) + 512, Count * sizeof(typename Basis::Stored));
-#endif
-      const Reals b = Reals::template at<Basis>(basis[i], site, first);
+    Reals sums[Parts];
+
+    LATRED_INLINE void add(const Reals& b, const Coarse* coefficient, int n) {
       each<spanned * Parts>([&](auto c) {
         constexpr int p = c.value % Parts, chirality = c.value / Parts, count = Reals::parts / spanned;
-        const Work a = coefficients[(chirality * n + i) * Parts + p];
+        const Work a = coefficient[chirality * n * Parts + p];
         LATRED_UNROLL_FULLY
         for (int k = chirality * count; k < (chirality + 1) * count; ++k) sums[p].v[k] = fma(a, b.v[k], sums[p].v[k]);
       });
     }
-    if constexpr (Parts == 2) {
-      const Reals turned = sums[1].turned();
-      LATRED_UNROLL_FULLY
-      for (int k = 0; k < Reals::parts; ++k) sums[0].v[k] = fma(Work(1), turned.v[k], sums[0].v[k]);
+
+    LATRED_INLINE Reals total() const {
+      Reals total = sums[0];
+      if constexpr (Parts == 2) {
+        const Reals turned = sums[1].turned();
+        LATRED_UNROLL_FULLY
+        for (int k = 0; k < Reals::parts; ++k) total.v[k] = fma(Work(1), turned.v[k], total.v[k]);
+      }
+      return total;
     }
-    return sums[0];
+  };
+
+  template <int Count>
+  LATRED_INLINE auto combined(i64 box, i64 site, int first) const {
+    Combination<Count> all = {};
+    const int n = arg.n;
+    const Coarse* coefficients = coarse(box, first / half, 0);
+    LATRED_UNROLL_BY_4
+    for (int i = 0; i < n; ++i) all.add(decltype(all)::Reals::template at<Basis>(basis[i], site, first), coefficients + i * Parts, n);
+    return all.total();
   }
 
   template <int Count>
@@ -116,20 +124,25 @@ struct Transfer {
   }
 
   // A large site goes through the registers in pieces. A fixed-point one is stored as a whole.
-  LATRED_INLINE void prolong_site(i64 box, i64 site) const {
-    constexpr int count = reals <= 24 ? reals : gcd(half, 24);
-    if constexpr (Fine::fixed && count < reals) {
+  static constexpr int piece_reals = reals <= 24 ? reals : gcd(half, 24);
+  template <class PieceAt>
+  LATRED_INLINE void store_site(i64 site, const PieceAt& piece_at) const {
+    if constexpr (Fine::fixed && piece_reals < reals) {
       Work values[reals];
       LATRED_NO_UNROLL
-      for (int first = 0; first < reals; first += count) {
-        const auto piece = combined<count>(box, site, first);
+      for (int first = 0; first < reals; first += piece_reals) {
+        const auto piece = piece_at(first);
         LATRED_MEMCPY(values + first, &piece, sizeof piece);
       }
       store_values<Fine, reals>(arg.fine, site, values);
     } else {
       LATRED_NO_UNROLL
-      for (int first = 0; first < reals; first += count) prolong<count>(box, site, first);
+      for (int first = 0; first < reals; first += piece_reals) store_values<Fine, piece_reals>(arg.fine, site, piece_at(first).v, first);
     }
+  }
+
+  LATRED_INLINE void prolong_site(i64 box, i64 site) const {
+    store_site(site, [&](int first) { return combined<piece_reals>(box, site, first); });
   }
 };
 

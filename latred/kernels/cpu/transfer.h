@@ -42,16 +42,12 @@ struct RestrictionKernel {
   LATRED_INLINE static void add_row(const Layout& layout, i64 origin, u32 row, const FieldRef (&vectors)[Group], const FieldRef& fine, Chains* chains) {
     constexpr int run = gcd(Boxes::row, 4);
     for (u32 x = row; x < row + Boxes::row; x += run) {
-      i64 sites[run], ahead[run];
-      each<run>([&](auto k) {
-        sites[k.value] = Boxes::site(layout, origin, x + k.value);
-        ahead[k.value] = Boxes::site(layout, origin, (x + k.value + 2 * Boxes::row) % u32(layout.length));
-      });
+      i64 sites[run];
+      each<run>([&](auto k) { sites[k.value] = Boxes::site(layout, origin, x + k.value); });
       LATRED_NO_UNROLL
       for (int piece = 0; piece < pieces; ++piece) {
         Chains held = chains[piece];
         each<run>([&](auto k) {
-          each<Group>([&](auto g) { prefetch<2>(u64(T::BasisFormat::address(vectors[g.value], ahead[k.value], piece * count)), 1); });
           if (Boxes::gaps && sites[k.value] < 0) return;
           using Reals = typename Chains::Reals;
           held.add(Reals::template at<typename T::FineFormat>(fine, sites[k.value], piece * count),
@@ -63,20 +59,41 @@ struct RestrictionKernel {
   }
 };
 
-// A thread takes rows of sites, in the order in which they lie.
-template <class T>
+// A thread takes a run of sites, in the order in which they lie. A processor follows only a few streams
+// well, so the run goes through the basis a Group at a time, and its sums wait in the cache.
+template <class T, int Group>
 struct ProlongationKernel {
   using Arg = TransferArg;
+  using Basis = typename T::BasisFormat;
+  static constexpr int count = T::piece_reals, pieces = T::reals / count;
+  using Combination = typename T::template Combination<count>;
 
-  __attribute__((flatten)) static void run(const Arg& arg, i64 block, void*) {
+  __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
     const T transfer{arg};
     const Geometry& geometry = arg.geometry;
-    const i64 end = lesser(geometry.sites, (block + 1) * arg.layout.unit_length);
-    for (i64 site = block * arg.layout.unit_length; site < end;) {
-      const Site first(geometry, site);
+    const int n = arg.n;
+    const i64 start = block * arg.layout.unit_length, sites = lesser(arg.layout.unit_length, geometry.sites - start);
+    auto* const waiting = static_cast<Combination(*)[pieces]>(buffer);
+    auto* const boxes = reinterpret_cast<i64*>(waiting + sites);
+    for (i64 k = 0; k < sites;) {
+      const Site first(geometry, start + k);
       const i64 box = T::Boxes::around(arg.layout, first.local) - first.local[0] / T::Boxes::row;
-      for (int x = first.local[0]; x < geometry.extent[0] && site < end; x += 1 + geometry.even_odd) {
-        transfer.prolong_site(box + x / T::Boxes::row, site++);
+      for (int x = first.local[0]; x < geometry.extent[0] && k < sites; x += 1 + geometry.even_odd) boxes[k++] = box + x / T::Boxes::row;
+    }
+    for (int begin = 0; begin < n; begin += Group) {
+      for (i64 k = 0; k < sites; ++k) {
+        const auto advanced = [&](int first) {
+          Combination held = {};
+          if (begin) held = waiting[k][first / count];
+          const auto* coefficients = transfer.coarse(boxes[k], first / T::half, 0);
+          for (int i = begin; i < lesser(begin + Group, n); ++i) {
+            if (!Basis::fixed) prefetch(u64(Basis::address(transfer.basis[i], start + k, first)) + 768, count * sizeof(typename Basis::Stored));
+            held.add(Combination::Reals::template at<Basis>(transfer.basis[i], start + k, first), coefficients + i * T::parts, n);
+          }
+          return held;
+        };
+        if (begin + Group >= n) transfer.store_site(start + k, [&](int first) { return advanced(first).total(); });
+        else for (int piece = 0; piece < pieces; ++piece) waiting[k][piece] = advanced(piece * count);
       }
     }
   }
