@@ -11,9 +11,12 @@ from common import bits
 import latred
 from latred import Lattice, SpinorField, blas, block, qcd, solvers, timeslice
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="sets x86's MXCSR")
+# The word of fenv_t that holds the modes, and their bits there: x86's MXCSR, and Arm's FPCR.
+CONTROLS = {"x86_64": (7, 0x8040, 0x4000, 0x6000), "aarch64": (0, 1 << 24, 1 << 22, 3 << 22)}
+pytestmark = pytest.mark.skipif(platform.machine() not in CONTROLS, reason="needs x86-64 or Arm")
 
-MODES = {"flush": 0x8040, "upward": 0x4000, "toward zero": 0x6000}
+WORD, FLUSH, UPWARD, TOWARD_ZERO = CONTROLS.get(platform.machine(), (0,) * 4)
+MODES = {"flush": FLUSH, "upward": UPWARD, "toward zero": TOWARD_ZERO}
 LATTICE = Lattice((2, 2, 2, 2))
 TINY, TINY_SINGLE = np.full(4, 1e-310), np.full(4, 1e-40, np.float32)
 THIRDS = np.full((2, 2, 2, 2, 1, 1), 1 / 3) * [1, 1e-40]
@@ -23,12 +26,12 @@ THIRDS = np.full((2, 2, 2, 2, 1, 1), 1 / 3) * [1, 1e-40]
 def mode(name):
     libc, saved, changed = ctypes.CDLL(None), (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
     libc.fegetenv(saved), libc.fegetenv(changed)
-    changed[7] |= MODES[name]
+    changed[WORD] |= MODES[name]
     libc.fesetenv(changed)
     try:
         yield
         libc.fegetenv(now := (ctypes.c_uint32 * 8)())
-        assert now[7] & 0xE040 == MODES[name]  # it is the caller's, and is left as it was
+        assert now[WORD] & (FLUSH | TOWARD_ZERO) == MODES[name]  # the caller's is left as it was
     finally:
         libc.fesetenv(saved)
 
@@ -45,6 +48,8 @@ def sliced():
 
 
 CALLS = {
+    "a sum of subnormals": lambda: latred.reduce(TINY),
+    "a sum that rounds": lambda: latred.reduce(np.full(4, 1e-30)),
     "init": lambda: latred.reduce(TINY, init=0.0),
     "a maximum in single": lambda: latred.reduce(TINY_SINGLE, "max"),
     "a constant": lambda: latred.transform_reduce(np.ones(1), lambda x: x * TINY[0]),

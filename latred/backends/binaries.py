@@ -7,7 +7,8 @@ import os
 import stat
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from latred import settings
 Loaded = TypeVar("Loaded")
 
 _DIGEST_BYTES = 32
+_PATIENCE_SECONDS = 20
 
 
 def load(key: object, build: Callable[[], bytes], open_file: Callable[[Path], Loaded]) -> Loaded:
@@ -25,14 +27,31 @@ def load(key: object, build: Callable[[], bytes], open_file: Callable[[Path], Lo
     try:
         path = _private_folder() / name
         if not _is_whole(path):
-            binary = build()
-            _write(path, binary)
+            with _turn_to_build(path):
+                if not _is_whole(path):
+                    binary = build()
+                    _write(path, binary)
         return open_file(path)
     except OSError as error:
         warnings.warn(f"latred cannot cache its kernels: {error.strerror or error}", stacklevel=1)
     with tempfile.TemporaryDirectory(prefix="latred-") as folder:
         _write(Path(folder, name), binary or build())
         return open_file(Path(folder, name))
+
+
+@contextmanager
+def _turn_to_build(path: Path) -> Iterator[None]:
+    """So that ranks which need one kernel compile it once. Without the lock, each merely does."""
+    import filelock  # slow to import
+
+    lock = filelock.FileLock(path.with_suffix(".lock"))
+    with suppress(OSError, NotImplementedError):  # a timeout, or a file system without locks
+        lock.acquire(_PATIENCE_SECONDS, poll_interval=0.01)
+    try:
+        yield
+    finally:
+        path.with_suffix(".lock").unlink(missing_ok=True)
+        lock.release()
 
 
 def _private_folder() -> Path:

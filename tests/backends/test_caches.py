@@ -3,6 +3,10 @@
 import errno
 import importlib.util
 import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +58,23 @@ def test_many_processes_may_compile_at_once_even_over_a_cut_off_binary(folder):
     (path,) = folder.iterdir()
     os.truncate(path, path.stat().st_size // 2)
     assert [*answers, run(SCRIPT)] == [expected()] * 4
+
+
+def test_callers_that_need_one_binary_build_it_once(folder):
+    builds = []
+
+    def build():
+        builds.append(time.sleep(0.1))
+        return b"once"
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: binaries.load("key", build, Path.read_bytes), range(4)))
+    assert (len(builds), len(list(folder.iterdir()))) == (1, 1)
+
+
+def test_a_builder_that_never_ends_holds_nobody_up(folder, monkeypatch):
+    monkeypatch.setattr(binaries, "_PATIENCE_SECONDS", 0.05)
+    assert binaries.load("key", lambda: load(b"inner"), Path.read_bytes).startswith(b"inner")
 
 
 def test_a_folder_that_cannot_be_made_only_warns(folder):
@@ -124,3 +145,11 @@ def test_the_cc_extra_gives_the_same_bits(tmp_path):
         print(latred.reduce(np.random.default_rng(0).normal(size=10**6)).hex())
     """
     assert run(script, PATH=tmp_path, CXX=None, LATRED_THREADS=2) == run(script)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the cc extra")
+def test_stencils_take_the_cc_extra_unless_cxx_is_set(monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    assert "ziglang" in compiler.command(prefer_extra=True)
+    monkeypatch.setenv("CXX", "sh")
+    assert compiler.command(prefer_extra=True) == [shutil.which("sh")]

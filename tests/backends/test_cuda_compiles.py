@@ -119,3 +119,8 @@ def test_each_algorithm_and_modifier_gives_code_of_its_own():
 def test_a_compile_error_carries_the_log():
     with pytest.raises(latred.CompileError, match="no_such_name"):
         compiler.build("__global__ void f() { no_such_name; }", "90")
+
+
+def test_a_gpu_too_old_for_nvrtc_is_told_of_the_other_extra():
+    with pytest.raises(RuntimeError, match=r"capability 3\.0.*cuda12 extra"):
+        compiler.build("__global__ void f() {}", "30")

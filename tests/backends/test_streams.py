@@ -1,6 +1,7 @@
 """Results that stay on the device; threads, streams and CUDA graphs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from families import FAMILIES, Work, outcome
 from numpy.testing import assert_array_equal
 
 from latred import Lattice, Segments, SpinorField, blas, block, reduce, timeslice, transform_reduce
+from latred.backends.cpu.host import acquiring_reader
+from latred.workspace import scope
 
 A, B = np.random.default_rng(1).integers(-9, 10, (2, 2, 3, 1, 5, 1, 1, 3, 2)) @ [1, 1j]
 LATTICE, SYSTEMS = Lattice((2, 5, 1, 3)), Segments([0, 4], [3, 50])
@@ -138,3 +141,23 @@ def test_a_capture_refuses_to_wait(cupy):
 
     captured(cupy, attempt)
     assert blas.norm2(x) == 9
+
+
+def test_an_acquiring_load_sees_each_new_flag():
+    flag = np.zeros(8, np.uint8)
+    look = acquiring_reader(flag)
+    for content in (bytes(8), bytes(range(248, 256))):
+        flag.data[:] = content
+        assert look() == content
+
+
+def test_a_host_that_reorders_loads_acquires_the_flag(cupy, monkeypatch):
+    from latred.backends.cuda import launcher
+
+    readers = Mock(wraps=acquiring_reader)
+    monkeypatch.setattr(launcher, "acquiring_reader", readers)
+    monkeypatch.setattr(launcher, "_HOST_REORDERS_LOADS", True)
+    rows = np.arange(900.0).reshape(3, 300)
+    with scope():
+        assert reduce(cupy.asarray(rows), axis=0).tolist() == rows.sum(0).tolist()
+    readers.assert_called_once()

@@ -34,7 +34,7 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
     """
     child = start(
         script,
-        CXX="g++ -fsanitize=address,undefined -fno-sanitize-recover=all -O1",
+        CXX="g++ -fsanitize=address,undefined -fno-sanitize-recover=all -O0",
         LD_PRELOAD=runtime,
         ASAN_OPTIONS="detect_leaks=0",  # Python does not free everything at exit
         LATRED_THREADS=2,

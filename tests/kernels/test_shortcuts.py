@@ -63,7 +63,7 @@ def test_a_sum_has_the_bits_of_the_bins(xp, dtype, kind):
 @pytest.mark.parametrize("length", LENGTHS[2:])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_sums_at_and_beside_a_midpoint(xp, length, dtype):
-    """The same arrays serve again and again, so that misses make a prepared call rest and resume."""
+    """One array serves throughout, so that misses make the prepared call rest and resume."""
     rng, array = np.random.default_rng(length), xp.zeros(length, dtype)
     for nudge in rng.permutation([0, 0, 2.0**-30, -(2.0**-30), 2.0**-10, 0.25] * 6):
         terms = rng.integers(-1000, 1000, length).astype(dtype)

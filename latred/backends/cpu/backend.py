@@ -60,6 +60,8 @@ class CpuBackend:
 
 @cache
 def _kernel(family: str, definitions: str) -> Any:
-    function = compiler.load(translation_unit("cpu", family, definitions)).latred_kernel
+    # GCC leaves a stencil's complex arithmetic scalar, and three to five times slower than Clang.
+    source = translation_unit("cpu", family, definitions)
+    function = compiler.load(source, prefer_extra=family == "site_kernel").latred_kernel
     function.restype = None
     return function

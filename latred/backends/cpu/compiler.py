@@ -27,15 +27,17 @@ _FLAGS = (
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 
 
-def command() -> list[str]:
+def command(prefer_extra: bool = False) -> list[str]:
     """The compiler: CXX, or else one on the PATH, or else that of the cc extra."""
+    has_extra = importlib.util.find_spec("ziglang") is not None
+    on_path = next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None)
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if path := shutil.which(chosen[0]):
             return [os.path.abspath(path), *chosen[1:]]
         problem = f"CXX is {chosen[0]!r}, which was not found. Correct or unset it"
-    elif path := next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None):
-        return [os.path.abspath(path)]
-    elif importlib.util.find_spec("ziglang"):
+    elif on_path and not (prefer_extra and has_extra):
+        return [os.path.abspath(on_path)]
+    elif has_extra:
         return [sys.executable, "-m", "ziglang", "cc"]
     else:
         problem = "latred needs a C++ compiler for the CPU, and found none. Install one"
@@ -58,9 +60,9 @@ def processor() -> tuple[str, str]:
     return name, repr([facts.get(k) for k in traits])
 
 
-def load(source: str) -> ctypes.CDLL:
+def load(source: str, prefer_extra: bool = False) -> ctypes.CDLL:
     """Compile the source, or find it compiled in the cache, and load it."""
-    compiler, *options = command()
+    compiler, *options = command(prefer_extra)
     native = _X86_FLAGS if platform.machine() in ("x86_64", "AMD64") else ("-mcpu=native",)
     # A wrapper's own arguments come first, and the user's options last, where they win.
     split = next((k for k, word in enumerate(options) if word[:1] == "-" and word != "-m"), None)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latred.backends import abi, backend
+from latred.backends.cpu import compiler
+from latred.backends.sources import translation_unit
 from latred.storage.devices import HOST
 from latred.storage.storage import address_of
 
@@ -20,6 +23,18 @@ def host_job(family: str, definitions: str, arg: Any) -> Callable[[], object]:
     job = abi.Job(ctypes.addressof(arg), blocks=1, threads=1)
     job.memory = arg
     return partial(backend(HOST).load(family, definitions), ctypes.byref(job))
+
+
+def acquiring_reader(word: NDArray[np.uint8]) -> Callable[[], bytes]:
+    """Gives the eight bytes of a flag, by a load that no later one can overtake."""
+    load, address = _acquire(), address_of(word)
+    return lambda: load(address).to_bytes(8, sys.byteorder)
+
+
+@cache
+def _acquire() -> Callable[[int], int]:
+    library = compiler.load(translation_unit("cpu", "acquire", None))
+    return ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(("latred_acquire", library))
 
 
 def symmetric_eigenpairs(

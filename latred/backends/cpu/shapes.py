@@ -120,7 +120,7 @@ def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
         work.check_room(cpu.processor, _MAX_STAGED_BYTES, item_bytes)
         update = work.update_type(elements, 16, _GROUP)
         kernel = cpu.load("block_update", f"using Kernel = BlockUpdateKernel<{update}>;")
-        arg.chunk_items = max(1, min(_CHUNK_BYTES, _TILE_BYTES // 2 // arg.n) // item_bytes)
+        arg.chunk_items = max(1, min(_CHUNK_BYTES, _TILE_BYTES // 2 // (arg.n or 1)) // item_bytes)
         arg.lanes = arg.chunk_items * max(1, _BLOCK_BYTES // (arg.chunk_items * item_bytes))
         effort = items * item_bytes * (arg.n + 2 * arg.m + arg.n * arg.m // 4)
         staged = arg.n * item_bytes * arg.chunk_items

@@ -22,6 +22,12 @@ _OPTIONS = (
 
 def build(source: str, architecture: str) -> bytes:
     """Compile for an architecture such as "90"."""
+    if int(architecture) < (oldest := min(nvrtc.getSupportedArchs())):
+        raise RuntimeError(
+            f"this GPU has compute capability {int(architecture) / 10}, and NVRTC "
+            f"{nvrtc.getVersion()[0]} needs {oldest / 10} or later. For 7.0, install latred's "
+            "cuda12 extra in place of cuda13."
+        )
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
         nvrtc.compileProgram(program, [*_OPTIONS, f"-arch=sm_{architecture}", f"-I{KERNELS}"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import platform
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import cupy
 from cupy.cuda import driver, get_current_stream, runtime
 
+from latred.backends.cpu.host import acquiring_reader
 from latred.backends.cuda import scratch as memory
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.scratch import Scratch
@@ -27,6 +29,9 @@ _ROUNDS_BEFORE_SLEEP = 100
 # this mark. One that happens to equal it only makes the host wait for the stream instead.
 _UNWRITTEN = bytes.fromhex("9b1d5ce3a7f2f47f")
 _MAX_WATCHED_BYTES = 1024
+
+# Then results could be read before the flag that announces them.
+_HOST_REORDERS_LOADS = platform.machine() != "x86_64"
 
 Step = Callable[[Any], None]  # of a stream
 
@@ -125,7 +130,8 @@ def _waiting(
     if is_flagged:
         launches[-1].completion.flag = address_of(watched)
     view, current_device = watched.data, runtime.getDevice
-    blank, look, in_use = _UNWRITTEN * (watched.size // 8), view.tobytes, (areas, watched, mailbox)
+    blank, in_use = _UNWRITTEN * (watched.size // 8), (areas, watched, mailbox)
+    look = acquiring_reader(watched) if is_flagged and _HOST_REORDERS_LOADS else view.tobytes
 
     def run() -> None:
         if current_device() != index:

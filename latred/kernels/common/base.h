@@ -25,7 +25,7 @@
 #endif
 
 // Clang's flatten stops at the first level, and a lambda left as a call keeps its loop scalar.
-// cpu/entry.h and cpu/pool.h end this.
+// cpu/entry.h and the support libraries end this.
 #if defined(__clang__) && !defined(__CUDACC__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #define LATRED_END_INLINING _Pragma("clang attribute pop")

@@ -24,7 +24,7 @@ struct DefaultArithmetic {
 #endif
 };
 
-static void run_block(const Job* job, i64 block, int thread) {
+__attribute__((noinline)) static void run_block(const Job* job, i64 block, int thread) {
   const DefaultArithmetic arithmetic;
   void* buffer = static_cast<char*>(job->buffers) + thread * job->buffer_bytes;
   Kernel::run(*static_cast<const Kernel::Arg*>(job->arg), block, buffer);

@@ -14,6 +14,8 @@ struct Largest {
   template <class... Tag>
   LATRED_INLINE static Largest of(T x, Tag...) { return {x}; }
 };
+template <class T>
+LATRED_INLINE void merge(Largest<T>& best, Largest<T> other) { best.value = maximum(best.value, other.value); }
 template <class T, class Tag>
 using Tagged = Largest<T>;
 }  // namespace unkeyed
