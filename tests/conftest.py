@@ -5,6 +5,11 @@ import numpy as np
 import pytest
 from common import DEVICES, HAS_GPU
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+# Tests run side by side, and OpenBLAS's idle threads spin.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpool_limits(1)
 
 # Seeded, and with no deadline, since a first call compiles its kernel.
 settings.register_profile("latred", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from blas_reference import (
+    COARSE,
     COEFFICIENTS,
     CONTRACTS,
     PRECISIONS,
     SITE_SHAPES,
     STAGGERED,
+    WILSON,
     as_tuple,
     assert_within_rounding,
     decoded,
@@ -28,14 +30,22 @@ def case(name, low, high, site):
 
 
 def sample():
-    """Each operation in half and in one other form. Together they meet every mix and site shape."""
+    """Each operation in half and in one other form. Together they meet every mix and site shape.
+
+    One of the two is, where it can be, the form that tests/release compiles anyway.
+    """
     mixed = 0
-    for k, (name, contract) in enumerate(CONTRACTS.items()):
-        yield case(name, "half", "half", SITE_SHAPES[k % 3])
-        uniform = ("single", "quarter")[k % 2]
-        low, high = contract.mixes[mixed % 6] if contract.mixes else (uniform, uniform)
-        mixed += bool(contract.mixes)
-        yield case(name, low, high, SITE_SHAPES[k // 6 % 3])
+    for name, contract in CONTRACTS.items():
+        k = blas.__all__.index(name)
+        pinned, wide = PRECISIONS[2 - k % 3], (WILSON, COARSE)[k // 3 % 2]
+        yield case(name, "half", "half", STAGGERED if pinned == "half" else wide)
+        if contract.mixes:
+            yield case(name, *contract.mixes[mixed % 6], SITE_SHAPES[k // 6 % 3])
+            mixed += 1
+        elif pinned == "half":
+            yield case(name, *[("single", "quarter")[k // 3 % 2]] * 2, wide)
+        else:
+            yield case(name, pinned, pinned, STAGGERED)
 
 
 def sweep():

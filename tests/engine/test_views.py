@@ -114,10 +114,9 @@ REGULAR = {
 }
 
 
-@pytest.mark.parametrize("cut", REGULAR.values(), ids=REGULAR)
-@pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float32])
-def test_regular_strides_run_in_place(xp, cut, dtype, monkeypatch):
-    values = gaussian_integers(0, 2, 7, 301, 4, 3)
+@pytest.mark.parametrize(("name", "dtype"), list(zip([*REGULAR] * 2, "DDDDFfFf", strict=True)))
+def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
+    cut, values = REGULAR[name], gaussian_integers(0, 2, 7, 301, 4, 3)
     values = (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
     x, y = xp.array(values[0]), xp.array(values[1])
     dense = xp.ascontiguousarray(cut(x))

@@ -36,7 +36,9 @@ def normals(seed=0):
 
 
 def field(values, precision, device):
-    return as_field(values.reshape(-1, 12), site_shape=12).to(precision, device)
+    """Half fields have Wilson sites, whose kernels other tests compile too."""
+    sites = values.reshape(-1, 4, 3) * (0.6 + 0.8j if precision == "half" else 1)
+    return as_field(sites, site_shape=(4, 3)).to(precision, device)
 
 
 def solution(result):

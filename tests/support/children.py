@@ -23,6 +23,11 @@ _OPEN_MPI_ANYWHERE = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# A rank of MPICH that waits would keep its core from the ranks that it waits for.
+_MPICH_ANYWHERE = {
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": 1,
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": 64,
+}
 
 
 def _spawn(command, environment):
@@ -54,7 +59,11 @@ def _wait(child):
 def python(*args, ranks=None, **environment):
     """Run the interpreter to its end, and return the CompletedProcess."""
     command = [*(_mpiexec(ranks) if ranks else ()), sys.executable, *args]
-    return _wait(_spawn(command, _OPEN_MPI_ANYWHERE | {"LATRED_THREADS": None} | environment))
+    return _wait(
+        _spawn(
+            command, _OPEN_MPI_ANYWHERE | _MPICH_ANYWHERE | {"LATRED_THREADS": None} | environment
+        )
+    )
 
 
 def _mpiexec(ranks):

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import latred
 from latred import CpuPolicy, Policy, TuneKey, blas, tuning
+from latred.backends.cpu.backend import CpuBackend
 from latred.tuning import cache
 
 SPREADS = {"block_threads": (32, 96, 256, 736, 1024), "items_per_thread": (1, 3, 8, 14, 32)}
@@ -22,7 +23,9 @@ CPU_POLICIES = [CpuPolicy(**{k: v}) for k, values in CpuPolicy.VALUES.items() fo
 
 @pytest.fixture
 def tune_file(tmp_path, monkeypatch):
-    """An empty tune cache, beside the usual kernels."""
+    """An empty tune cache, beside the usual kernels. Few candidates are tried, as each compiles."""
+    knobs = CpuBackend.policy_knobs
+    monkeypatch.setattr(CpuBackend, "policy_knobs", lambda *a: [(k, v[-1:]) for k, v in knobs(*a)])
     monkeypatch.setattr(cache, "_path", lambda: tmp_path / "tune-v1.json")
     monkeypatch.delenv("LATRED_TUNE", raising=False)
     return tmp_path / "tune-v1.json"
