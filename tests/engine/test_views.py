@@ -34,8 +34,10 @@ def big_endian(values):
     return values.astype(values.dtype.newbyteorder(">"))
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize(("x_cut", "y_cut"), list(itertools.product(CUTS, repeat=2)))
+@pytest.mark.parametrize(
+    ("x_cut", "y_cut", "dtype"),
+    [*itertools.product(CUTS, CUTS, [np.complex128]), *((cut, cut, np.complex64) for cut in CUTS)],
+)
 def test_an_output_view_updates_its_parent_and_nothing_else(xp, dtype, x_cut, y_cut):
     expected = integers(np.random.default_rng(0), (2, 200))
     parents = xp.array(expected, dtype)

@@ -23,6 +23,7 @@ _FLAGS = (
     *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"),
     # None of these lets the compiler change a result.
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    "--param=vect-epilogues-nomask=0",  # or GCC builds each loop once more, for its last turns
 )
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 

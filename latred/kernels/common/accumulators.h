@@ -225,8 +225,8 @@ struct Accumulators {
     each<Terms::size>([&](auto r) { running[r].clear(); });
   }
   template <int N>
-  LATRED_INLINE void add(TermTile<Terms, N>& tile) {
-    each<Terms::size>([&](auto r) { running[r].add(tile.column[r], N); });
+  LATRED_INLINE void add(TermTile<Terms, N>& tile, int count = N) {
+    each<Terms::size>([&](auto r) { running[r].add(tile.column[r], count); });
   }
   LATRED_INLINE Partial partial() const {
     Partial all;

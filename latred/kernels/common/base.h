@@ -14,7 +14,7 @@
 #define LATRED_TABLE __device__ static const
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
-#define LATRED_RARE inline __attribute__((noinline))  // a copy for each sum would double a build
+#define LATRED_RARE inline __attribute__((noinline, noclone))  // a copy for each sum would double a build
 #define LATRED_UNROLL
 #define LATRED_UNROLL_FULLY _Pragma("GCC unroll 8")
 #define LATRED_UNROLL_BY_4

@@ -81,8 +81,11 @@ struct Worker {
         i += count;
       }
       if constexpr (Terms::size > 0) {
-        for (; filled < tile; ++filled) terms.blank(filled);
-        accumulators.add(terms);
+        int count = tile;
+        // Here only a last tile is left, and loops unrolled for it would just slow the build.
+        if constexpr (Map::contiguous && !Op::by_site) asm("" : "+r"(count));
+        for (; filled < count; ++filled) terms.blank(filled);
+        accumulators.add(terms, count);
       }
     }
     return accumulators.partial();
