@@ -19,6 +19,8 @@ from latred.ranks.exchange import Message, refusal
 
 Value = TypeVar("Value")
 
+MAX_RANKS = 2**21 - 1  # a message counts ranks in 21 bits
+
 
 class Started:
     """A reduction under way. Once its kernel has passed the marker, it has messages to send."""
@@ -138,6 +140,8 @@ def channel_of(name: str, comm: Any) -> Channel:
     if not comm:
         raise freed(name)
     if (channel := comm.Get_attr(key := _key())) is None:
+        if comm.Get_size() > MAX_RANKS:
+            raise ValueError(f"{name}: {comm.Get_size()} ranks are past the limit of {MAX_RANKS}.")
         comm.Set_attr(key, channel := Channel(comm))
         _channels.add(channel)
     found: Channel = channel

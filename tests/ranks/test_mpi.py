@@ -22,6 +22,20 @@ def test_fields_over_ranks_behave_as_whole_ones(device, ranks, tmp_path):
     assert not failures, "\n".join(failures)
 
 
+def test_more_ranks_than_a_message_can_count_are_refused():
+    script = """if True:
+        from mpi4py import MPI
+        from latred.ranks.channel import channel_of
+
+        class Huge(MPI.Intracomm):
+            def Get_size(self):
+                return 2**21
+
+        channel_of("norm2", Huge(MPI.COMM_WORLD))
+    """
+    assert "2097152 ranks are past the limit" in children.python("-c", script, ranks=1).stderr
+
+
 def test_the_manual_gives_the_message_sizes_that_the_model_measures():
     root = Path(__file__).parents[2]
     job = children.python(root / "benchmarks" / "rank_model.py", "--calls", 1, ranks=2)

@@ -23,7 +23,8 @@ _FLAGS = (
     *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"),
     # None of these lets the compiler change a result.
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
-    "--param=vect-epilogues-nomask=0",  # or GCC builds each loop once more, for its last turns
+    # These passes of GCC's slow the build, and speed no kernel up.
+    *("--param=vect-epilogues-nomask=0", "-fno-gcse", "-fno-gcse-after-reload"),
 )
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 
