@@ -8,8 +8,6 @@ import os
 import re
 from functools import partial
 
-from threadpoolctl import threadpool_limits
-
 from latred.bench.cases import CASES, Setting
 from latred.bench.timing import side_by_side
 
@@ -60,17 +58,14 @@ def main():
     options, precisions = parser.parse_args(), ("double", "single")
     wanted = re.compile(options.pattern).search
     os.environ["LATRED_THREADS"] = "1"
-    with threadpool_limits(1):
-        print("| | 8⁴ double | 8⁴ single | 24⁴ double | 24⁴ single |\n|---|---|---|---|---|")
-        for name in filter(wanted, OPERATIONS):
-            forms = (operation(name, n, precision) for n in (8, 24) for precision in precisions)
-            print(
-                f"| `{name}` | {' | '.join(cell(f, options.seconds) for f in forms)} |", flush=True
-            )
-        print("\n| | 16⁴ double | 16⁴ single |\n|---|---|---|")
-        for name in filter(wanted, AT_16):
-            cells = (cell(AT_16[name](precision), options.seconds) for precision in precisions)
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    print("| | 8⁴ double | 8⁴ single | 24⁴ double | 24⁴ single |\n|---|---|---|---|---|")
+    for name in filter(wanted, OPERATIONS):
+        forms = (operation(name, n, precision) for n in (8, 24) for precision in precisions)
+        print(f"| `{name}` | {' | '.join(cell(f, options.seconds) for f in forms)} |", flush=True)
+    print("\n| | 16⁴ double | 16⁴ single |\n|---|---|---|")
+    for name in filter(wanted, AT_16):
+        cells = (cell(AT_16[name](precision), options.seconds) for precision in precisions)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

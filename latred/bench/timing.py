@@ -40,9 +40,8 @@ class Timing:
 def measure(case: Case, seconds: float, only: str | None = None) -> Timing:
     """Spend about so many seconds on each form."""
     device, forms = case.setting.device, case.forms(only)
-    with threadpool_limits(settings.threads()):
-        medians = side_by_side(forms, device, seconds)
-        return Timing(case.bytes, medians, case.bytes / _copy_rate(device, case.bytes, seconds))
+    medians = side_by_side(forms, device, seconds)
+    return Timing(case.bytes, medians, case.bytes / _copy_rate(device, case.bytes, seconds))
 
 
 def completed(call: Call, device: str) -> Call:
@@ -61,6 +60,12 @@ def fastest(forms: list[Call], device: str) -> Call:
 
 
 def side_by_side(forms: dict[str, list[Call]], device: str, seconds: float) -> dict[str, float]:
+    """Each name's median time, with as many threads as latred has."""
+    with threadpool_limits(settings.threads()):  # here, since it binds only what is loaded by now
+        return _in_turns(forms, device, seconds)
+
+
+def _in_turns(forms: dict[str, list[Call]], device: str, seconds: float) -> dict[str, float]:
     """The forms take turns, so that a change in the machine's speed meets them all."""
     entrants = []
     for name, ways in forms.items():
