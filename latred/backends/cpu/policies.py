@@ -20,7 +20,8 @@ def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
     if _ZEN_5 in cpu.processor and not program.by_site:
         return CpuPolicy(tile=32, prefetch_bytes=4096)
     if _ZEN_3 in cpu.processor and not program.by_site:
-        return CpuPolicy(prefetch_bytes=2048)
+        # Prefetching helps only where there is arithmetic to hide the wait behind.
+        return CpuPolicy(32 if program.stores else 64, 2048 if program.reductions else 0)
     # Zen 4's own prefetcher does best left alone on several plain fields, and lags on the rest.
     if len(program.reads) > 1 and not program.by_site:
         return CpuPolicy(prefetch_bytes=0)
