@@ -88,9 +88,9 @@ struct BlockUpdate {
     }
   };
 
-  template <bool Whole = false, class Fetch>
+  template <int Count = Group, bool Whole = false, class Fetch>
   LATRED_INLINE void run(i64 item, int first, const Fetch& fetch_x) const {
-    Sums<Group, Whole> sums(*this, item, first);
+    Sums<Count, Whole> sums(*this, item, first);
     LATRED_UNROLL_BY_4
     for (int i = sums.begin; i < sums.end; ++i) sums.add(i, fetch_x(i));
     sums.store(item);

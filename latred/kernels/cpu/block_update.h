@@ -10,11 +10,12 @@ template <class Update>
 struct BlockUpdateKernel {
   using Arg = BlockUpdateArg;
   using Item = typename Update::Item;
+  static_assert(Update::group == 4, "outputs go in fours, and the rest as two and one");
 
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
     Item* const staged = static_cast<Item*>(buffer);
     const Update update(arg);
-    const int n = update.n, m = update.m, groups = (m + Update::group - 1) / Update::group;
+    const int n = update.n, m = update.m, groups = update.triangle ? (m + 3) / 4 : m / 4 + m / 2 % 2 + m % 2;
     const i64 begin = arg.first_item + block * arg.lanes, end = lesser(begin + arg.lanes, arg.end_item);
     for (i64 start = begin; start < end; start += arg.chunk_items) {
       const int items = lesser(arg.chunk_items, end - start);
@@ -23,13 +24,19 @@ struct BlockUpdateKernel {
       }
       Lookahead<typename Update::Input> xs(update.fields, n, start + items, items, groups * items);
       Lookahead<typename Update::Output> ys(update.fields + n, Update::in_place ? 0 : m, start + items, items, groups * items);
-      for (int first = 0; first < m; first += Update::group) {
-        const bool is_whole = !update.triangle && first + Update::group <= m;
+      int first = 0;
+      const auto take = [&](auto count, auto whole) {
         for (int k = 0; k < items; ++k) {
           xs.step(), ys.step();
-          const auto x = [&](int i) -> const Item& { return staged[k * n + i]; };
-          if (is_whole) update.template run<true>(start + k, first, x); else update.run(start + k, first, x);
+          update.template run<count.value, whole.value>(start + k, first, [&](int i) -> const Item& { return staged[k * n + i]; });
         }
+        first += count.value;
+      };
+      while (first < m) {
+        if (update.triangle) take(Index<4>{}, Index<false>{});
+        else if (m - first >= 4) take(Index<4>{}, Index<true>{});
+        else if (m - first >= 2) take(Index<2>{}, Index<true>{});
+        else take(Index<1>{}, Index<true>{});
       }
     }
   }
