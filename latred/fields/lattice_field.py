@@ -138,14 +138,17 @@ class LatticeField(Field):
     def _with_unit(self, site: Sequence[int] | None, component: Sequence[int] | None) -> Self:
         domain, lattice, site_shape = self._domain, self.lattice, self.site_shape or ()
         place = _index("site", site, lattice.dims + domain.fifth)
-        unit = np.zeros(site_shape, self.dtype)
-        unit[_index("component", component, site_shape)] = 1
+        element = _index("component", component, site_shape)
         here, fifth = place[: len(lattice.dims)], place[len(lattice.dims) :]
         local = [n - start for n, start in zip(here, lattice.origin, strict=True)]
         if all(0 <= n < extent for n, extent in zip(local, lattice.local_dims, strict=True)):
             parity = (sum(here) % 2,) * (domain.halves - 1)
             target = self._storage.part((*parity, *fifth, *local[:0:-1], local[0] // domain.halves))
-            blas.copy(target, Field(unit).to(device=target.device))
+            unit = target.blank("single") if target.is_fixed else target
+            with devices.current(unit.device):
+                unit.array[element] = 1
+            if target.is_fixed:
+                blas.copy(target, unit)
         return self
 
     @classmethod
