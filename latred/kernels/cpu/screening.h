@@ -66,14 +66,15 @@ struct ScreeningKernel {
   LATRED_INLINE static bool is_below(const typename Unkeyed::Terms& bar, const Keyed& worker, const Unkeyed& op, const Run run, i64 i) {
     if (run.count < tile) return false;
     if (Policy::prefetch_bytes) worker.prefetch_ahead(run.index, 0, tile);
-    If<sizeof(bar.head) == 4, i32, i64> below = -1;
+    using Mask = If<sizeof(bar.head) == 4, i32, i64>;  // as wide as a value, or GCC shuffles between widths
+    Mask below = -1;
     for (int lane = 0; lane < tile; ++lane) {
       typename Op::Work value[Op::Slots::size][Op::parts];
       each<Op::Slots::size>([&](auto s) {
         Keyed::template load_element<At<decltype(s), typename Op::Slots>>(worker.fields[s.value], run.index + lane, 0, value[s.value]);
       });
       const auto found = op.element(value, global_index<Op::skips>(worker.layout, i + lane));
-      each<Terms::size>([&](auto r) { below &= found[r].value < bar[r].value ? -1 : 0; });
+      each<Terms::size>([&](auto r) { below &= found[r].value < bar[r].value ? Mask(-1) : Mask(0); });
     }
     return below;
   }
