@@ -47,12 +47,14 @@ class KrylovBasis:
         self.vectors = [space.zeros() for _ in range(min(size, self.dimension) + 1)]
         self.values: list[float] = []
         self._size = 0.0  # the most that A has been seen to stretch a vector
+        self._locked_error = 0.0  # a bound on the norm of the locked vectors' residuals
         self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 30
 
     def begin(self) -> None:
         """Start a sequence from a fresh vector."""
         room = len(self.vectors) - 1 - len(self.values)
         self._matrix, self._length = np.zeros((room + 1, room + 1)), 0  # A, on the sequence
+        self._drift = 0.0  # the most that a projection has removed, which the matrix leaves out
         self._randomize(len(self.values))
 
     def extend(self, limit: int, least: int) -> tuple[Reals, Reals]:
@@ -72,12 +74,13 @@ class KrylovBasis:
 
             # Rounding errors grow by a bounded factor a step, so most steps need no projection.
             size = self._size = max(self._size, self.norm, abs(alpha) + before + beta)
-            growth = (size + abs(alpha)) * losses[0] + before * losses[1] + self.epsilon * size
+            growth = (size + abs(alpha)) * losses[0] + before * losses[1] + self._leak()
             losses = growth / beta if beta and size else math.inf, losses[0]
             if not losses[0] < self._allowed_loss or j == len(T) - 2:
                 if losses[1] > self.epsilon and j > first:
                     self._project(at)
-                beta, losses = self._orthogonalize(at + 1, beta, size), (self.epsilon,) * 2
+                beta, removed = self._orthogonalize(at + 1, beta, size)
+                losses, self._drift = (self.epsilon,) * 2, max(self._drift, removed * (j > first))
             if beta:
                 _divide(beta, w)
             elif at + 1 < self.dimension:  # the sequence has closed
@@ -85,14 +88,24 @@ class KrylovBasis:
             T[j, j], T[j, j + 1], T[j + 1, j] = alpha, beta, beta
 
         n = self._length
-        self._ritz = values, rotation = symmetric_eigenpairs(T[:n, :n])
+        self._ritz = values, _ = symmetric_eigenpairs(T[:n, :n])
         self.norm = max(self.norm, -values[0], values[-1])
-        return values, abs(T[n, n - 1] * rotation[-1])
+        return values, abs(self._couplings())
+
+    def _leak(self) -> float:
+        """What each step adds of the earlier vectors. Up to √ε of the locked ones does no harm."""
+        locked = self._locked_error * self._allowed_loss / math.sqrt(self.epsilon)
+        return self.epsilon * self._size + self._drift + locked
+
+    def _couplings(self) -> Reals:
+        """Of each Ritz vector to the last vector, by A."""
+        couplings: Reals = self._matrix[self._length, self._length - 1] * self._ritz[1][-1]
+        return couplings
 
     def restart(self, kept: int) -> None:
         """Keep the lowest Ritz vectors, and go on from the last vector."""
         T, n, start, (values, rotation) = self._matrix, self._length, len(self.values), self._ritz
-        couplings, v = T[n, n - 1] * rotation[-1, :kept], self.vectors
+        couplings, v = self._couplings()[:kept], self.vectors
         block.rotate(v[start : start + n], rotation[:, :kept])
         v[start + kept], v[start + n] = v[start + n], v[start + kept]
         T[...], self._length = 0, kept
@@ -104,6 +117,7 @@ class KrylovBasis:
         start, (values, rotation), v = len(self.values), self._ritz, self.vectors
         if count:
             block.rotate(v[start : start + self._length], rotation[:, :count])
+            self._locked_error += math.fsum(abs(self._couplings()[:count]))
         for at in range(start, start + count):
             self._project(at)
             _divide(blas.norm(v[at]) or 1.0, v[at])
@@ -112,19 +126,22 @@ class KrylovBasis:
         v[: len(order)] = [v[j] for j in order]
         self.values = [everything[j] for j in order[:k]]
 
-    def _project(self, at: int) -> None:
+    def _project(self, at: int) -> float:
+        """Return the largest coefficient of the sequence's vectors."""
         earlier, w = self.vectors[:at], self.vectors[at]
         product = block.c_dot_product if w.dtype.kind == "c" else block.re_dot_product
-        block.caxpy(-product(earlier, w), earlier, w)
+        block.caxpy(parts := -product(earlier, w), earlier, w)
+        return float(abs(parts[len(self.values) :].view(float)).max(initial=0.0))
 
-    def _orthogonalize(self, at: int, length: float, size: float) -> float:
-        """Return the length that is left, or 0 if that is only rounding."""
+    def _orthogonalize(self, at: int, length: float, size: float) -> tuple[float, float]:
+        """Return the length that is left, or 0 if that is only rounding; and the most removed."""
+        removed = 0.0
         for _ in range(3 if at < self.dimension else 0):
-            self._project(at)
+            removed = max(removed, self._project(at))
             before, length = length, blas.norm(self.vectors[at])
             if length > before / 2:
-                return length if length > self.epsilon * size / 16 else 0.0
-        return 0.0
+                return length if length > self.epsilon * size / 16 else 0.0, removed
+        return 0.0, removed
 
     def _randomize(self, at: int) -> None:
         """Noise that depends only on the seed and the place, on any device and ranks."""
@@ -143,4 +160,4 @@ class KrylovBasis:
                 device=v.device
             )
         blas.copy(v, noise)
-        _divide(self._orthogonalize(at, blas.norm(v), 0.0) or 1.0, v)
+        _divide(self._orthogonalize(at, blas.norm(v), 0.0)[0] or 1.0, v)

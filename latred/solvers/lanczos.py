@@ -106,7 +106,7 @@ def _sequence(
         if callback:
             callback(basis.steps, worst)
         if worst <= aim or basis.steps >= limit or not worst < math.inf:
-            return int(lower), worst <= aim
+            return int(lower), bool(worst <= aim)
         basis.restart(min(len(values) - 1, max(lower, 1) + (len(values) - lower) // 2))
 
 

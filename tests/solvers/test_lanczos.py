@@ -72,6 +72,28 @@ def test_far_outliers_spoil_no_orthogonality(seed, decades, k):
     check(solvers.lanczos(matrix, np.zeros(303), k, seed=seed), matrix, np.sort(values)[:k])
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2, 197, 264, 277, 381, 401, 484, 717, 727, 782, 879])
+def test_exactly_repeated_eigenvalues_are_found_at_any_tolerance(seed):
+    """Sequences nearly close again and again, and loosely locked vectors leak into later ones."""
+    rng = np.random.default_rng(seed)
+    n = rng.integers(1, 120)
+    with_outliers = [rng.normal(size=n), np.r_[rng.random(n), -(10 ** rng.uniform(0, 3, 2))]]
+    distinct = [np.arange(1.0, n + 1), *with_outliers, 10 ** rng.uniform(-2, 0, n)][seed % 4]
+    values = np.repeat(distinct, rng.integers(1, 13, len(distinct)))
+    k, rtol = min(len(values), rng.integers(1, 25)), [1e-10, 1e-6, 1e-4, 1e-13, 1e-2][seed % 5]
+    matrix = sparse.diags_array(values).tocsr()
+    pairs = solvers.lanczos(matrix, np.zeros(len(values)), k, rtol, 50000, seed=seed)
+    check(pairs, matrix, np.sort(values)[:k], rtol)
+
+
+def test_the_free_fields_lowest_modes(device):
+    gauge = qcd.weak_field(Lattice((4, 4, 4, 4)), device=device, strength=0)
+    like = SpinorField.zeros(gauge.lattice, device=device)
+    pairs = solvers.lanczos(qcd.Wilson(gauge, 0.1).normal, like, 12)
+    assert pairs.converged is True
+    assert_allclose(pairs.values, (1.1 - np.cos(np.pi / 4)) ** 2 + np.sin(np.pi / 4) ** 2)
+
+
 @pytest.mark.parametrize("scale", [1e-120, 1.0, 1e120])
 def test_a_small_basis_restarts_at_any_scale(scale):
     matrix = scale * sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(100, 100))
@@ -138,3 +160,14 @@ def test_the_small_eigenproblem_agrees_with_lapack(n, seed, exponent, filled):
     assert_allclose(values, np.linalg.eigvalsh(matrix), atol=1e-12)
     assert_allclose(matrix @ vectors, vectors * values, atol=1e-12)
     assert_allclose(vectors.T @ vectors, np.eye(n), atol=1e-13)
+
+
+@given(st.integers(1, 5), st.integers(2, 14), st.integers(0, 999))
+def test_the_small_eigenproblem_takes_repeated_eigenvalues(distinct, copies, seed):
+    rng = np.random.default_rng(seed)
+    expected = np.repeat(np.sort(rng.normal(size=distinct)), copies)
+    q = np.linalg.qr(rng.normal(size=(len(expected),) * 2)).Q
+    matrix = q * expected @ q.T
+    values, vectors = symmetric_eigenpairs((matrix + matrix.T) / 2)
+    assert_allclose(values, expected, atol=1e-13)
+    assert_allclose(matrix @ vectors, vectors * values, atol=1e-13)

@@ -16,14 +16,21 @@ struct EigenproblemKernel {
   static void run(const Arg& arg, i64, void*) {
     const EigenproblemKernel problem{static_cast<double*>(arg.matrix), static_cast<double*>(arg.vectors), arg.n};
     problem.tridiagonalise();
-    for (i64 last = arg.n - 1, steps = 60 * arg.n; last > 0 && steps > 0;) {
+    i64 last = arg.n - 1;
+    for (i64 steps = 60 * arg.n; last > 0 && steps > 0;) {
       i64 first = last;
-      while (first > 0 && absolute(problem.at(first, first - 1)) > 0x1p-60) --first;
+      while (first > 0 && problem.is_coupled(first)) --first;
       if (first == last) --last; else problem.qr_step(first, last), --steps;
     }
+    for (i64 k = 0; last > 0 && k < arg.n; ++k) problem.at(k, k) = __builtin_nan("");  // no convergence
   }
 
   double& at(i64 i, i64 j) const { return matrix[i * n + j]; }
+
+  // A coupling below the diagonal's rounding is lost in the shift, so no step could shrink it.
+  bool is_coupled(i64 k) const {
+    return absolute(at(k, k - 1)) > greater(0x1p-60, 0x1p-53 * (absolute(at(k - 1, k - 1)) + absolute(at(k, k))));
+  }
 
   void tridiagonalise() const {
     for (i64 column = 0; column < n; ++column) {
