@@ -175,6 +175,11 @@ def outputs(name: str, uses: Sequence[Use]) -> None:
         a, b = uses[i], uses[j]
         if a.group is None or a.group != b.group or a.storage.identity != b.storage.identity:
             output, other = (b, a) if b.written else (a, b)
+            if a.label == b.label:
+                raise ValueError(
+                    f"{name}: the output {a.label} overlaps itself, as all members of the batch "
+                    "share it. Pass a list, with one for each."
+                )
             raise ValueError(
                 f"{name}: the output {output.label} overlaps {other.label}, so the result would "
                 "depend on the order of the work. Pass a copy of one."

@@ -70,7 +70,7 @@ class Coefficient(NamedTuple):
             if is_real:
                 raise TypeError(
                     f"{name}: {self.label} is complex, but this coefficient is real. "
-                    "Pass its .real, or use the complex form of the operation."
+                    "Pass its .real (a field's .data.real), or use the operation's complex form."
                 )
             if self.use:
                 raise needs_complex_fields(name, self.label)

@@ -7,7 +7,7 @@ and is as good for whatever array later takes the same place. None means that th
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +80,8 @@ def _field(value: Any, what: str) -> Storage:
 
 def _set(value: Any, what: str) -> list[Storage]:
     listed = value if isinstance(value, list | tuple) else [value]
+    if listed is not value and isinstance(value, Iterator):
+        raise TypeError(f"{what} is a {type(value).__name__}. Pass a list of fields.")
     return [
         x._storage if isinstance(x, Operand) else storage_of(x, f"{what}[{k}]")
         for k, x in enumerate(listed)

@@ -75,7 +75,8 @@ class _Product(Operation):
         region.check(name, xs + ys)
         checks.same_device(name, uses)
         checks.outputs(name, uses)
-        ranks = None if comm is None else Ranks(name, comm, ONE_SUM, reals_apart=True)
+        meaning = region.meaning(name, model)
+        ranks = None if comm is None else Ranks(name, comm, ONE_SUM, meaning, reals_apart=True)
         if self._hermitian and cut.phases:  # the mirror image comes from the opposite momentum
             cut = replace(cut, phases=cut.phases.with_opposites())
 
@@ -97,7 +98,9 @@ def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Reg
         return call(x, y, out=out)
 
     product.__name__, product.__qualname__, product.__doc__ = name, name, doc
-    over = over_regions(f"block.{name}", partial(_product, name, is_complex, hermitian, doc))
+    over = over_regions(
+        f"block.{name}", partial(_product, name, is_complex, hermitian, doc), region
+    )
     vars(product).update(over=over, start=starter(operation))
     return cast(Product, product)
 

@@ -29,6 +29,7 @@ class Ranks(NamedTuple):
     name: str
     comm: Any
     totals: Totals
+    region_meaning: object
     reals_apart: bool = False
 
 
@@ -46,7 +47,7 @@ def _exchange(
 ) -> Exchange:
     places = [(0, 8)] if ranks.reals_apart else layout.places()
     complete = [(address_of(records) + offset, stride) for offset, stride in places]
-    size, results = ranks.comm.Get_size(), (layout.shape, layout.dtype)
+    size, results = ranks.comm.Get_size(), (layout.shape, layout.dtype, ranks.region_meaning)
     return Exchange(ranks.name, ranks.totals, size, unrounded, complete, results)
 
 

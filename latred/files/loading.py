@@ -13,6 +13,7 @@ import numpy as np
 
 from latred.files.contents import CLASSES, Entry, assembled, walk
 from latred.files.hdf5 import Reader
+from latred.files.paths import check_path
 from latred.files.slabs import Part, parts_of, slabs
 from latred.files.streams import Stream
 from latred.geometry.domain import Domain
@@ -34,6 +35,7 @@ def load(
     every rank gets the NumPy arrays. A cut-off or altered file raises ValueError on all.
     """
     check_communicator("load", comm)
+    check_path("load", comm, path)
     split, readers = None if grid is None else tuple(grid), list[Reader]()
     things: dict[str, Any] = {}
     parts: list[tuple[Part, bool]] = []

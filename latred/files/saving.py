@@ -10,6 +10,7 @@ from typing import Any
 from latred.fields.field import Field
 from latred.files.contents import Entry, checked_array, entry_of, walk
 from latred.files.hdf5 import Writer
+from latred.files.paths import check_path
 from latred.files.slabs import Part, parts_of
 from latred.files.streams import Stream
 from latred.ranks.channel import agreed
@@ -24,6 +25,7 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     earlier file is replaced only once the new one is whole.
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
+    check_path("save", comm, path)
     things: dict[str, Any] = {}
     spread: list[str] = []
     is_first = not comm or comm.Get_rank() == 0

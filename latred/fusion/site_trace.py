@@ -15,6 +15,10 @@ from latred.lazy import lazy
 from latred.storage.foreign import refuse_hidden
 
 _MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
+_NO_SITES = (
+    " If it is meant for each site, as a spin matrix is: plain arrays have no sites. Give them "
+    "some with as_field(array, site_shape=...)."
+)
 
 
 class SiteTrace(Trace):
@@ -38,8 +42,10 @@ class SiteTrace(Trace):
 
     def constants(self, value: Any) -> Any:
         kinds = np.ndarray, np.generic, list, tuple, int, float, complex
-        if not (self._has_sites and isinstance(value, kinds)):
+        if not isinstance(value, kinds):
             self.refuse_outsider(value)
+        if not self._has_sites:
+            self.refuse_outsider(value, _NO_SITES)
         refuse_hidden(value, f"{self.name}: a constant")
         array = np.array(value)
         if array.size > _MAX_CONSTANTS or array.dtype.kind not in "biufc":

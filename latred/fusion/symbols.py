@@ -244,8 +244,8 @@ class Symbol(Traceable):
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             f"{self.tape.name}: this call cannot be fused. A fusion can call only latred.blas, "
-            "other fusions and some of NumPy's functions. To build an array, use numpy.stack."
-            + expression()
+            "other fusions and some of NumPy's functions. To build an array, use numpy.stack. "
+            f"An index must be a constant; to choose by a value, use numpy.where.{expression()}"
         )
 
     def _refuse_number(self) -> NoReturn:

@@ -87,10 +87,10 @@ class Trace:
             self.need_sites()
         self.refuse_outsider(value)
 
-    def refuse_outsider(self, value: object) -> NoReturn:
+    def refuse_outsider(self, value: object, hint: str = "") -> NoReturn:
         raise TypeError(
             f"{self.name}: a {type(value).__name__} from outside cannot be used in a fusion. "
-            f"Pass it as an argument.{expression()}"
+            f"Pass it as an argument.{hint}{expression()}"
         )
 
     def need_sites(self) -> None:

@@ -37,8 +37,12 @@ class TransferOperation(Operation):
         )
         if not boxes.lies_on_coarse(coarse):
             raise ValueError(
-                f"{name}: coarse does not lie on {boxes.coarse}. Make it on aggregates.coarse. "
-                "The output is the first argument."
+                f"{name}: coarse does not lie on {boxes.coarse}. "
+                + (
+                    "The output is the first argument."
+                    if boxes.lies_on_coarse(fine)
+                    else "Make it with LatticeField.zeros(aggregates.coarse, site_shape)."
+                )
             )
         n = len(basis)
         if coarse.site_shape not in ((n,), (1, n), (2, n)):

@@ -81,23 +81,23 @@ class Wilson:
     @in_any_precision
     def __call__(self, out: Any, x: Any) -> None:
         """out = D x"""
-        self._apply(_spinors("out", out), _spinors("x", x), sign=-1.0)
+        self._apply(*_pair(out, x), sign=-1.0)
 
     @in_any_precision
     def dagger(self, out: Any, x: Any) -> None:
         """out = D† x"""
-        self._apply(_spinors("out", out), _spinors("x", x), sign=1.0)
+        self._apply(*_pair(out, x), sign=1.0)
 
     @in_any_precision
     def normal(self, out: Any, x: Any) -> None:
         """out = D†D x. Each thread keeps a field for D x, in the precision of x."""
-        out, x = _spinors("out", out), _spinors("x", x)
+        out, x = _pair(out, x)
         self._apply(between := self._room(x, "full"), x, sign=-1.0)
         self._apply(out, between, sign=1.0)
 
     def hop(self, out: Any, x: Any, dagger: bool = False) -> None:
         """out = H x or H† x, where D = diagonal + H. It takes even sites to odd ones, and back."""
-        out, x = _spinors("out", out, None), _spinors("x", x, None)
+        out, x = _pair(out, x, None)
         _hop(out, x, self._links_for(x), 1.0, 1.0 if dagger else -1.0)
 
     @property
@@ -160,32 +160,32 @@ class Schur:
     @in_any_precision
     def __call__(self, out: Any, x: Any) -> None:
         """out = S x"""
-        self._apply(_spinors("out", out, "even"), _spinors("x", x, "even"), sign=-1.0)
+        self._apply(*_pair(out, x, "even"), sign=-1.0)
 
     @in_any_precision
     def dagger(self, out: Any, x: Any) -> None:
         """out = S† x"""
-        self._apply(_spinors("out", out, "even"), _spinors("x", x, "even"), sign=1.0)
+        self._apply(*_pair(out, x, "even"), sign=1.0)
 
     @in_any_precision
     def normal(self, out: Any, x: Any) -> None:
         """out = S†S x"""
-        out, x = _spinors("out", out, "even"), _spinors("x", x, "even")
+        out, x = _pair(out, x, "even")
         self._apply(between := self._wilson._room(x, "even"), x, sign=-1.0)
         self._apply(out, between, sign=1.0)
 
     def reduced(self, b: Any) -> SpinorField:
         """Return b_e − H_eo b_o / d."""
-        b = _spinors("b", b)
+        b = _one("b", b)
         self._wilson.hop(even := b.zeros_like(subset="even"), b.odd)
         blas.xpay(b.even, -1 / self._wilson.diagonal, even)
         return cast(SpinorField, even)
 
     def completed(self, even: Any, b: Any) -> SpinorField:
         """Return the full x with these even sites, and x_o = (b_o − H_oe x_e) / d."""
-        b, inverse = _spinors("b", b), 1 / self._wilson.diagonal
+        b, inverse = _one("b", b), 1 / self._wilson.diagonal
         x = b.zeros_like()
-        blas.copy(x.even, _spinors("even", even, "even"))
+        blas.copy(x.even, _one("even", even, "even"))
         self._wilson.hop(x.odd, x.even)
         blas.axpby(inverse, b.odd, -inverse, x.odd)
         return cast(SpinorField, x)
@@ -199,6 +199,18 @@ class Schur:
 
 def _is_finite(number: object) -> bool:
     return isinstance(number, numbers.Real) and math.isfinite(number)
+
+
+def _pair(out: Any, x: Any, subset: str | None = "full") -> tuple[Any, Any]:
+    """x is checked first: under a solver, it stands for the b that the user passed."""
+    x = _spinors("x", x, subset)
+    return _spinors("out", out, subset), x
+
+
+def _one(label: str, obj: Any, subset: str = "full") -> Any:
+    if isinstance(obj, list | tuple):
+        raise TypeError(f"Wilson.schur: {label} is a list. Pass one field at a time.")
+    return _spinors(label, obj, subset)
 
 
 def _spinors(label: str, obj: Any, subset: str | None = "full") -> Any:

@@ -137,7 +137,8 @@ class Exchange:
         if not self.closed.is_agreed:
             raise ValueError(
                 f"{self._name}: the ranks disagree about this reduction. Give all their parts one "
-                "type and the same axes after the first, and make the same calls on all."
+                "type and the same axes after the first, and make the same calls on all, with the "
+                "same slices and momenta."
             )
         if self._sums + self._integers and not self.closed.is_summed:
             closed = self.closed

@@ -27,6 +27,10 @@ class Region:
     def check(self, name: str, fields: Sequence[Storage]) -> None:
         """Refuse fields whose parts do not correspond."""
 
+    def meaning(self, name: str, model: Storage) -> object:
+        """What ranks must agree on, beyond the shape of the results."""
+        return None
+
     def has_empty_part(self, field: Storage) -> bool:
         return not field.global_range()[1]
 
@@ -46,7 +50,9 @@ class Region:
 WHOLE = Region()
 
 
-def over_regions(name: str, make: Callable[[Region], Made]) -> Callable[[Region], Made]:
+def over_regions(
+    name: str, make: Callable[[Region], Made], present: Region
+) -> Callable[[Region], Made]:
     """An operation's `.over`. Equal regions get the same function, and so its prepared calls."""
     remembered = lru_cache(_MAX_REGIONS)(make)
 
@@ -54,6 +60,9 @@ def over_regions(name: str, make: Callable[[Region], Made]) -> Callable[[Region]
         """The same operation, with a result for each part of a Slices or an Aggregates."""
         if not isinstance(region, Region):
             raise TypeError(f"{name}.over: region is {region!r}. Pass a Slices or an Aggregates.")
+        if present is not WHOLE:
+            raise TypeError(f"{name}.over: this is already over {present}. Use one region.")
         return remembered(region)
 
+    over.__qualname__ = f"{name}.over"
     return over

@@ -58,6 +58,9 @@ class Slices(Region):
             cut.phases = phases_of(name, self.momenta, domain.lattice.dims, others)
         return cut
 
+    def meaning(self, name: str, model: Storage) -> object:
+        return int(self._axis(name, model)), self.momenta
+
     def phased_sites(self, name: str, model: Storage) -> int:
         if not self.momenta:
             return 0

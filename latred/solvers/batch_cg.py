@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import is_not
 from typing import Any
 
 from latred import Field, blas, default_arithmetic
@@ -54,6 +55,8 @@ def batch_cg(
     A and M are matrices, or functions of (outs, xs): lists of the members that are still running.
     `x0` has a guess for each, and `callback` takes (member, iteration, residual).
     """
+    if callable(bs) or not isinstance(bs, Field | Iterable):
+        raise TypeError(f"batch_cg: bs is a {type(bs).__name__}. Pass A, then a list of sources.")
     if isinstance(bs, Field) or hasattr(bs, "shape"):
         raise TypeError("batch_cg: bs is one array or field. Pass a list of right-hand sides.")
     if not (callback is None or callable(callback)):
@@ -68,7 +71,10 @@ def batch_cg(
         options = rtol, maxiter, own_callback, _on_one(M), heavy_quark_tol, atol
         members.append(_Member(Problem("batch_cg", _on_one(A), b, guess, *options)))
         if _kind(members[k].x) != _kind(members[0].x):
-            raise ValueError(f"batch_cg: bs[{k}] is unlike bs[0]. Pass sources of one kind.")
+            raise ValueError(
+                f"batch_cg: bs[{k}] is unlike bs[0]: {members[k].x} against {members[0].x}. "
+                "Pass sources of one kind."
+            )
 
     running = [member for member in members if member.restarts()]
     while running:
@@ -118,10 +124,22 @@ def _apply(
 ) -> None:
     if is_function(A):
         shows = [member.problem.space.show for member in members]
-        A(*([show(v) for show, v in zip(shows, vs, strict=True)] for vs in (outs, xs)))
+        _on_lists(A, *([show(v) for show, v in zip(shows, vs, strict=True)] for vs in (outs, xs)))
     else:
         for operator, out, x in zip(alone, outs, xs, strict=True):
             operator(out, x)
+
+
+def _on_lists(function: Any, outs: list[Any], xs: list[Any]) -> None:
+    """A function that was written for `cg` fails in many ways, none of which names the cause."""
+    given = outs.copy()
+    try:
+        function(given, xs)
+        if len(given) != len(outs) or any(map(is_not, given, outs)):
+            raise TypeError("batch_cg: the operator replaced its outputs. Set each in place.")
+    except Exception as error:
+        error.add_note("batch_cg calls A and M with two lists, (outs, xs).")
+        raise
 
 
 def _on_one(A: Any) -> Any:
@@ -129,7 +147,7 @@ def _on_one(A: Any) -> Any:
         return A
 
     def on_one(out: Any, x: Any) -> None:
-        A([out], [x])
+        _on_lists(A, [out], [x])
 
     return in_any_precision(on_one) if is_marked(A) else on_one
 

@@ -59,7 +59,11 @@ def host_values(obj: Any, what: str) -> NDArray[Any]:
         return obj
     if isinstance(obj, list | tuple):
         plain = int | float | complex | np.generic
-        return np.array([x if isinstance(x, plain) else host_values(x, what) for x in obj])
+        rows = [x if isinstance(x, plain) else host_values(x, what) for x in obj]
+        try:
+            return np.array(rows)
+        except ValueError:
+            raise ValueError(f"{what} has entries of unlike shapes. Give them all one.") from None
     refuse_hidden(obj, what)
     if is_tensor(obj):
         _check_tensor(obj, what)

@@ -77,7 +77,7 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
         return ReduceArg.held(operation, values, out, outs)
 
     fusion.operation, fusion.bytes, fusion.reduce_arg = operation, traffic, reduce_arg
-    fusion.over = over_regions(formula.name, functools.partial(_fusion, formula))
+    fusion.over = over_regions(formula.name, functools.partial(_fusion, formula), region)
     fusion.start = starter(operation)
     fusion.flops = lambda *args: request(args).flops()
     fusion.source = default_arithmetic()(lambda *args: next(request(args).groups())[0].source)

@@ -83,7 +83,8 @@ def _delivery(request: Request, functor: Functor, alone: bool) -> Delivery:
     dtypes, ranks = [output.dtype for output in request.program.outputs], None
     if dtypes and request.comm is not None and not alone:
         totals = Totals(functor.source, functor.total_bytes, functor.program.term_types)
-        ranks = Ranks(request.name, request.comm, totals)
+        meaning = request.region.meaning(request.name, request.model)
+        ranks = Ranks(request.name, request.comm, totals, meaning)
     shape, as_tuple = request.result_shape, request.trace.returns_tuple
     as_field = request.region.field_maker(request.model)
     if as_field and request.batched:

@@ -412,6 +412,14 @@ def ranks_refuse_together(job):
             call(x, job.xp.ones(3 + last))
     job.equal(blas.norm2(x), 3 * job.size)
 
+    field, Slices = job.random(job.lattices[0], 1), latred.Slices
+    products = block.c_dot_product.over(Slices("t", [(last + 0, 0, 0)]))
+    for call in (blas.norm2.over(Slices("t", [(0, last + 0, 0)])), lambda x: products(x, x)):
+        with pytest.raises(ValueError, match="same slices and momenta"):
+            call(field)
+    named = blas.norm2.over(Slices("t" if last else 3))
+    job.equal(named(field), timeslice.norm2(job.random(job.whole, 1)))
+
     if job.size == 4:  # with x fastest, ranks 0 and 3 have the same places as with t fastest
         place = [job.rank % 2, 0, 0, job.rank // 2]
         sizes = {"global_size": [4] * 4, "grid_size": [2, 1, 1, 2], "size": [2, 4, 4, 2]}
@@ -485,6 +493,11 @@ def files_load_on_any_grid(job):
         latred.save(job.folder / "absent" / "fields.h5", found)
     with pytest.raises(ValueError, match="differ in names"):
         latred.save(path, {str(job.rank): found["rows"]})
+    own = job.folder / f"{job.rank}.h5"
+    for call in (lambda: latred.save(own, found), lambda: latred.load(own, job.comm)):
+        with pytest.raises(ValueError, match="name different files"):
+            call()
+    assert not own.exists()
     if job.rank == 0:
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1

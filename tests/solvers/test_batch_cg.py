@@ -67,12 +67,18 @@ def test_no_sources_give_no_results():
 
 
 def test_bad_arguments_are_named():
+    def for_cg(out, x):
+        out[:] = np.arange(1, 51) * x
+
     b = np.ones(50)
     for error, words, call in [
         (TypeError, "Pass a list", lambda: solvers.batch_cg(CHAIN, b)),
         (ValueError, "1 guesses for 2", lambda: solvers.batch_cg(CHAIN, [b, b], [b])),
         (ValueError, r"bs\[1\] is unlike", lambda: solvers.batch_cg(CHAIN, [b, b + 0j])),
         (TypeError, "unchanged", lambda: solvers.batch_cg(lambda outs, xs: xs, [b])),
+        (TypeError, "Pass A, then", lambda: solvers.batch_cg([b], print)),
+        (TypeError, "replaced its outputs", lambda: solvers.batch_cg(for_cg, [b, b])),
+        (TypeError, "two lists", lambda: solvers.batch_cg(lambda out, x: x / 2, [b, b])),
     ]:
         with pytest.raises(error, match=words):
             call()
