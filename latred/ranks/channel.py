@@ -174,7 +174,7 @@ def agreed(name: str, comm: Any, attempt: Callable[[], Value]) -> list[Value]:
 
 def _portable(error: Exception, rank: int) -> Exception:
     if isinstance(error, OSError) and error.errno:
-        return OSError(error.errno, error.strerror, error.filename)
+        return OSError(error.errno, f"{error.strerror} (on rank {rank})", error.filename)
     kinds = TypeError, ValueError, MemoryError, ImportError, OSError
     kind = next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)
     return kind(f"{error} (on rank {rank})")

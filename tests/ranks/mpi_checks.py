@@ -652,6 +652,8 @@ def each_rank_reads_its_part_of_a_gauge_file(job):
         job.is_part_of(qcd.read_ildg(intact, job.device, job.comm, lattice.grid), whole)
     with pytest.raises(ValueError, match="checksum"):
         qcd.read_ildg(corrupt, job.device, job.comm)
+    with pytest.raises(FileNotFoundError, match="missing" if job.rank == 1 else "on rank 1"):
+        qcd.read_ildg(job.folder / "missing" if job.rank == 1 else intact, job.device, job.comm)
 
 
 @latred.fused
