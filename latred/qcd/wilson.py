@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import numbers
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from latred import LatticeField, SiteKernel, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
-from latred.hints import Precision
+from latred.hints import Precision, Subset
 from latred.qcd.gauge import check_gauge
 from latred.solvers import in_any_precision
 from latred.storage.devices import resolve
@@ -41,7 +42,37 @@ _LINK_PRECISION: dict[Precision, Precision] = {
 }
 
 
-class Wilson:
+class _Operator(ABC):
+    """A matrix A on the spinors of one subset, or on lists of them."""
+
+    _subset: Subset
+
+    @in_any_precision
+    def __call__(self, out: Any, x: Any) -> None:
+        """out = A x"""
+        self._apply(*_pair(out, x, self._subset), sign=-1.0)
+
+    @in_any_precision
+    def dagger(self, out: Any, x: Any) -> None:
+        """out = A† x"""
+        self._apply(*_pair(out, x, self._subset), sign=1.0)
+
+    @in_any_precision
+    def normal(self, out: Any, x: Any) -> None:
+        """out = A†A x. Each thread keeps a field for A x, in the precision of x."""
+        out, x = _pair(out, x, self._subset)
+        self._apply(between := self._room(x, self._subset), x, sign=-1.0)
+        self._apply(out, between, sign=1.0)
+
+    @abstractmethod
+    def _apply(self, out: Any, x: Any, sign: float) -> None: ...
+
+    @abstractmethod
+    def _room(self, x: Any, subset: Subset) -> Any:
+        """This thread's spare field for x, or for each member of a list."""
+
+
+class Wilson(_Operator):
     """The Wilson operator D on a gauge field, periodic in space and antiperiodic in time.
 
     Dψ(n) = (m + Σ w_μ) ψ(n) − ½ Σ w_μ [(1 − γ_μ) U_μ(n) ψ(n+μ) + (1 + γ_μ) U_μ(n−μ)† ψ(n−μ)]
@@ -51,6 +82,8 @@ class Wilson:
     The links are copied, so after a change to `gauge`, call `set_links`. On a `gauge.local`, D is
     this rank's diagonal block, for `.local` fields: it has no hops between ranks.
     """
+
+    _subset = "full"
 
     @default_arithmetic()
     def __init__(
@@ -78,23 +111,6 @@ class Wilson:
         for precision in self._hops.keys() - {"double"}:
             self._convert_hops(cast(Precision, precision))
 
-    @in_any_precision
-    def __call__(self, out: Any, x: Any) -> None:
-        """out = D x"""
-        self._apply(*_pair(out, x), sign=-1.0)
-
-    @in_any_precision
-    def dagger(self, out: Any, x: Any) -> None:
-        """out = D† x"""
-        self._apply(*_pair(out, x), sign=1.0)
-
-    @in_any_precision
-    def normal(self, out: Any, x: Any) -> None:
-        """out = D†D x. Each thread keeps a field for D x, in the precision of x."""
-        out, x = _pair(out, x)
-        self._apply(between := self._room(x, "full"), x, sign=-1.0)
-        self._apply(out, between, sign=1.0)
-
     def hop(self, out: Any, x: Any, dagger: bool = False) -> None:
         """out = H x or H† x, where D = diagonal + H. It takes even sites to odd ones, and back."""
         out, x = _pair(out, x, None)
@@ -109,8 +125,7 @@ class Wilson:
         zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
         return zeros.local if self._is_local else zeros
 
-    def _room(self, x: Any, subset: str) -> Any:
-        """This thread's spare field for x, or for each member of a list."""
+    def _room(self, x: Any, subset: Subset) -> Any:
         members = x if isinstance(x, list) else [x]
         if not members:
             return []
@@ -141,11 +156,13 @@ class Wilson:
             self._unfilled.discard(precision)
 
 
-class Schur:
+class Schur(_Operator):
     """S = d − H_eo H_oe / d on the even sites, where D = d + H. It is called as D is.
 
     D x = b is S x_e = `reduced(b)`, with x = `completed(x_e, b)`.
     """
+
+    _subset = "even"
 
     def __init__(self, wilson: Wilson) -> None:
         if any(extent % 2 for extent in wilson.lattice.dims) or wilson.lattice.order != "even-odd":
@@ -157,35 +174,18 @@ class Schur:
             raise ValueError("Wilson.schur: at this mass D's diagonal is zero, and has no inverse.")
         self._wilson = wilson
 
-    @in_any_precision
-    def __call__(self, out: Any, x: Any) -> None:
-        """out = S x"""
-        self._apply(*_pair(out, x, "even"), sign=-1.0)
-
-    @in_any_precision
-    def dagger(self, out: Any, x: Any) -> None:
-        """out = S† x"""
-        self._apply(*_pair(out, x, "even"), sign=1.0)
-
-    @in_any_precision
-    def normal(self, out: Any, x: Any) -> None:
-        """out = S†S x"""
-        out, x = _pair(out, x, "even")
-        self._apply(between := self._wilson._room(x, "even"), x, sign=-1.0)
-        self._apply(out, between, sign=1.0)
-
     def reduced(self, b: Any) -> SpinorField:
         """Return b_e − H_eo b_o / d."""
-        b = _one("b", b)
+        b = _spinor("b", b)
         self._wilson.hop(even := b.zeros_like(subset="even"), b.odd)
         blas.xpay(b.even, -1 / self._wilson.diagonal, even)
         return cast(SpinorField, even)
 
     def completed(self, even: Any, b: Any) -> SpinorField:
         """Return the full x with these even sites, and x_o = (b_o − H_oe x_e) / d."""
-        b, inverse = _one("b", b), 1 / self._wilson.diagonal
+        b, inverse = _spinor("b", b), 1 / self._wilson.diagonal
         x = b.zeros_like()
-        blas.copy(x.even, _one("even", even, "even"))
+        blas.copy(x.even, _spinor("even", even, "even"))
         self._wilson.hop(x.odd, x.even)
         blas.axpby(inverse, b.odd, -inverse, x.odd)
         return cast(SpinorField, x)
@@ -196,35 +196,37 @@ class Schur:
         _hop(odd, x, links, -1 / wilson.diagonal, sign)
         _hop_and_add(out, odd, links, x, wilson.diagonal, sign)
 
+    def _room(self, x: Any, subset: Subset) -> Any:
+        return self._wilson._room(x, subset)
+
 
 def _is_finite(number: object) -> bool:
     return isinstance(number, numbers.Real) and math.isfinite(number)
 
 
-def _pair(out: Any, x: Any, subset: str | None = "full") -> tuple[Any, Any]:
+def _pair(out: Any, x: Any, subset: Subset | None) -> tuple[Any, Any]:
     """x is checked first: under a solver, it stands for the b that the user passed."""
     x = _spinors("x", x, subset)
     return _spinors("out", out, subset), x
 
 
-def _one(label: str, obj: Any, subset: str = "full") -> Any:
-    if isinstance(obj, list | tuple):
-        raise TypeError(f"Wilson.schur: {label} is a list. Pass one field at a time.")
-    return _spinors(label, obj, subset)
-
-
-def _spinors(label: str, obj: Any, subset: str | None = "full") -> Any:
+def _spinors(label: str, obj: Any, subset: Subset | None) -> Any:
     """A field, or a list of them."""
+    if not isinstance(obj, list | tuple):
+        return _spinor(label, obj, subset)
+    kinds = {isinstance(x, LatticeField) and x._storage.kind for x in obj}
+    if len(kinds) == 1 and all(kinds):
+        _spinor(label, obj[0], subset)  # which stands for all
+        return list(obj)
+    fields = [_spinor(label, member, subset) for member in obj]
+    if len({(field.precision, field.ls) for field in fields}) > 1:
+        raise TypeError(f"Wilson: the fields of {label} differ in precision, or in ls.")
+    return fields
+
+
+def _spinor(label: str, obj: Any, subset: Subset | None = "full") -> Any:
     if isinstance(obj, list | tuple):
-        if len({isinstance(x, LatticeField) and x._storage.kind for x in obj}) == 1 and isinstance(
-            obj[0], LatticeField
-        ):
-            _spinors(label, obj[0], subset)  # which stands for all
-            return list(obj)
-        fields = [_spinors(label, member, subset) for member in obj]
-        if len({(field.precision, field.ls) for field in fields}) > 1:
-            raise TypeError(f"Wilson: the fields of {label} differ in precision, or in ls.")
-        return fields
+        raise TypeError(f"Wilson: {label} is a list. Pass one field at a time.")
     field = obj if isinstance(obj, LatticeField) else as_field(obj)
     if not isinstance(field, LatticeField):
         raise TypeError(f"Wilson: {label} has no lattice. Pass a SpinorField.")
