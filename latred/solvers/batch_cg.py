@@ -55,10 +55,10 @@ def batch_cg(
     A and M are matrices, or functions of (outs, xs): lists of the members that are still running.
     `x0` has a guess for each, and `callback` takes (member, iteration, residual).
     """
-    if callable(bs) or not isinstance(bs, Field | Iterable):
-        raise TypeError(f"batch_cg: bs is a {type(bs).__name__}. Pass A, then a list of sources.")
-    if isinstance(bs, Field) or hasattr(bs, "shape"):
-        raise TypeError("batch_cg: bs is one array or field. Pass a list of right-hand sides.")
+    if callable(bs) or hasattr(bs, "shape") or not isinstance(bs, Iterable):
+        raise TypeError(
+            f"batch_cg: bs is a {type(bs).__name__}. Pass A, then a list of right-hand sides."
+        )
     if not (callback is None or callable(callback)):
         raise TypeError(f"batch_cg: callback is a {type(callback).__name__}. Pass a function.")
     sources = list(bs)

@@ -72,7 +72,7 @@ def test_bad_arguments_are_named():
 
     b = np.ones(50)
     for error, words, call in [
-        (TypeError, "Pass a list", lambda: solvers.batch_cg(CHAIN, b)),
+        (TypeError, "ndarray. Pass A, then a list", lambda: solvers.batch_cg(CHAIN, b)),
         (ValueError, "1 guesses for 2", lambda: solvers.batch_cg(CHAIN, [b, b], [b])),
         (ValueError, r"bs\[1\] is unlike", lambda: solvers.batch_cg(CHAIN, [b, b + 0j])),
         (TypeError, "unchanged", lambda: solvers.batch_cg(lambda outs, xs: xs, [b])),
