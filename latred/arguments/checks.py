@@ -33,13 +33,21 @@ def result_uses(outs: Sequence[Any] | None) -> list[Use]:
     return [Use("out", out, written=True, group="scalars", is_result=True) for out in theirs]
 
 
-def batch_length(name: str, fields: dict[str, Any]) -> int:
-    """That of the lists among the fields, or 1 if there are none."""
+def members(name: str, fields: dict[str, Any]) -> list[list[Use]]:
+    """Each member's fields, as a group. Lists make a batch, which shares any single field."""
     lengths = {label: len(value) for label, value in fields.items() if isinstance(value, list)}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{label} has {length}" for label, length in lengths.items())
         raise ValueError(f"{name}: the lists of a batch must have one length, but {found}.")
-    return max(lengths.values(), default=1)
+    return [
+        [
+            Use(f"{label}[{k}]", value[k], group=k)
+            if label in lengths
+            else Use(label, value, group=k)
+            for label, value in fields.items()
+        ]
+        for k in range(max(lengths.values(), default=1))
+    ]
 
 
 def reference(uses: Sequence[Use]) -> Use:

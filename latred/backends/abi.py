@@ -30,25 +30,8 @@ OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction o
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
 
-_CONSTANTS = {
-    "max_deposits": MAX_DEPOSITS,
-    "short_unit_threads": SHORT_UNIT_THREADS,
-    "site_kernel_threads": SITE_KERNEL_THREADS,
-    "block_kernel_threads": BLOCK_KERNEL_THREADS,
-    "block_stage_sites": BLOCK_STAGE_SITES,
-    "matrix_product_threads": MATRIX_PRODUCT_THREADS,
-    "max_product_fields": MAX_PRODUCT_FIELDS,
-    "thin_product_elements": THIN_PRODUCT_ELEMENTS,
-    "thin_product_sites": THIN_PRODUCT_SITES,
-    "few_product_units": FEW_PRODUCT_UNITS,
-    "max_phased_sites": MAX_PHASED_SITES,
-    "opening_words": OPENING_WORDS,
-    "header_words": HEADER_WORDS,
-    "phased_terms": PHASED_TERMS,
-    "transfer_threads": TRANSFER_THREADS,
-    "transfer_row_boxes": TRANSFER_ROW_BOXES,
-    "update_pipeline_depth": UPDATE_PIPELINE_DEPTH,
-}
+# Kernels see all of the above, in lower case.
+_CONSTANTS = {name.lower(): value for name, value in dict(globals()).items() if type(value) is int}
 
 
 class _FloatPointer(c_void_p):

@@ -41,7 +41,7 @@ class Update(Operation):
         zs = others[-1] if others else ys
         self._check_lengths(shape, len(xs), len(ys), len(zs), in_place)
         if not zs:
-            return Recipe(Plan(devices.HOST), (), None, Delivery(), 0)
+            return Recipe.idle()
         if self._real and dtype_of(matrix).kind == "c":
             raise TypeError(f"{name}: the matrix is complex. Pass its .real, or use the c form.")
 

@@ -19,16 +19,16 @@ from latred.backends import backend
 from latred.backends.plan import Plan
 from latred.backends.work import BlockProduct
 from latred.block.sets import Fields, uses_of
-from latred.engine.call import caller
+from latred.engine.call import caller, starter
 from latred.engine.completion import Ranks
 from latred.engine.delivery import Delivery
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.engine.pending import Pending
-from latred.engine.start import starter
 from latred.ranks.exchange import ONE_SUM
 from latred.regions import WHOLE, Region, over_regions
 from latred.storage import devices
 from latred.storage.precision import check_site_size
+from latred.storage.storage import distinct_bytes
 
 
 class Product(Protocol):
@@ -65,8 +65,7 @@ class _Product(Operation):
         parts = cut.result_shape if fields else ()
         checks.results(name, outs, dtypes, parts + shape)
         if 0 in shape:
-            delivery = Delivery(devices.HOST, dtypes, parts + shape, False, outs)
-            return Recipe(Plan(devices.HOST), (), None, delivery, 0)
+            return Recipe.idle(Delivery(devices.HOST, dtypes, parts + shape, False, outs))
 
         checks.same_sites(name, fields)
         for side in (fields[: len(xs)], fields[len(xs) :]):
@@ -86,8 +85,7 @@ class _Product(Operation):
         kinds = self._is_complex, self._hermitian
         work = BlockProduct(xs, ys, model, cut, *kinds, target, unrounded=bool(ranks))
         plan.launches = backend(model.device).block_product(work, plan)
-        traffic = sum({field.identity: field.nbytes for field in xs + ys}.values())
-        return Recipe(plan, uses, None, delivery, traffic)
+        return Recipe(plan, uses, None, delivery, distinct_bytes(xs + ys))
 
 
 def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Region) -> Product:

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -59,6 +60,15 @@ def caller(operation: Operation) -> Callable[..., Any]:
             workspace.busy = False
 
     return call
+
+
+def starter(operation: Operation) -> Callable[..., Any]:
+    """An operation's `.start`: the same call, with its results left for later."""
+    started = copy.copy(operation)
+    started.token, started.waits = object(), False
+    start = caller(started)
+    start.__doc__ = "Make the call without waiting for the device or other ranks. Return a Pending."
+    return start
 
 
 def _call_by_kind(

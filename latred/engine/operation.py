@@ -13,6 +13,7 @@ from latred.arguments.roles import NUMBERS, OUTS, PARTS, Role
 from latred.backends.plan import Plan
 from latred.backends.work import Stage
 from latred.engine.delivery import Delivery
+from latred.storage.devices import HOST
 from latred.storage.storage import Storage
 
 # Of the arguments, wrapped or not. What it returns is kept until the launch.
@@ -33,6 +34,11 @@ class Recipe:
     lasts: bool = True  # whether it may serve a later call
     extra_bytes: int = 0  # that `load` keeps
     stage: Stage | None = None  # the first, if it runs the fused kernel
+
+    @classmethod
+    def idle(cls, delivery: Delivery | None = None) -> Recipe:
+        """That of an empty batch or set, which launches nothing."""
+        return cls(Plan(HOST), (), None, delivery or Delivery(), 0)
 
 
 class Operation(ABC):

@@ -96,6 +96,7 @@ class ReduceArg:
         self.packed: Any = stage and stage.packed
         self.length: int = stage.packed.layout.length if stage else 0
         self.members = stage.members if stage else 0
+        self._slots = [numbers[id(field)] for field in stage.fields] if stage else []
 
         keys = _ARRAY_BYTES * len(arrays)
         self.binding_bytes = _BINDING_BYTES + keys + _POINTER_BYTES * len(self._links)
@@ -109,7 +110,10 @@ class ReduceArg:
     ) -> ReduceArg:
         arrays = outline_of(values, outs)[0]
         with default_arithmetic(), in_step(arrays):  # tracing computes, and tuning runs
-            return cls(operation.name, operation.prepare(values, outs), arrays, scratch)
+            recipe = operation.prepare(values, outs)
+            if not operation.waits:
+                recipe.delivery.defer()
+            return cls(operation.name, recipe, arrays, scratch)
 
     def pointers_into(self, arrays: Sequence[Storage]) -> Pointers:
         return [
@@ -146,16 +150,17 @@ class ReduceArg:
     def held(cls, operation: Operation, values: list[Any], out: Any, outs: Outs) -> ReduceArg:
         """One for the caller to keep, with scratch memory of its own."""
         values = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
-        arrays, kind = outline_of(values, outs)
-        with default_arithmetic(), in_step(arrays):
-            recipe = operation.prepare(values, outs)
-            arg = cls(operation.name, recipe, arrays, {})
-        is_direct = not (arg.needs_copies or any(array.owner for array in arrays))
-        arg._held = _Held(operation, values, out, outs, arrays, kind, is_direct)
-        arg._lock, arg.fields = threading.Lock(), recipe.stage.fields if recipe.stage else ()
+        arg = cls.prepared(operation, values, outs, {})
+        arg._held = _Held(operation, values, out, outs, *arg._outline(values, outs))
+        arrays = arg._held.arrays
+        arg._lock, arg.fields = threading.Lock(), [arrays[k] for k in arg._slots]
         arg.complete = arg.complete if outs is None else [result.array for result in outs]
         arg.bind(arg.pointers_into(arrays))
         return arg
+
+    def _outline(self, values: list[Any], outs: Outs) -> tuple[list[Storage], object, bool]:
+        arrays, kind = outline_of(values, outs)
+        return arrays, kind, not (self.needs_copies or any(array.owner for array in arrays))
 
     def launch(self, *coefficients: Any) -> Any:
         """Run the whole call on the caller's memory, and return its results.
@@ -205,8 +210,7 @@ class ReduceArg:
                 value, are_numbers = wrap(value, f"{self._name}: {label}"), False
             values[position] = value.copy() if isinstance(value, np.ndarray) else value
         if not are_numbers:
-            arrays, kind = outline_of(values, outs)
-            is_direct = not (self.needs_copies or any(array.owner for array in arrays))
+            arrays, kind, is_direct = self._outline(values, outs)
         return _Held(operation, values, out, outs, arrays, kind, is_direct)
 
     @property

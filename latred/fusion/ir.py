@@ -15,11 +15,8 @@ C_TYPES = {"f8": "double", "f4": "float", "b1": "u8"} | {
     f"{kind}{size}": f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
 }
 
-_FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "sqrt"), 1)
-_FLOPS |= dict.fromkeys(("exp_times", "logarithm_of", "sine", "cosine"), 1) | {
-    "fma": 2,
-    "modulus": 4,
-}
+_ONE_FLOP = "add subtract multiply divide sqrt exp_times logarithm_of sine cosine"
+_FLOPS = dict.fromkeys(_ONE_FLOP.split(), 1) | {"fma": 2, "modulus": 4}
 
 
 def c_type(dtype: np.dtype[Any]) -> str:

@@ -120,9 +120,7 @@ class Trace:
 
     def warn_of_lost_values(self) -> None:
         used = {number for step in self.steps for number in step.inputs}
-        summed = set[
-            int
-        ]()  # the ends, and what follows from a reduction, whose result may be ignored
+        summed: set[int] = set()  # the ends and what follows, as a result may be ignored
         for number, step in enumerate(self.steps):
             if step.operation in _ENDS or summed.intersection(step.inputs):
                 summed.add(number)

@@ -13,15 +13,13 @@ from latred.arguments.roles import BATCH, NUMBERS
 from latred.backends import abi, backend
 from latred.backends.formats import storage_format, work_type
 from latred.backends.plan import Plan
-from latred.engine.delivery import Delivery
 from latred.engine.loading import loader
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.geometry.domain import Domain
 from latred.geometry.lattice import FIFTH_AXIS
 from latred.site_kernel.overlap import Halos
-from latred.storage import devices
 from latred.storage.precision import check_site_size
-from latred.storage.storage import Storage
+from latred.storage.storage import Storage, distinct_bytes
 
 COEFFICIENT_PARTS = {"real": 1, "complex": 2}
 
@@ -48,7 +46,7 @@ class SiteOperation(Operation):
             if use in COEFFICIENT_PARTS
         ]
         if not members:
-            return Recipe(Plan(devices.HOST), (), None, Delivery(), 0)
+            return Recipe.idle()
         uses = [use for member in members for use in member]
         sites = [self._check_member(member) for member in members]
         for coefficient in scalars:
@@ -61,10 +59,8 @@ class SiteOperation(Operation):
         plan, tables, halos = Plan(uses[0].storage.device), [], Halos(name, comm)
         arg_type = abi.site_arg_type(len(fields), sum(c.parts for c in scalars), batched)
         alignment = backend(plan.device).alignment([use.storage for use in uses])
-        room, positions = (
-            len(arg_type().fields) // len(fields),
-            [*map(list(self._uses).index, fields)],
-        )
+        room = len(arg_type().fields) // len(fields)
+        positions = [k for k, (label, _) in roles if label in fields]
 
         def kind(k: int) -> tuple[str, Domain]:
             storages = [use.storage for use in members[k]]
@@ -82,28 +78,22 @@ class SiteOperation(Operation):
                     plan.point_at_field(arg.fields[slot], use.storage)
                     if use.group is None and comm is not None:
                         halos.need(arg, slot, (position, k), use.storage, domain)
-                traffic = sum(
-                    {use.storage.identity: use.storage.nbytes for *_, use in slots}.values()
-                )
+                traffic = distinct_bytes(use.storage for *_, use in slots)
                 plan.launches.append(backend(plan.device).site_kernel(definitions, arg, traffic))
                 tables.append((arg, len(chosen)))
 
-        traffic = sum({use.storage.identity: use.storage.nbytes for use in uses}.values())
+        traffic = distinct_bytes(use.storage for use in uses)
         load, delivery = loader(name, scalars, tables, plan), halos.delivery([a for a, _ in tables])
         return Recipe(plan, everything, load, delivery, traffic, extra_bytes=halos.nbytes)
 
     def _members(self, fields: dict[str, Any]) -> list[list[Use]]:
-        """A single field in a batch is shared by all. A stencil's use has no group."""
-        count = checks.batch_length(self.name, fields)
-
-        def use(label: str, k: int) -> Use:
-            value, role = fields[label], self._uses[label]
-            shown, field = (
-                (f"{label}[{k}]", value[k]) if isinstance(value, list) else (label, value)
-            )
-            return Use(shown, field, role in ("write", "update"), None if role == "stencil" else k)
-
-        return [[use(label, k) for label in fields] for k in range(count)]
+        """A stencil's use has no group, as it may be no output under another name."""
+        changes: dict[str, Any] = {"read": {}, "stencil": {"group": None}}
+        each = [changes.get(self._uses[label], {"written": True}) for label in fields]
+        return [
+            [use._replace(**change) for use, change in zip(uses, each, strict=True)]
+            for uses in checks.members(self.name, fields)
+        ]
 
     def _check_member(self, uses: list[Use]) -> Domain:
         """Return the sites of the outputs."""

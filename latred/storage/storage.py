@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import SimpleNamespace
@@ -281,6 +281,15 @@ class Storage:
         if self.rank_sizes is None:  # a pickle from a release that did not keep them
             self.rank_sizes = self.comm.allgather(self.size)
         return sum(self.rank_sizes[:rank]), sum(self.rank_sizes)
+
+
+def distinct(fields: Iterable[Storage]) -> list[Storage]:
+    """Each field once, however many names it has."""
+    return list({field.identity: field for field in fields}.values())
+
+
+def distinct_bytes(fields: Iterable[Storage]) -> int:
+    return sum(field.nbytes for field in distinct(fields))
 
 
 def skeleton(array: Any) -> Any:

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from latred.arguments.roles import Role
-from latred.engine.call import caller
+from latred.engine.call import caller, starter
 from latred.engine.reduce_arg import ReduceArg
-from latred.engine.start import starter
 from latred.float_mode import default_arithmetic
 from latred.regions import WHOLE, Region, over_regions
+from latred.storage.storage import distinct
 from latred.traced.formula import Formula
 from latred.traced.operation import Traced
 from latred.traced.protocol import Decorator
-from latred.traced.request import Request, distinct
+from latred.traced.request import Request
 
 if TYPE_CHECKING:
     fused: Decorator

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from latred.arguments.roles import BATCH, NUMBERS, PARTS, Role
-from latred.backends.plan import Plan
 from latred.engine.delivery import Delivery
 from latred.engine.operation import Operation, Outs, Recipe
 from latred.fusion.lower import CallKind
@@ -45,7 +44,7 @@ class Traced(Operation):
 
     def intercept(self, args: Sequence[Any], out: Any) -> Any:
         """Trace a call into the fusion that makes it."""
-        if not any(isinstance(arg, Symbol | Result) for arg in args):
+        if not (self.waits and any(isinstance(arg, Symbol | Result) for arg in args)):
             return NotImplemented
         if self.region is not WHOLE:
             raise TypeError(
@@ -76,5 +75,4 @@ def checked_recipe(request: Request) -> Recipe:
         output.dtype for output in formula.program(CallKind(slots, "double", 2, False)).outputs
     ]
     outs = None if request.outs is None else ()
-    delivery = Delivery(devices.HOST, dtypes, (0,), formula.trace.returns_tuple, outs)
-    return Recipe(Plan(devices.HOST), (), None, delivery, 0)
+    return Recipe.idle(Delivery(devices.HOST, dtypes, (0,), formula.trace.returns_tuple, outs))

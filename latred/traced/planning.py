@@ -17,8 +17,9 @@ from latred.engine.delivery import Delivery
 from latred.engine.loading import in_turn, loader
 from latred.engine.operation import Recipe
 from latred.ranks.exchange import Totals
+from latred.storage.storage import distinct
 from latred.traced import policies
-from latred.traced.request import Member, Request, distinct
+from latred.traced.request import Member, Request
 
 # The traced program behind a functor takes about this much for each character of its source.
 _PROGRAM_BYTES = 16

@@ -22,17 +22,12 @@ from latred.lazy import lazy
 from latred.regions import WHOLE, Region
 from latred.storage import views
 from latred.storage.precision import check_site_size
-from latred.storage.storage import Storage
+from latred.storage.storage import Storage, distinct
 from latred.traced.formula import Formula
 
 Member = tuple[Storage, ...]
 
 _MAX_REF_BYTES = 1536  # of a kernel's argument; an axis takes as much as a field
-
-
-def distinct(member: Sequence[Storage]) -> list[Storage]:
-    """The field in each slot."""
-    return list({field.identity: field for field in member}.values())
 
 
 @dataclass
@@ -48,13 +43,13 @@ class Request:
     may_step: bool = True
 
     @lazy
-    def _fields(self) -> list[Any]:
+    def _fields(self) -> dict[str, Any]:
         pairs = zip(self.formula.parameters, self.values, strict=True)
-        return [value for (_, role), value in pairs if role == "field"]
+        return {label: value for (label, role), value in pairs if role == "field"}
 
     @lazy
     def batched(self) -> bool:
-        return any(isinstance(value, list) for value in self._fields)
+        return any(isinstance(value, list) for value in self._fields.values())
 
     @property
     def in_one_launch(self) -> bool:
@@ -62,12 +57,12 @@ class Request:
         return self.batched and self.region is WHOLE
 
     @lazy
+    def _member_uses(self) -> list[list[Use]]:
+        return checks.members(self.name, self._fields)
+
+    @lazy
     def members(self) -> list[Member]:
-        """The fields of each member. A single field in a batch is shared by all."""
-        named = zip(self.formula.field_names, self._fields, strict=True)
-        count = checks.batch_length(self.name, dict(named))
-        columns = (v if isinstance(v, list) else [v] * count for v in self._fields)
-        return list(zip(*columns, strict=True))
+        return [tuple(use.storage for use in uses) for uses in self._member_uses]
 
     @property
     def trace(self) -> Trace:
@@ -75,13 +70,9 @@ class Request:
 
     @lazy
     def field_uses(self) -> list[Use]:
-        columns = self.formula.field_names, self._fields, self.trace.written
-        described = list(zip(*columns, strict=True))
-        return [
-            Use(f"{label}[{k}]" if isinstance(value, list) else label, field, written, k)
-            for k, member in enumerate(self.members)
-            for field, (label, value, written) in zip(member, described, strict=True)
-        ]
+        written = self.trace.written
+        pairs = (pair for uses in self._member_uses for pair in zip(uses, written, strict=True))
+        return [use._replace(written=True) if is_written else use for use, is_written in pairs]
 
     @lazy
     def uses(self) -> list[Use]:

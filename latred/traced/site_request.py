@@ -15,8 +15,8 @@ from latred.fusion.site_lowering import SiteKind, SlotSites
 from latred.fusion.site_trace import SiteTrace
 from latred.lazy import lazy
 from latred.storage.precision import check_site_size
-from latred.storage.storage import Storage
-from latred.traced.request import Member, Request, distinct
+from latred.storage.storage import Storage, distinct
+from latred.traced.request import Member, Request
 
 
 def sees_sites(request: Request) -> bool:
@@ -40,7 +40,7 @@ class SiteRequest(Request):
     @lazy
     def _model(self) -> Use:
         """Taken from the first member, since `field_uses` needs the trace."""
-        uses = list(map(Use, self.formula.field_names, self.members[0]))
+        uses = self._member_uses[0]
         return checks.reference([u for u in uses if not self.region.is_coarse(u.storage)] or uses)
 
     @lazy
@@ -81,11 +81,10 @@ class SiteRequest(Request):
     @lazy
     def trace(self) -> SiteTrace:
         """That of the first member. The fields are checked first, as it depends on them."""
-        labels, first = self.formula.field_names, self.members[0]
+        first = self.members[0]
         self.region.cut(self.name, self.model, self.model.site_elements, False)
         self.region.check(self.name, first)
-        for k, member in enumerate(self.members):
-            uses = [Use(f"{a}[{k}]" if k else a, b) for a, b in zip(labels, member, strict=True)]
+        for member, uses in zip(self.members, self._member_uses, strict=True):
             checks.same_device(self.name, [self._model, *uses])
             for use, leader in zip(uses, first, strict=True):
                 self._check_field(use.label, use.storage, leader)
