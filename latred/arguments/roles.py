@@ -25,12 +25,12 @@ class Role(NamedTuple):
 
 
 def _fields_key(value: Any) -> Any:
-    if isinstance(value, Operand):
-        return value._key or _owned_key(value._storage)
     kind = type(value)
-    if kind is np.ndarray:
+    if kind is np.ndarray:  # first, since an isinstance that fails is slow
         address = word_at(id(value) + ARRAY_DATA).value  # address_of, inlined
         return address, value.shape, value.strides, value.dtype, value.flags.writeable
+    if isinstance(value, Operand):
+        return value._key or _owned_key(value._storage)
     if kind is list or kind is tuple:
         keys = tuple([(isinstance(v, Operand) and v._key) or _fields_key(v) for v in value])
         return None if None in keys else keys
