@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,7 @@ class Segments:
         self._reductions = Reductions(
             "Segments.reduce", {"array": FIELD}, lambda field: columns, is_local=True
         )
-        self._normalize = caller(InStages(stages.NORMALIZE, whole))
-        self._center = caller(InStages(stages.CENTER, columns))
-        self._conjugate = caller(InStages(stages.CONJUGATE_GRADIENT, whole))
-        self._steepest = caller(InStages(stages.CONJUGATE_GRADIENT[1:], whole))
+        self._whole, self._columns = whole, columns
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -90,7 +88,20 @@ class Segments:
         γ = (f − g)·f / g·g; g = f; d = f + γd; f = d/‖d‖. γ is 0 if g is zero, if |γ| ≤ 1e-12,
         or with `steepest`.
         """
-        (self._steepest if steepest else self._conjugate)(f, g, d)
+        self._gradient_steps[bool(steepest)](f, g, d)
+
+    @lazy
+    def _normalize(self) -> Callable[..., Any]:
+        return caller(InStages(stages.NORMALIZE, self._whole))
+
+    @lazy
+    def _center(self) -> Callable[..., Any]:
+        return caller(InStages(stages.CENTER, self._columns))
+
+    @lazy
+    def _gradient_steps(self) -> list[Callable[..., Any]]:
+        """With γ, and without."""
+        return [caller(InStages(stages.CONJUGATE_GRADIENT[k:], self._whole)) for k in (0, 1)]
 
 
 def _integers(label: str, values: Any) -> Integers:

@@ -15,6 +15,7 @@ from latred.engine.operation import Operation, Outs, Recipe
 from latred.fusion import primitives as p
 from latred.fusion.parameters import Array, Complex, Real
 from latred.regions import Region
+from latred.storage.storage import distinct
 from latred.traced.formula import Formula
 from latred.traced.planning import recipe_of
 from latred.traced.request import Request
@@ -76,7 +77,7 @@ class InStages(Operation):
                 raise TypeError(
                     f"{name}: {label} is {field.precision}. Use double or single precision."
                 )
-        if len({field.identity for field in values}) < len(values) and values[0].size:
+        if len(distinct(values)) < len(values) and values[0].size:
             raise ValueError(f"{name}: f, g and d overlap. Pass three arrays.")
         may_step = all(field.is_native and len(field.shape) <= _MAX_AXES for field in values)
         for formula in self._formulas:

@@ -88,10 +88,13 @@ class SiteOperation(Operation):
 
     def _members(self, fields: dict[str, Any]) -> list[list[Use]]:
         """A stencil's use has no group, as it may be no output under another name."""
-        changes: dict[str, Any] = {"read": {}, "stencil": {"group": None}}
-        each = [changes.get(self._uses[label], {"written": True}) for label in fields]
+
+        def in_role(use: Use, role: str) -> Use:
+            group = None if role == "stencil" else use.group
+            return use._replace(written=role in ("write", "update"), group=group)
+
         return [
-            [use._replace(**change) for use, change in zip(uses, each, strict=True)]
+            [in_role(use, self._uses[label]) for use, label in zip(uses, fields, strict=True)]
             for uses in checks.members(self.name, fields)
         ]
 
