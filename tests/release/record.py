@@ -1,9 +1,10 @@
-"""Write stored/ from release 0.1.0, commit 75db282. No later commit may be recorded in its place.
+"""Write stored/COMMIT/ by running that release. No later commit may be recorded in its place.
 
-git worktree add /some/folder 75db282
-cd /some/folder && PYTHONPATH=. python /this/folder/record.py /path/to/weak_field.lime
+git worktree add /some/folder COMMIT
+PYTHONPATH=/some/folder python record.py COMMIT /folder/of/weak_field.lime
 """
 
+import importlib
 import json
 import os
 import pickle
@@ -12,30 +13,32 @@ import sys
 import tempfile
 from pathlib import Path
 
-import workloads
+from workloads_75db282 import digest, fingerprint, signatures
 
-from latred import tuning
-
-STORED = Path(__file__).with_name("stored")
+import latred
 
 
-def write(name, entries):
-    rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-    (STORED / name).write_text("{\n" + ",\n".join(rows) + "\n}\n", "utf-8")
+def main(commit, gauge_folder):
+    release = importlib.import_module(f"workloads_{commit}")
+    stored = Path(__file__).with_name("stored") / commit
+    stored.mkdir()
 
+    def write(name, entries):
+        rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+        (stored / name).write_text("{\n" + ",\n".join(rows) + "\n}\n", "utf-8")
 
-def main(gauge_file):
-    hashes = {name: workloads.digest(work("cpu")) for name, work in workloads.WORKLOADS.items()}
-    write("hashes.json", hashes)
-    solves = {"default": (), "weak_field.lime": (gauge_file,)}
-    write("fingerprints.json", {name: workloads.fingerprint(*a) for name, a in solves.items()})
-    write("signatures.json", workloads.signatures())
-    (STORED / "objects.pickle").write_bytes(pickle.dumps(workloads.stored_objects()))
+    write("hashes.json", {name: digest(work("cpu")) for name, work in release.WORKLOADS.items()})
+    solves = {name: fingerprint(*a, folder=gauge_folder) for name, a in release.SOLVES.items()}
+    write("fingerprints.json", solves)
+    write("signatures.json", signatures(release.MODULES))
+    (stored / "objects.pickle").write_bytes(pickle.dumps(release.stored_objects()))
+    if hasattr(release, "saved_things"):
+        latred.save(stored / "things.h5", release.saved_things())
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LATRED_CACHE_DIR"] = folder
-        with tuning.enabled():
-            workloads.tuned_calls()
-        shutil.copy(Path(folder, "tune-v1.json"), STORED)
+        with latred.tuning.enabled():
+            release.tuned_calls()
+        shutil.copy(Path(folder, "tune-v1.json"), stored)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the release gave, took and stored still holds. record.py says where stored/ comes from."""
+"""What each release gave, took and stored still holds. record.py says where stored/ comes from."""
 
 import json
 import pickle
@@ -7,39 +7,58 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import workloads
-from children import run
+import workloads_75db282 as first
+import workloads_b4332fc as second
+from children import python, run
+from workloads_75db282 import digest, fingerprint, signatures
 
 import latred
 from latred import blas, tuning
 
 STORED = Path(__file__).with_name("stored")
+RELEASES = {"75db282": first, "b4332fc": second}
 
 
-def stored(name):
-    return json.loads((STORED / name).read_bytes())
+def stored(commit, name):
+    return json.loads((STORED / commit / name).read_bytes())
 
 
-HASHES = stored("hashes.json")
+def pinned(name):
+    """The commit, the key and the value of each entry in the files of this name."""
+    return [
+        pytest.param(commit, key, value, id=f"{commit} {key}")
+        for commit in RELEASES
+        for key, value in stored(commit, name).items()
+    ]
 
 
-@pytest.mark.parametrize("name", HASHES)
-def test_results_keep_their_bits(device, name):
-    assert workloads.digest(workloads.WORKLOADS[name](device)) == HASHES[name]
+@pytest.mark.parametrize(("commit", "name", "expected"), pinned("hashes.json"))
+def test_results_keep_their_bits(device, commit, name, expected):
+    assert digest(RELEASES[commit].WORKLOADS[name](device)) == expected
 
 
-def test_the_default_solve_keeps_its_fingerprint(device):
-    assert workloads.fingerprint("--device", device) == stored("fingerprints.json")["default"]
+@pytest.mark.parametrize(("commit", "name", "expected"), pinned("fingerprints.json"))
+def test_solves_keep_their_fingerprints(request, device, commit, name, expected):
+    folder = request.getfixturevalue("gauge_data") if ".lime" in name else None
+    assert (
+        fingerprint(*RELEASES[commit].SOLVES[name], "--device", device, folder=folder) == expected
+    )
 
 
-def test_the_sample_solve_keeps_its_fingerprint(device, gauge_data):
-    found = workloads.fingerprint(gauge_data / "weak_field.lime", "--device", device)
-    assert found == stored("fingerprints.json")["weak_field.lime"]
+@pytest.mark.parametrize(
+    ("commit", "name"), [("75db282", "weak_field.lime"), ("b4332fc", "weak_field.lime even-odd")]
+)
+def test_two_ranks_print_the_same_fingerprints(device, gauge_data, commit, name):
+    file, *options = RELEASES[commit].SOLVES[name]
+    command = "-m", "latred", "solve", "--json", gauge_data / file, *options, "--device", device
+    job = python(*command, ranks=2)
+    assert json.loads(job.stdout)["fingerprint"] == stored(commit, "fingerprints.json")[name]
 
 
-def test_every_released_call_is_still_taken():
-    now = workloads.signatures()
-    for name, released in stored("signatures.json").items():
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_released_call_is_still_taken(commit):
+    now = signatures(RELEASES[commit].MODULES)
+    for name, released in stored(commit, "signatures.json").items():
         assert [parameter for parameter in now[name] if parameter in released] == released, name
         positional = [parameter for parameter in released if parameter[1] != "KEYWORD_ONLY"]
         assert now[name][: len(positional)] == positional, name
@@ -47,33 +66,73 @@ def test_every_released_call_is_still_taken():
         assert all(default is not None for _, _, default in added), name
 
 
-def test_pickles_load_whole():
-    loaded = pickle.loads((STORED / "objects.pickle").read_bytes())
-    made = workloads.stored_objects()
+def unpickled(commit):
+    """The stored objects, and those made now. Their types and their fields must agree."""
+    loaded = pickle.loads((STORED / commit / "objects.pickle").read_bytes())
+    made = RELEASES[commit].stored_objects()
     assert list(map(type, loaded.values())) == list(map(type, made.values()))
     for name, thing in made.items():
         if isinstance(thing, latred.Field):
             assert repr(loaded[name]) == repr(thing)
-            assert workloads.digest(loaded[name]) == workloads.digest(thing)
+            assert digest(loaded[name]) == digest(thing)
             assert blas.norm2(loaded[name] - thing) == 0
-    for name in ("lattice", "policies", "tune key", "header", "profile", "operation"):
-        assert loaded[name] == made[name]
     assert loaded["segments"].reduce(np.arange(5.0)).tolist() == [7, 0]
-    assert (loaded["result"].converged, loaded["result"].x.tolist()) == (True, [1, 0.5])
     loaded["site kernel"](loaded["double"])
     assert not loaded["double"].data.any()
+    return loaded, made
 
 
-def test_the_tune_cache_opens_whole_and_still_serves(tmp_path, monkeypatch):
-    content = stored("tune-v1.json")
+def test_the_first_releases_pickles_load_whole():
+    loaded, made = unpickled("75db282")
+    for name in ("lattice", "policies", "tune key", "header", "profile", "operation"):
+        assert loaded[name] == made[name]
+    assert (loaded["result"].converged, loaded["result"].x.tolist()) == (True, [1, 0.5])
+
+
+def test_the_second_releases_pickles_load_whole():
+    loaded, made = unpickled("b4332fc")
+    for name in ("lattice", "slices", "aggregates", "profile"):
+        assert loaded[name] == made[name]
+    assert loaded["public names"].items() <= made["public names"].items()
+    assert loaded["error"].args == ("no such name",)
+    assert loaded["eigenpairs"].values == pytest.approx([1])
+    assert latred.reduce(np.array([3j, -1j, 2j]), loaded["reducer"]).item() == (1, -1)
+    ones = latred.LatticeField.from_numpy(second.BOXED, np.ones((4, 2, 6, 4)), device="cpu")
+    assert (blas.norm2.over(loaded["aggregates"])(ones).data == 12).all()
+    assert blas.norm2.over(loaded["slices"])(ones)[0].tolist() == [48] * 4
+
+
+@pytest.mark.xfail(reason="the release cannot load its structured arrays")
+def test_the_saved_file_loads_whole(device):
+    pytest.importorskip("h5py")
+    loaded, made = latred.load(STORED / "b4332fc/things.h5", device=device), second.saved_things()
+    assert list(loaded) == list(made)
+    for things in (loaded, made):
+        things.update(enumerate(things.pop("spinors")), **things.pop("nested"))
+    for name, thing in made.items():
+        if isinstance(thing, latred.Field):
+            assert repr(loaded[name].to(device="cpu")) == repr(thing)
+            assert digest(loaded[name]) == digest(thing)
+        else:
+            assert loaded[name].dtype == np.asarray(thing).dtype
+            assert loaded[name].tolist() == np.asarray(thing).tolist()
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_tune_cache_opens_whole_and_keeps_its_entries(tmp_path, monkeypatch, commit):
+    """An entry names its kernel's code. If that has changed since, the kernel is tuned anew."""
+    content = stored(commit, "tune-v1.json")
     for entry in content["entries"]:
         entry["key"]["device"] = latred.backends.backend("cpu").processor
     (tmp_path / "tune-v1.json").write_text(json.dumps(content))
+    (tmp_path / "kernels").symlink_to(latred.settings.cache_folder() / "kernels")
     monkeypatch.setenv("LATRED_CACHE_DIR", str(tmp_path))
 
     def entries():
         return [{"key": asdict(k), "policy": asdict(p)} for k, p in tuning.entries().items()]
 
     assert entries() == content["entries"]
-    run("import workloads; workloads.tuned_calls()", LATRED_TUNE=1)
-    assert entries() == content["entries"]  # none had to be tuned again
+    run(f"import workloads_{commit} as release; release.tuned_calls()", LATRED_TUNE=1)
+    assert entries()[: len(content["entries"])] == content["entries"]
+    released = [entry["key"] | {"kernel": None} for entry in content["entries"]]
+    assert all(entry["key"] | {"kernel": None} in released for entry in entries())

@@ -1,4 +1,4 @@
-"""Work whose bits the release fixed. It uses only the release's public names, so both can run it.
+"""Work whose bits commit 75db282 fixed. It uses only public names, so any later tree can run it.
 
 Inputs come from latred's own noise, since NumPy's random streams may change between versions.
 """
@@ -18,6 +18,8 @@ from latred import Lattice, Segments, SpinorField, blas, block, qcd, solvers, ti
 PRECISIONS = ("double", "single", "half", "quarter")
 PAIRS = [(low, high) for k, high in enumerate(PRECISIONS) for low in PRECISIONS[k + 1 :]]
 LATTICE = Lattice((6, 5, 3, 7))
+MODULES = latred, blas, block, timeslice, solvers, tuning, qcd
+SOLVES = {"default": (), "weak_field.lime": ("weak_field.lime",)}
 COEFFICIENTS = {"Real": 0.7310585786300049, "Complex": -0.3 + 1.1j}
 
 
@@ -212,15 +214,15 @@ WORKLOADS = {
 }
 
 
-def fingerprint(*arguments):
+def fingerprint(*arguments, folder=None):
     command = [sys.executable, "-m", "latred", "solve", "--json", *map(str, arguments)]
-    return json.loads(subprocess.check_output(command))["fingerprint"]
+    return json.loads(subprocess.check_output(command, cwd=folder))["fingerprint"]
 
 
-def signatures():
+def signatures(modules):
     """Each public name, with its parameters and their defaults if it can be called."""
     found = {}
-    for module in (latred, blas, block, timeslice, solvers, tuning, qcd):
+    for module in modules:
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = _parameters(thing)
