@@ -18,11 +18,15 @@ BLOCK_KERNEL_THREADS = 256
 BLOCK_STAGE_SITES = 32
 MATRIX_PRODUCT_THREADS = 512
 MAX_PRODUCT_FIELDS = 160  # in a block's tile
-UPDATE_PIPELINE_DEPTH = 4
+PATCH_ROWS, PATCH_COLUMNS = 16, 8  # of a warp's share of that tile
+UPDATE_PIPELINE_DEPTH, PRODUCT_PIPELINE_DEPTH, THIN_PIPELINE_DEPTH = 4, 3, 5
+WARP_UPDATE_PAIRS, WARP_UPDATE_OUTPUTS = 16, 32  # of a tiled update in double
+THREAD_UPDATE_PAIRS, THREAD_UPDATE_OUTPUTS = 4, 8  # and in single
 THIN_PRODUCT_ELEMENTS, THIN_PRODUCT_SITES = 8, 2  # which a thread loads at once
 
 FEW_PRODUCT_UNITS, MAX_PHASED_SITES = 8, 256  # which one thread merges; in a stage
-PHASED_TERMS = 4  # which share a thread and its phases
+PHASED_TERMS, PHASED_ROUND_TERMS = 4, 16  # which share a thread and its phases; a board
+BOARD_PITCH = 33  # the doubles from one sum's 32 terms to the next one's
 TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks

@@ -4,8 +4,8 @@
 // boundary. With all eight at the site, the operator needs a halo only for the spinor.
 // With `isolated`, the hops between ranks are zero.
 template <class Hops, class Gauge>
-LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge,
-                                double w_x, double w_y, double w_z, double w_t, double isolated) {
+LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge, double w_x, double w_y,
+                                double w_z, double w_t, double isolated) {
   const double weights[] = {w_x, w_y, w_z, w_t};
   const int t = site.coordinate(3);
   typename Hops::Values matrices;
@@ -13,7 +13,9 @@ LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge,
   for (int mu = 0; mu < 4; ++mu) {
     const auto forward = gauge.template load<9>(site, 9 * mu);
     const auto backward = gauge.template load<9>(site.neighbour(mu, -1), 9 * mu);
-    const auto weight = [&](int step) { return isolated && site.leaves_rank(mu, step) ? 0 : weights[mu]; };
+    const auto weight = [&](int step) {
+      return isolated && site.leaves_rank(mu, step) ? 0 : weights[mu];
+    };
     const Real ahead = (mu == 3 && t == site.extent(3) - 1 ? 0.5 : -0.5) * weight(1);
     const Real behind = (mu == 3 && t == 0 ? 0.5 : -0.5) * weight(-1);
     LATRED_UNROLL
@@ -26,7 +28,8 @@ LATRED_INLINE void prepare_hops(const Site& site, Hops hops, Gauge gauge,
 }
 
 // γ_μ = [[0, b], [b†, 0]]. This is one spin of b applied to a pair of spins. In space, b† = -b.
-LATRED_INLINE Complex<Real> block_times(int mu, int spin, Complex<Real> first, Complex<Real> second) {
+LATRED_INLINE Complex<Real> block_times(int mu, int spin, Complex<Real> first,
+                                        Complex<Real> second) {
   if (mu == 0) return times_i(spin ? first : second);
   if (mu == 1) return spin ? first : -second;
   if (mu == 2) return times_i(spin ? -second : first);
@@ -50,7 +53,8 @@ LATRED_INLINE void add_hop(Vector<Real, 12>& sum, int mu, Real sign, const Vecto
   for (int e = 0; e < 6; ++e) {
     moved[e] = {};
     LATRED_UNROLL
-    for (int k = 0; k < 3; ++k) moved[e] = fma(link[e % 3 * 3 + k], projected[e / 3 * 3 + k], moved[e]);
+    for (int k = 0; k < 3; ++k)
+      moved[e] = fma(link[e % 3 * 3 + k], projected[e / 3 * 3 + k], moved[e]);
   }
   LATRED_UNROLL
   for (int e = 0; e < 6; ++e) {
@@ -62,7 +66,8 @@ LATRED_INLINE void add_hop(Vector<Real, 12>& sum, int mu, Real sign, const Vecto
 
 // sum += H x with sign = -1, and H† x with sign = 1, where H is D without its diagonal.
 template <class In, class Hops>
-LATRED_INLINE void add_hops(Vector<Real, 12>& sum, const Site& site, const In& x, const Hops& hops, double sign) {
+LATRED_INLINE void add_hops(Vector<Real, 12>& sum, const Site& site, const In& x, const Hops& hops,
+                            double sign) {
   // Unrolled by the template, so that every compiler sees a constant direction.
   each<8>([&](auto index) {
     constexpr int hop = decltype(index)::value, mu = hop / 2, step = hop % 2 ? -1 : 1;
@@ -73,7 +78,8 @@ LATRED_INLINE void add_hops(Vector<Real, 12>& sum, const Site& site, const In& x
 
 // out = D x, or D† x.
 template <class Out, class In, class Hops>
-LATRED_INLINE void wilson(const Site& site, Out out, In x, Hops hops, double diagonal, double sign) {
+LATRED_INLINE void wilson(const Site& site, Out out, In x, Hops hops, double diagonal,
+                          double sign) {
   Vector<Real, 12> sum = x.load(site);
   LATRED_UNROLL
   for (int e = 0; e < 12; ++e) sum[e] = Real(diagonal) * sum[e];
@@ -93,7 +99,8 @@ LATRED_INLINE void hop(const Site& site, Out out, In x, Hops hops, double factor
 
 // out = diagonal y + H x
 template <class Out, class In, class Hops, class Added>
-LATRED_INLINE void hop_and_add(const Site& site, Out out, In x, Hops hops, Added y, double diagonal, double sign) {
+LATRED_INLINE void hop_and_add(const Site& site, Out out, In x, Hops hops, Added y, double diagonal,
+                               double sign) {
   Vector<Real, 12> sum = y.load(site);
   LATRED_UNROLL
   for (int e = 0; e < 12; ++e) sum[e] = Real(diagonal) * sum[e];

@@ -39,7 +39,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     # Large sites leave room for fewer fields.
     if on_matrix_unit:
         site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
-        room = min(abi.MAX_PRODUCT_FIELDS, _pipeline_bytes(work) // 3 // site_bytes)
+        room = min(abi.MAX_PRODUCT_FIELDS, _pipeline_bytes(work) // abi.PRODUCT_PIPELINE_DEPTH // site_bytes)
         most = (128, 64) if room >= 96 else (max(2, min(room // 2, 32)),) * 2
     else:
         room = (_STAGE_BYTES // _float64_pitch(reals) - 1) // 2
@@ -89,9 +89,11 @@ def _pitch(field: Storage, sites: int) -> int:
 def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, int]:
     """Shape the tiles and stages. Return the tiles, the warps to a patch, and the shared memory."""
     warps = abi.MATRIX_PRODUCT_THREADS // 32
-    across = _evenly(-(-arg.m // 8), 4)
-    down = _evenly(-(-arg.n // 16), max(1, min(warps // across, (room - 8 * across) // 16)))
-    arg.tile_rows, arg.tile_columns = min(arg.n, 16 * down), min(arg.m, 8 * across)
+    rows, columns = abi.PATCH_ROWS, abi.PATCH_COLUMNS
+    across = _evenly(-(-arg.m // columns), 4)
+    most_down = max(1, min(warps // across, (room - columns * across) // rows))
+    down = _evenly(-(-arg.n // rows), most_down)
+    arg.tile_rows, arg.tile_columns = min(arg.n, rows * down), min(arg.m, columns * across)
     lanes, all_bytes = warps // (down * across), _pipeline_bytes(work)
 
     def stage_bytes(sites: int) -> int:
@@ -102,8 +104,9 @@ def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, 
         return int(arg.tile_rows * arg.x_pitch + arg.tile_columns * arg.y_pitch)
 
     # Where there is little to compute, short stages waste less at the start and the end.
-    is_thin = down * across <= 2 and 5 * stage_bytes(lanes) <= all_bytes
-    arg.depth, wanted = (5, all_bytes // 5 >> 10 << 10) if is_thin else (3, all_bytes // 3)
+    is_thin = down * across <= 2 and abi.THIN_PIPELINE_DEPTH * stage_bytes(lanes) <= all_bytes
+    arg.depth = abi.THIN_PIPELINE_DEPTH if is_thin else abi.PRODUCT_PIPELINE_DEPTH
+    wanted = all_bytes // arg.depth >> 10 << 10 if is_thin else all_bytes // arg.depth
     choices = [*range(lanes * (abi.MAX_PHASED_SITES // lanes), 0, -lanes), *range(lanes - 1, 0, -1)]
     limit = max(wanted, stage_bytes(lanes) * is_thin)
     size = next(size for sites in choices if (size := stage_bytes(sites)) <= limit)
@@ -172,14 +175,14 @@ def _tiled_pitch(m: int) -> int:
 
 def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
     entry_bytes = work.real_bytes * (1 + work.is_complex)
-    if work.work == "double":  # a warp has 16 pairs of 32 outputs, and takes a step of fields
-        groups, step = -(-arg.m // 32), 64 // entry_bytes
+    if work.work == "double":  # a warp takes a step of fields at once
+        groups, step = -(-arg.m // abi.WARP_UPDATE_OUTPUTS), 64 // entry_bytes
         threads = 256 if groups <= 2 else 512
-        arg.lanes = threads // 32 // groups * 16
-    else:  # a thread has 4 pairs of 8 outputs
-        groups, step = -(-arg.m // 8), 1
+        arg.lanes = threads // 32 // groups * abi.WARP_UPDATE_PAIRS
+    else:
+        groups, step = -(-arg.m // abi.THREAD_UPDATE_OUTPUTS), 1
         threads = 128 if groups <= 8 else 256 if groups <= 16 else 512
-        arg.lanes = threads // groups // 4 * 16
+        arg.lanes = threads // groups // 4 * 4 * abi.THREAD_UPDATE_PAIRS
     pair_bytes = 2 * work.xs[0].dtype.itemsize // work.model.parts
     arg.x_pitch = (arg.lanes + 2 * (step > 1)) * pair_bytes
     field_bytes = arg.x_pitch + _tiled_pitch(arg.m) * entry_bytes

@@ -98,9 +98,11 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         * format.startswith("Plain")
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
-    width = min(len(program.summands), 32)
+    width = min(len(program.summands), 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
     taken = max(1, min(width // 2, abi.PHASED_TERMS))
-    board = 512 * ((width // 2 | 1) + 1) if program.has_momenta else -(-width * 33 // 4) * 32
+    board = -(-width * abi.BOARD_PITCH // 4) * 32
+    if program.has_momenta:  # each site has a row of complex terms, and its coordinates
+        board = 32 * 16 * ((width // 2 | 1) + 1)
     room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(program.reductions)
     while 32 * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0
@@ -116,7 +118,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     deposits = max([32 if board else 1, *(len(node.inputs) for node in program.reductions)])
     if program.has_momenta:  # see cuda/phased_sums.h
         passes = -(-first.packed.momenta.count // (threads // -(-width // (2 * taken))))
-        sums = -(-len(program.summands) // 32) * passes * threads * 2 * taken
+        sums = -(-len(program.summands) // width) * passes * threads * 2 * taken
         partial_bytes, deposits = sums * abi.PARTIAL_SUM_BYTES, 1
         resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
     _divide(gpu, work, resident, threads, threads, deposits)

@@ -60,13 +60,13 @@ struct AxpyNorm : Fields<Real> {
   }
 };
 
-#define ENTRY(name, Functor, Real, Result)                                                      \
+#define ENTRY(name, Functor, Real, Result)                                                       \
   extern "C" int name(double a, const Pack<Real>* x, Pack<Real>* y, size_t packs, void* scratch, \
-                      size_t scratch_bytes, Result* result) {                                   \
-    const cudaError_t status = cub::DeviceReduce::TransformReduce(                              \
-        scratch, scratch_bytes, thrust::counting_iterator<int>(0), result, int(packs), Add{},   \
-        Functor<Real>{{Real(a), x, y}}, Result{});                                              \
-    return status ? status : cudaStreamSynchronize(0);                                          \
+                      size_t scratch_bytes, Result* result) {                                    \
+    const cudaError_t status = cub::DeviceReduce::TransformReduce(                               \
+        scratch, scratch_bytes, thrust::counting_iterator<int>(0), result, int(packs), Add{},    \
+        Functor<Real>{{Real(a), x, y}}, Result{});                                               \
+    return status ? status : cudaStreamSynchronize(0);                                           \
   }
 
 ENTRY(norm2_float64, Norm2, double, double)

@@ -44,11 +44,16 @@ struct IntegerOrder {
   LATRED_INLINE static Integer value(u64 key) { return Integer(key ^ Sign); }
 };
 
-template <class T> struct Order;
-template <> struct Order<float> : FloatOrder<float, u32, i32, 0xffu << 23> {};
-template <> struct Order<double> : FloatOrder<double, u64, i64, 0x7ffull << 52> {};
-template <> struct Order<i64> : IntegerOrder<i64, 1ull << 63> {};
-template <> struct Order<u64> : IntegerOrder<u64, 0> {};
+template <class T>
+struct Order;
+template <>
+struct Order<float> : FloatOrder<float, u32, i32, 0xffu << 23> {};
+template <>
+struct Order<double> : FloatOrder<double, u64, i64, 0x7ffull << 52> {};
+template <>
+struct Order<i64> : IntegerOrder<i64, 1ull << 63> {};
+template <>
+struct Order<u64> : IntegerOrder<u64, 0> {};
 
 // Its own inverse, and turns a minimum into a maximum.
 LATRED_INLINE float reversed(float x) { return -x; }
@@ -64,7 +69,9 @@ struct Largest {
 };
 
 template <class T>
-LATRED_INLINE void clear(Largest<T>& best) { best.key = 0; }
+LATRED_INLINE void clear(Largest<T>& best) {
+  best.key = 0;
+}
 
 template <class T>
 LATRED_INLINE void merge(Largest<T>& best, Largest<T> other) {
@@ -86,7 +93,9 @@ struct Tagged {
 };
 
 template <class T, class Tag>
-LATRED_INLINE void clear(Tagged<T, Tag>& best) { best.key = 0, best.tag_key = 0; }
+LATRED_INLINE void clear(Tagged<T, Tag>& best) {
+  best.key = 0, best.tag_key = 0;
+}
 
 template <class T, class Tag>
 LATRED_INLINE void merge(Tagged<T, Tag>& best, const Tagged<T, Tag>& other) {
@@ -115,7 +124,9 @@ struct Custom {
 };
 
 template <class T>
-struct ComplexInput { T x, y; };
+struct ComplexInput {
+  T x, y;
+};
 
 template <class Bodies>
 LATRED_INLINE void clear(Custom<Bodies>& best) {
@@ -189,12 +200,24 @@ struct Stages<double> {
   using Total = Bins<i128>;
 };
 
-struct AsRunning { template <class Term> using Of = typename Stages<Term>::Running; };
-struct AsPartial { template <class Term> using Of = typename Stages<Term>::Partial; };
-struct AsTotal { template <class Term> using Of = typename Stages<Term>::Total; };
+struct AsRunning {
+  template <class Term>
+  using Of = typename Stages<Term>::Running;
+};
+struct AsPartial {
+  template <class Term>
+  using Of = typename Stages<Term>::Partial;
+};
+struct AsTotal {
+  template <class Term>
+  using Of = typename Stages<Term>::Total;
+};
 
 template <int N>
-struct AsArray { template <class Term> using Of = Term[N]; };
+struct AsArray {
+  template <class Term>
+  using Of = Term[N];
+};
 
 // Up to N terms for each reduction, gathered so that a sum checks their range only once.
 template <class Terms, int N>

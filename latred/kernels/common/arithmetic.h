@@ -44,16 +44,24 @@ LATRED_INLINE u64 absolute(u64 x) { return x; }
 LATRED_INLINE i64 floor_quotient(i64 a, i64 b) {
   return b == 0 ? 0 : b == -1 ? negate(a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
-LATRED_INLINE i64 floor_remainder(i64 a, i64 b) { return b == 0 ? 0 : subtract(a, multiply(b, floor_quotient(a, b))); }
+LATRED_INLINE i64 floor_remainder(i64 a, i64 b) {
+  return b == 0 ? 0 : subtract(a, multiply(b, floor_quotient(a, b)));
+}
 
 template <class T>
-LATRED_INLINE T add(T a, T b) { return a + b; }
+LATRED_INLINE T add(T a, T b) {
+  return a + b;
+}
 
 template <class T>
-LATRED_INLINE T subtract(T a, T b) { return a - b; }
+LATRED_INLINE T subtract(T a, T b) {
+  return a - b;
+}
 
 template <class T>
-LATRED_INLINE T negate(T x) { return -x; }
+LATRED_INLINE T negate(T x) {
+  return -x;
+}
 
 template <class T>
 LATRED_INLINE T multiply(T a, T b) {
@@ -66,10 +74,14 @@ LATRED_INLINE T multiply(T a, T b) {
 
 // NaN wins, as in NumPy.
 template <class T>
-LATRED_INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
+LATRED_INLINE T maximum(T a, T b) {
+  return (a > b) | (a != a) ? a : b;
+}
 
 template <class T>
-LATRED_INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
+LATRED_INLINE T minimum(T a, T b) {
+  return (a < b) | (a != a) ? a : b;
+}
 
 LATRED_INLINE double power_of_two(int exponent) {
   return bit_cast<double>(i64(exponent + 1023) << 52);

@@ -14,7 +14,8 @@
 #define LATRED_TABLE __device__ static const
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
-#define LATRED_RARE inline __attribute__((noinline, noclone))  // a copy for each sum would double a build
+#define LATRED_RARE \
+  inline __attribute__((noinline, noclone))  // a copy for each sum would double a build
 #define LATRED_UNROLL
 #define LATRED_UNROLL_FULLY _Pragma("GCC unroll 8")
 #define LATRED_UNROLL_BY_4
@@ -66,25 +67,37 @@ LATRED_INLINE To bit_cast(const From& from) {
 }
 
 template <class T>
-LATRED_INLINE constexpr T lesser(T a, T b) { return b < a ? b : a; }
+LATRED_INLINE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
 
 template <class T>
-LATRED_INLINE constexpr T greater(T a, T b) { return a < b ? b : a; }
+LATRED_INLINE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
 
 LATRED_INLINE constexpr int gcd(int a, int b) { return b == 0 ? a : gcd(b, a % b); }
 
 template <bool Condition, class Then, class Else>
-struct Choose { using Type = Then; };
+struct Choose {
+  using Type = Then;
+};
 template <class Then, class Else>
-struct Choose<false, Then, Else> { using Type = Else; };
+struct Choose<false, Then, Else> {
+  using Type = Else;
+};
 template <bool Condition, class Then, class Else>
 using If = typename Choose<Condition, Then, Else>::Type;
 
-template <class A, class B> constexpr bool same = false;
-template <class A> constexpr bool same<A, A> = true;
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
 
 template <int I>
-struct Index { static constexpr int value = I; };
+struct Index {
+  static constexpr int value = I;
+};
 
 // Calls visit(Index<0>), ..., visit(Index<N - 1>).
 template <int N, class Visit>
@@ -116,18 +129,22 @@ struct Tuple<Head, Tail...> {
 
   template <int I>
   LATRED_INLINE auto& operator[](Index<I>) {
-    if constexpr (I == 0) return head; else return tail[Index<I - 1>{}];
+    if constexpr (I == 0) return head;
+    else return tail[Index<I - 1>{}];
   }
   template <int I>
   LATRED_INLINE const auto& operator[](Index<I>) const {
-    if constexpr (I == 0) return head; else return tail[Index<I - 1>{}];
+    if constexpr (I == 0) return head;
+    else return tail[Index<I - 1>{}];
   }
 };
 
 template <int I, class List>
 struct Nth;
 template <class Head, class... Tail>
-struct Nth<0, Tuple<Head, Tail...>> { using Type = Head; };
+struct Nth<0, Tuple<Head, Tail...>> {
+  using Type = Head;
+};
 template <int I, class Head, class... Tail>
 struct Nth<I, Tuple<Head, Tail...>> : Nth<I - 1, Tuple<Tail...>> {};
 template <class I, class List>
@@ -137,7 +154,9 @@ using At = typename Nth<I::value, List>::Type;
 template <class Wrap, class List>
 struct Mapping;
 template <class Wrap, class... T>
-struct Mapping<Wrap, Tuple<T...>> { using Type = Tuple<typename Wrap::template Of<T>...>; };
+struct Mapping<Wrap, Tuple<T...>> {
+  using Type = Tuple<typename Wrap::template Of<T>...>;
+};
 template <class Wrap, class List>
 using Mapped = typename Mapping<Wrap, List>::Type;
 

@@ -22,7 +22,9 @@ struct BlockUpdate {
   static constexpr bool in_place = InPlace;
   // A part is one number on a GPU, and a vector on a CPU.
   static constexpr int item_parts = reals * sizeof(Work) / sizeof(Part<Work, reals>);
-  struct alignas(gcd(reals * sizeof(Work), on_gpu ? 16 : 64)) Item { Part<Work, reals> v[item_parts]; };
+  struct alignas(gcd(reals * sizeof(Work), on_gpu ? 16 : 64)) Item {
+    Part<Work, reals> v[item_parts];
+  };
 
   const FieldRef* const fields;  // the x, the y and the z
   const Work* const matrix;
@@ -32,8 +34,12 @@ struct BlockUpdate {
   // A small table and matrix come within the argument.
   LATRED_INLINE BlockUpdate(const BlockUpdateArg& arg)
       : fields(arg.fields ? arg.fields : reinterpret_cast<const FieldRef*>(arg.inlined)),
-        matrix(static_cast<const Work*>(arg.matrix ? arg.matrix : (const char*)fields + arg.table_bytes)),
-        n(arg.n), m(arg.m), pitch(arg.pitch), triangle(arg.triangle) {}
+        matrix(static_cast<const Work*>(arg.matrix ? arg.matrix
+                                                   : (const char*)fields + arg.table_bytes)),
+        n(arg.n),
+        m(arg.m),
+        pitch(arg.pitch),
+        triangle(arg.triangle) {}
 
   LATRED_INLINE Item load_x(int i, i64 item) const {
     Item x;
@@ -50,11 +56,14 @@ struct BlockUpdate {
     Item sums[Count] = {};
 
     LATRED_INLINE Sums(const BlockUpdate& update, i64 item, int first)
-        : update(update), first(first), begin(update.triangle < 0 ? first : 0),
+        : update(update),
+          first(first),
+          begin(update.triangle < 0 ? first : 0),
           end(update.triangle > 0 ? lesser(first + Count, update.n) : update.n) {
       LATRED_UNROLL_FULLY
       for (int g = 0; g < Count; ++g) {
-        if (!InPlace && (Whole || first + g < update.m)) load_values<Y, reals>(update.fields[update.n + first + g], item, 0, sums[g].v);
+        if (!InPlace && (Whole || first + g < update.m))
+          load_values<Y, reals>(update.fields[update.n + first + g], item, 0, sums[g].v);
       }
     }
 
@@ -70,7 +79,8 @@ struct BlockUpdate {
         const int j = first + g;
         if (!Whole && (j >= update.m || update.triangle * (j - i) < 0)) continue;
         Work a[entry_parts];
-        load_run<LoadModifier::DEFAULT, entry_parts>(a, update.matrix + (i64(i) * update.pitch + j) * entry_parts);
+        load_run<LoadModifier::DEFAULT, entry_parts>(
+            a, update.matrix + (i64(i) * update.pitch + j) * entry_parts);
         LATRED_UNROLL_FULLY
         for (int k = 0; k < item_parts; ++k) {
           sums[g].v[k] = fma(a[0], x.v[k], sums[g].v[k]);

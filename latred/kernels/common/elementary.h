@@ -13,11 +13,13 @@ constexpr double half_pi_high = 0x1.921fb54442d18p+0, half_pi_low = 0x1.1a626331
 
 // 2/π, 48 bits at a time.
 LATRED_TABLE double two_over_pi[25] = {
-    0xa2f9836e4e44p-48, 0x1529fc2757d1p-48, 0xf534ddc0db62p-48, 0x95993c439041p-48, 0xfe5163abdebbp-48,
-    0xc561b7246e3ap-48, 0x424dd2e00649p-48, 0x2eea09d1921cp-48, 0xfe1deb1cb129p-48, 0xa73ee88235f5p-48,
-    0x2ebb4484e99cp-48, 0x7026b45f7e41p-48, 0x3991d6398353p-48, 0x39f49c845f8bp-48, 0xbdf9283b1ff8p-48,
-    0x97ffde05980fp-48, 0xef2f118b5a0ap-48, 0x6d1f6d367ecfp-48, 0x27cb09b74f46p-48, 0x3f669e5fea2dp-48,
-    0x7527bac7ebe5p-48, 0xf17b3d0739f7p-48, 0x8a5292ea6bfbp-48, 0x5fb11f8d5d08p-48, 0x56033046fc7bp-48};
+    0xa2f9836e4e44p-48, 0x1529fc2757d1p-48, 0xf534ddc0db62p-48, 0x95993c439041p-48,
+    0xfe5163abdebbp-48, 0xc561b7246e3ap-48, 0x424dd2e00649p-48, 0x2eea09d1921cp-48,
+    0xfe1deb1cb129p-48, 0xa73ee88235f5p-48, 0x2ebb4484e99cp-48, 0x7026b45f7e41p-48,
+    0x3991d6398353p-48, 0x39f49c845f8bp-48, 0xbdf9283b1ff8p-48, 0x97ffde05980fp-48,
+    0xef2f118b5a0ap-48, 0x6d1f6d367ecfp-48, 0x27cb09b74f46p-48, 0x3f669e5fea2dp-48,
+    0x7527bac7ebe5p-48, 0xf17b3d0739f7p-48, 0x8a5292ea6bfbp-48, 0x5fb11f8d5d08p-48,
+    0x56033046fc7bp-48};
 
 LATRED_INLINE double not_a_number() { return bit_cast<double>(0xfffull << 51); }
 
@@ -35,12 +37,16 @@ LATRED_INLINE double factorial_series(double x) {
 
 // factor·e^x, which overflows or underflows only if the product does.
 LATRED_INLINE double exp_times(double x, double factor) {
-  const double bounded = x > 1500 ? 1500 : x >= -1500 ? x : -1500, k = nearest_integer(bounded * 1.4426950408889634);
+  const double bounded = x > 1500     ? 1500
+                         : x >= -1500 ? x
+                                      : -1500,
+               k = nearest_integer(bounded * 1.4426950408889634);
   const double exact = fma(-k, ln2_high, bounded), r = fma(-k, ln2_low, exact);
   const double excess = exact + fma(r * r, factorial_series<2, 1, 14>(r), -k * ln2_low);  // e^r - 1
   const int third = int(k) / 3;
   const double scaled = factor * power_of_two(third);
-  const double result = fma(scaled, excess, scaled) * power_of_two(third) * power_of_two(int(k) - 2 * third);
+  const double result =
+      fma(scaled, excess, scaled) * power_of_two(third) * power_of_two(int(k) - 2 * third);
   const double special = factor == 0 ? factor : x == -infinity() ? 0 : not_a_number();
   return (factor == 0) | (x != x) | (factor != factor) ? special : result;
 }
@@ -50,11 +56,13 @@ LATRED_INLINE double logarithm_of(double x) {
   const bool is_subnormal = x < 0x1p-1022;
   const i64 bits = bit_cast<i64>(is_subnormal ? x * 0x1p54 : x);
   const i64 exponent = i64(u64(bits) - 0x3fe6a09e667f3bcdull) >> 52;
-  const double f = bit_cast<double>(u64(bits) - (u64(exponent) << 52)) - 1, k = int(exponent) - (is_subnormal ? 54 : 0);
+  const double f = bit_cast<double>(u64(bits) - (u64(exponent) << 52)) - 1,
+               k = int(exponent) - (is_subnormal ? 54 : 0);
   const double s = f / (2 + f), z = s * s, half_square = 0.5 * f * f;
   double series = 0;
   each<11>([&](auto n) { series = fma(series, z, 2.0 / (23 - 2 * n.value)); });
-  const double result = fma(k, ln2_high, f - (half_square - fma(s, fma(series, z, half_square), k * ln2_low)));
+  const double result =
+      fma(k, ln2_high, f - (half_square - fma(s, fma(series, z, half_square), k * ln2_low)));
   return x == 0 ? -infinity() : x == infinity() ? x : x > 0 ? result : not_a_number();
 }
 
@@ -65,17 +73,22 @@ struct Reduced {
   // x·2/π modulo 4, from the five entries of the table that matter at this exponent. The sum is
   // exact for as long as its terms may cancel.
   LATRED_INLINE explicit Reduced(double x) {
-    const int exponent = int(bit_cast<u64>(x) >> 52 & 0x7ff) - 1023, first = greater(exponent - 54, 0) / 48;
+    const int exponent = int(bit_cast<u64>(x) >> 52 & 0x7ff) - 1023,
+              first = greater(exponent - 54, 0) / 48;
     const double scaled = x * power_of_two(-48 * first);
     each<5>([&](auto k) {
-      const double digits = two_over_pi[first + k.value] * power_of_two(-48 * k.value), product = multiply(scaled, digits);
+      const double digits = two_over_pi[first + k.value] * power_of_two(-48 * k.value),
+                   product = multiply(scaled, digits);
       add_turns<(k.value < 3)>(product);
       if (k.value < 4) add_turns<(k.value < 2)>(fma(scaled, digits, -product));
     });
     take_whole_turns(high);
-    const double rest = high + low, error = (high - rest) + low, radians = multiply(rest, half_pi_high);
+    const double rest = high + low, error = (high - rest) + low,
+                 radians = multiply(rest, half_pi_high);
     const bool is_small = absolute(x) < 0.78;
-    low = is_small ? 0 : fma(error, half_pi_high, fma(rest, half_pi_low, fma(rest, half_pi_high, -radians)));
+    low = is_small
+              ? 0
+              : fma(error, half_pi_high, fma(rest, half_pi_low, fma(rest, half_pi_high, -radians)));
     high = is_small ? x : radians;
   }
 
@@ -118,7 +131,9 @@ LATRED_INLINE double cosine(double x) {
   return absolute(x) < infinity() ? value : not_a_number();
 }
 
-LATRED_INLINE float exp_times(float x, float factor) { return exp_times(double(x), double(factor)); }
+LATRED_INLINE float exp_times(float x, float factor) {
+  return exp_times(double(x), double(factor));
+}
 LATRED_INLINE float logarithm_of(float x) { return logarithm_of(double(x)); }
 LATRED_INLINE float sine(float x) { return sine(double(x)); }
 LATRED_INLINE float cosine(float x) { return cosine(double(x)); }

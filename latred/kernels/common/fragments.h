@@ -23,20 +23,45 @@ using int64_t = i64;
 using uint64_t = u64;
 using size_t = u64;
 
-template <class T> LATRED_INLINE T fabs(T x) { return absolute(x); }
-template <class T> LATRED_INLINE T abs(T x) { return x < 0 ? -x : x + 0; }
-template <class T> LATRED_INLINE bool isnan(T x) { return x != x; }
-template <class T> LATRED_INLINE bool isinf(T x) { return absolute(x) == infinity(); }
-template <class T> LATRED_INLINE bool isfinite(T x) { return absolute(x) < infinity(); }
+template <class T>
+LATRED_INLINE T fabs(T x) {
+  return absolute(x);
+}
+template <class T>
+LATRED_INLINE T abs(T x) {
+  return x < 0 ? -x : x + 0;
+}
+template <class T>
+LATRED_INLINE bool isnan(T x) {
+  return x != x;
+}
+template <class T>
+LATRED_INLINE bool isinf(T x) {
+  return absolute(x) == infinity();
+}
+template <class T>
+LATRED_INLINE bool isfinite(T x) {
+  return absolute(x) < infinity();
+}
 
 // As in C, these pass over a NaN. Which zero comes back is fixed, so that order cannot matter.
 template <class A, class B>
-LATRED_INLINE auto fmax(A a, B b) { return a == b && a == 0 ? a + b : a > b || b != b ? a : b; }
+LATRED_INLINE auto fmax(A a, B b) {
+  return a == b && a == 0 ? a + b : a > b || b != b ? a : b;
+}
 template <class A, class B>
-LATRED_INLINE auto fmin(A a, B b) { return a == b && a == 0 ? -(-a - b) : a < b || b != b ? a : b; }
+LATRED_INLINE auto fmin(A a, B b) {
+  return a == b && a == 0 ? -(-a - b) : a < b || b != b ? a : b;
+}
 
-template <class A, class B> LATRED_INLINE auto max(A a, B b) { return fmax(a, b); }
-template <class A, class B> LATRED_INLINE auto min(A a, B b) { return fmin(a, b); }
+template <class A, class B>
+LATRED_INLINE auto max(A a, B b) {
+  return fmax(a, b);
+}
+template <class A, class B>
+LATRED_INLINE auto min(A a, B b) {
+  return fmin(a, b);
+}
 LATRED_INLINE float fmaxf(float a, float b) { return fmax(a, b); }
 LATRED_INLINE float fminf(float a, float b) { return fmin(a, b); }
 LATRED_INLINE float fabsf(float x) { return absolute(x); }

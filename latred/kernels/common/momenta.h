@@ -6,11 +6,14 @@
 
 namespace latred {
 
-struct alignas(16) Coordinates { u32 along[4]; };
+struct alignas(16) Coordinates {
+  u32 along[4];
+};
 
 LATRED_INLINE Coordinates coordinates_of(const Geometry& geometry, i64 i) {
   const Site site(geometry, i);
-  return {{u32(site.coordinate(0)), u32(site.coordinate(1)), u32(site.coordinate(2)), u32(site.coordinate(3))}};
+  return {{u32(site.coordinate(0)), u32(site.coordinate(1)), u32(site.coordinate(2)),
+           u32(site.coordinate(3))}};
 }
 
 template <class Real>
@@ -19,14 +22,19 @@ LATRED_INLINE void turn(Real cosine, Real sine, Real& re, Real& im) {
   im = fma(im, cosine, -(re * sine)), re = real;
 }
 
-struct alignas(16) Phase { double cosine, sine; };
+struct alignas(16) Phase {
+  double cosine, sine;
+};
 
 // A fusion's term goes to many momenta, so its range is checked once, before any phase. This is the
 // top bin for one whose larger part has that exponent. Under the highest, terms must be scaled.
-LATRED_INLINE int phased_top(int exponent) { return greater(lowest_top, (exponent + 53) / bin_bits); }
+LATRED_INLINE int phased_top(int exponent) {
+  return greater(lowest_top, (exponent + 53) / bin_bits);
+}
 LATRED_INLINE u32 phased_special(int exponent) { return exponent == 0x7ff ? saw_nan : 0; }
 
-// A factor just under 1 rules out ties, at no cost. It rounds them toward zero, unlike Sum::deposit.
+// A factor just under 1 rules out ties, at no cost. It rounds them toward zero, unlike
+// Sum::deposit.
 template <class Real>
 LATRED_INLINE void deposit_phased(Real (&bins)[3], Real rest) {
   each<3>([&](auto b) {
@@ -44,7 +52,9 @@ struct Momentum {
   const u32 order;
 
   LATRED_INLINE Momentum(const Momenta& momenta, i64 p)
-      : steps(static_cast<const Coordinates*>(momenta.steps)[p]), roots(static_cast<const Phase*>(momenta.roots)), order(momenta.order) {}
+      : steps(static_cast<const Coordinates*>(momenta.steps)[p]),
+        roots(static_cast<const Phase*>(momenta.roots)),
+        order(momenta.order) {}
 
   LATRED_INLINE const Phase& at(const Coordinates& site) const {
     u32 angle = 0;

@@ -2,7 +2,9 @@
 // the whole lattice. Library logarithms and sines differ between processors, so these are series.
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, SC11): 128 random bits for each counter.
-struct Bits { u64 first, second; };
+struct Bits {
+  u64 first, second;
+};
 
 LATRED_INLINE Bits philox(u64 site, u32 element, u32 key0, u32 key1) {
   u32 c0 = u32(site), c1 = u32(site >> 32), c2 = element, c3 = 0;
@@ -54,10 +56,13 @@ LATRED_INLINE Complex<double> draw(int kind, Bits bits) {
 }
 
 template <class Out>
-LATRED_INLINE void noise(const Site& site, Out out, double kind, double seed_low, double seed_high) {
+LATRED_INLINE void noise(const Site& site, Out out, double kind, double seed_low,
+                         double seed_high) {
   out.fill(site, [&](int e) {
-    const Complex<double> z = draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
-    if constexpr (sizeof(typename Out::Values) == Out::size * sizeof(Real)) return kind == 0 ? z.re * 1.4142135623730951 : z.re;
+    const Complex<double> z =
+        draw(int(kind), philox(site.number(), e, u32(seed_low), u32(seed_high)));
+    if constexpr (sizeof(typename Out::Values) == Out::size * sizeof(Real))
+      return kind == 0 ? z.re * 1.4142135623730951 : z.re;
     else return z;
   });
 }

@@ -1,7 +1,7 @@
 // Segments and work units. A launch has one result for each segment: a whole field, a member of a
-// batch, a slice or a box of the lattice, a column or a system of atoms. A segment is a sequence of items
-// (elements or sites), cut into work units; each unit leaves a partial, and the last unit of a
-// segment to finish merges them.
+// batch, a slice or a box of the lattice, a column or a system of atoms. A segment is a sequence of
+// items (elements or sites), cut into work units; each unit leaves a partial, and the last unit of
+// a segment to finish merges them.
 #pragma once
 
 #include "common/accumulators.h"
@@ -11,9 +11,9 @@ namespace latred {
 
 struct Unit {
   i64 segment;
-  i64 origin;            // where the segment starts in the fields
-  i64 begin, end;        // items of the segment
-  i64 first_partial;     // the segment's partials are first_partial + k * partial_stride
+  i64 origin;         // where the segment starts in the fields
+  i64 begin, end;     // items of the segment
+  i64 first_partial;  // the segment's partials are first_partial + k * partial_stride
   i64 partial_stride;
   int partials;
 };
@@ -25,9 +25,13 @@ LATRED_INLINE Unit regular_unit(const Layout& layout, u32 index) {
   const u32 segments = u32(layout.segments);
   const u32 part = segments == 1 ? index : index / segments;
   const i64 segment = index - part * segments, begin = part * layout.unit_stride;
-  return {segment, Map::origin(layout, segment),
-          begin,   lesser(begin + layout.unit_length, layout.length),
-          segment, segments, int(layout.units)};
+  return {segment,
+          Map::origin(layout, segment),
+          begin,
+          lesser(begin + layout.unit_length, layout.length),
+          segment,
+          segments,
+          int(layout.units)};
 }
 
 // Systems from a table of eight-integer work units, whose seventh word holds the system's start.
@@ -37,22 +41,22 @@ LATRED_INLINE Unit listed_unit(const Layout& layout, u32 index) {
   const u32 row = columns == 1 ? index : index / columns, column = index - row * columns;
   const i64* unit = layout.table + 8 * i64(row);
   const i64 start = unit[6], items = columns == 1 ? layout.width : 1;
-  return {unit[5] * columns + column,
-          start * layout.width + column,
-          (unit[0] - start) * items,
-          (unit[1] - start) * items,
-          unit[3] * columns + column,
-          columns,
+  return {unit[5] * columns + column, start * layout.width + column, (unit[0] - start) * items,
+          (unit[1] - start) * items,  unit[3] * columns + column,    columns,
           int(unit[4] - unit[3])};
 }
 
 // Where item i of a segment lies, and how many items from there on are step() apart.
 // An index of -1 marks items that the field does not hold.
-struct Run { i64 index, count; };
+struct Run {
+  i64 index, count;
+};
 
 struct Contiguous {
   static constexpr bool contiguous = true, gaps = false;
-  LATRED_INLINE static i64 origin(const Layout& layout, i64 segment) { return segment * layout.segment_stride; }
+  LATRED_INLINE static i64 origin(const Layout& layout, i64 segment) {
+    return segment * layout.segment_stride;
+  }
   LATRED_INLINE static i64 step(const Layout&) { return 1; }
   LATRED_INLINE static Run locate(const Layout&, const Unit& unit, i64 i) {
     return {unit.origin + i, unit.end - i};
@@ -73,7 +77,8 @@ struct Slices : Contiguous {
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     u64 within = i;
     const i64 run = divide_out(within, layout.width, layout.width_inverse);
-    return {unit.origin + run * layout.width * layout.segments + i64(within), layout.width - i64(within)};
+    return {unit.origin + run * layout.width * layout.segments + i64(within),
+            layout.width - i64(within)};
   }
 };
 
@@ -86,7 +91,8 @@ struct Checkered : Contiguous {
     // The parity of y + z + t changes with each row, and once more at some of their wraps.
     u32 parity = u32(unit.segment + layout.parity + row);
     LATRED_UNROLL
-    for (int axis = 0; axis < 3; ++axis) parity += u32(u128(layout.wraps[axis]) * u32(2 * row) >> 64);
+    for (int axis = 0; axis < 3; ++axis)
+      parity += u32(u128(layout.wraps[axis]) * u32(2 * row) >> 64);
     const i64 half = parity & 1, site = row * (layout.segments / 2) + unit.segment / 2;
     const i64 index = half * layout.half_stride + site * layout.width + i64(within);
     return {half && !layout.half_stride ? -1 : index, layout.width - i64(within)};
@@ -104,13 +110,16 @@ template <int X, int Y, int Z, int T, int Halves, bool Gaps = false>
 struct Boxes : Contiguous {
   static constexpr bool contiguous = false, gaps = Gaps;
   static constexpr int row = X, volume = X * Y * Z * T;
-  LATRED_INLINE static constexpr u32 shape(int axis) { return axis == 0 ? X : axis == 1 ? Y : axis == 2 ? Z : T; }
+  LATRED_INLINE static constexpr u32 shape(int axis) {
+    return axis == 0 ? X : axis == 1 ? Y : axis == 2 ? Z : T;
+  }
 
   // Twice the lexicographic number of the box's first site, plus its parity.
   LATRED_INLINE static i64 origin(const Layout& layout, u32 box) {
     i64 number = 0, stride = 1, parity = layout.parity;
     each<4>([&](auto axis) {
-      const u32 boxes = u32(layout.extent[axis.value]) / shape(axis.value), start = box % boxes * shape(axis.value);
+      const u32 boxes = u32(layout.extent[axis.value]) / shape(axis.value),
+                start = box % boxes * shape(axis.value);
       number += start * stride, parity += start;
       box /= boxes, stride *= layout.extent[axis.value];
     });
@@ -119,18 +128,22 @@ struct Boxes : Contiguous {
 
   // Where the field keeps site k of a box.
   LATRED_INLINE static i64 site(const Layout& layout, i64 origin, u32 k) {
-    const u32 x = k % X, y = k / X % Y, z = k / (X * Y) % Z, t = k / (X * Y * Z) % T, s = k / (X * Y * Z * T);
-    const u32 rows = y + u32(layout.extent[1]) * (z + u32(layout.extent[2]) * (t + u32(layout.extent[3]) * s));
+    const u32 x = k % X, y = k / X % Y, z = k / (X * Y) % Z, t = k / (X * Y * Z) % T,
+              s = k / (X * Y * Z * T);
+    const u32 rows =
+        y + u32(layout.extent[1]) * (z + u32(layout.extent[2]) * (t + u32(layout.extent[3]) * s));
     const i64 number = (origin >> 1) + x + u64(rows) * u32(layout.extent[0]);
     if (Halves == 1) return number;
-    return (origin + x + y + z + t) & 1 ? (Gaps ? -1 : (number >> 1) + layout.half_stride) : number >> 1;
+    return (origin + x + y + z + t) & 1 ? (Gaps ? -1 : (number >> 1) + layout.half_stride)
+                                        : number >> 1;
   }
 
   LATRED_INLINE static Run locate(const Layout& layout, const Unit& unit, i64 i) {
     u64 within = i;
     const u32 k = divide_out(within, layout.width, layout.width_inverse);
     const i64 place = site(layout, unit.origin, k), sites = Halves == 1 ? X - k % X : 1;
-    return {Gaps && place < 0 ? -1 : place * layout.width + i64(within), sites * layout.width - i64(within)};
+    return {Gaps && place < 0 ? -1 : place * layout.width + i64(within),
+            sites * layout.width - i64(within)};
   }
 
   // The box that holds the site with these coordinates.
@@ -173,7 +186,8 @@ LATRED_INLINE T& record(void* array, i64 i) {
 // An operation bound to one segment: its functor, with the coefficients worked out, and its fields.
 template <class Op>
 struct Bound {
-  decltype(+static_cast<const typename Op::Arg*>(nullptr)->fields) fields;  // to FieldRef, or ViewRef
+  decltype(+static_cast<const typename Op::Arg*>(nullptr)
+                ->fields) fields;  // to FieldRef, or ViewRef
   Op op;
 
   LATRED_INLINE Bound(const typename Op::Arg& arg, i64 segment) {

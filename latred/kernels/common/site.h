@@ -57,7 +57,8 @@ struct Site : Place {
   }
 
   LATRED_INLINE bool leaves_rank(int axis, int step) const {
-    return u32(axis) < 4 && geometry.extent[axis] != extent(axis) && u32(local[axis] + step) >= u32(geometry.extent[axis]);
+    return u32(axis) < 4 && geometry.extent[axis] != extent(axis) &&
+           u32(local[axis] + step) >= u32(geometry.extent[axis]);
   }
 
   // The next site forward (step 1) or backward (step -1). The lattice is periodic. Halos reach no
@@ -83,7 +84,9 @@ struct Site : Place {
       sum += geometry.origin[d] + x;
     }
     const i64 start = geometry.face_start[2 * axis + (step > 0)];
-    return {{sum & int(geometry.even_odd), slice, volume >> geometry.even_odd, outside && start >= 0 ? start + face : -1}, axis};
+    return {{sum & int(geometry.even_odd), slice, volume >> geometry.even_odd,
+             outside && start >= 0 ? start + face : -1},
+            axis};
   }
 };
 

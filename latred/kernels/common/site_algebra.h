@@ -10,7 +10,9 @@
 namespace latred {
 
 template <int First, int End>
-struct Reals { static constexpr int first = First, count = End - First; };
+struct Reals {
+  static constexpr int first = First, count = End - First;
+};
 
 // Which of the call's sites have one value of a field: those along a fifth dimension, or a box's.
 enum class Sharing { NONE, FIFTH, BOX };
@@ -39,17 +41,20 @@ constexpr int site_sums_of<Op, decltype(void(Op::site_sums))> = Op::site_sums;
 template <class Op, class Count>
 LATRED_INLINE Bins<Count>& site_sum(void* records, i64 i, int k) {
   constexpr int bytes = sizeof(Count) == 8 ? Op::partial_bytes : Op::total_bytes;
-  return reinterpret_cast<Bins<Count>*>(static_cast<char*>(records) + (i + 1) * bytes)[k - Op::site_sums];
+  return reinterpret_cast<Bins<Count>*>(static_cast<char*>(records) +
+                                        (i + 1) * bytes)[k - Op::site_sums];
 }
 
 template <class Op>
-LATRED_INLINE void complete_site_sum(const typename Op::Arg& arg, i64 segment, int k, const Bins<i128>& total) {
+LATRED_INLINE void complete_site_sum(const typename Op::Arg& arg, i64 segment, int k,
+                                     const Bins<i128>& total) {
   if (arg.completion.totals) site_sum<Op, i128>(arg.completion.totals, segment, k) = total;
   else *Op::place(k, arg.complete, segment) = rounded(total);
 }
 
 // They are completed before the Terms, and so have a counter of their own.
-LATRED_INLINE u32* site_sum_arrivals(const Completion& completion, const Layout& layout, i64 segment) {
+LATRED_INLINE u32* site_sum_arrivals(const Completion& completion, const Layout& layout,
+                                     i64 segment) {
   return completion.arrivals + 1 + layout.segments + segment;
 }
 

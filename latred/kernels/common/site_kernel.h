@@ -9,8 +9,8 @@
 namespace latred {
 
 // One field, decoded to Real on loading and encoded on storing. Its elements have one or two Parts.
-// It holds one Parity, or with -1 all sites. If it is not Sliced, it is the same on every slice of a
-// fifth dimension. Axes has a bit for each that the call's sites have.
+// It holds one Parity, or with -1 all sites. If it is not Sliced, it is the same on every slice of
+// a fifth dimension. Axes has a bit for each that the call's sites have.
 template <class Slot, class Real, int Parts, bool Stencil, int Parity, bool Sliced, int Axes>
 struct Accessor {
   static constexpr int size = Slot::reals / Parts;
@@ -24,7 +24,9 @@ struct Accessor {
   // The whole site, or Count elements from `first`, a multiple of Count.
   template <int Count = size>
   LATRED_INLINE Some<Count> load(const Site& site, int first = 0) const {
-    static_assert(Slot::read, "a field declared \"write\", or a stencil of one parity, cannot be loaded at the site");
+    static_assert(
+        Slot::read,
+        "a field declared \"write\", or a stencil of one parity, cannot be loaded at the site");
     return read<Count>(field, offset(site), first);
   }
 
@@ -36,7 +38,8 @@ struct Accessor {
       Some<Count> unknown;
       LATRED_UNROLL
       for (auto& element : unknown.element) {
-        if constexpr (Parts == 2) element = {nan, nan}; else element = nan;
+        if constexpr (Parts == 2) element = {nan, nan};
+        else element = nan;
       }
       return unknown;
     }
@@ -59,7 +62,8 @@ struct Accessor {
       Real reals[Parts * piece];
       for (int e = 0; e < piece; ++e) {
         const auto value = element(first + e);
-        if constexpr (Parts == 2) reals[2 * e] = value.re, reals[2 * e + 1] = value.im; else reals[e] = value;
+        if constexpr (Parts == 2) reals[2 * e] = value.re, reals[2 * e + 1] = value.im;
+        else reals[e] = value;
       }
       store_values<Slot, Parts * piece>(field, offset(site), reals, Parts * first);
     }
@@ -68,7 +72,8 @@ struct Accessor {
  private:
   LATRED_INLINE i64 offset(const Place& place) const {
     const i64 half = Parity < 0 ? place.parity : 0;
-    return (Sliced ? half * geometry.slices + place.slice : half) * geometry.part_volume + place.index;
+    return (Sliced ? half * geometry.slices + place.slice : half) * geometry.part_volume +
+           place.index;
   }
 
   template <int Count>
@@ -79,7 +84,8 @@ struct Accessor {
     Some<Count> values;
     LATRED_UNROLL
     for (int e = 0; e < Count; ++e) {
-      if constexpr (Parts == 2) values[e] = {reals[2 * e], reals[2 * e + 1]}; else values[e] = reals[e];
+      if constexpr (Parts == 2) values[e] = {reals[2 * e], reals[2 * e + 1]};
+      else values[e] = reals[e];
     }
     return values;
   }
@@ -87,7 +93,8 @@ struct Accessor {
 
 template <class Arg>
 LATRED_INLINE double coefficient(const Arg& arg, int member, int c) {
-  return arg.sources[c].data ? at<double>(arg.sources[c], member) : arg.values[member * (sizeof arg.sources / sizeof(Strided)) + c];
+  return arg.sources[c].data ? at<double>(arg.sources[c], member)
+                             : arg.values[member * (sizeof arg.sources / sizeof(Strided)) + c];
 }
 
 // Over ranks, one launch takes the interior while the halos travel, and another the rest.
@@ -96,7 +103,9 @@ enum Sweep { ALL_SITES, INTERIOR, BOUNDARY };
 LATRED_INLINE bool is_swept(i64 sweep, const Site& site) {
   if (sweep == ALL_SITES) return true;
   bool needs_halo = false;
-  each<4>([&](auto axis) { needs_halo |= site.leaves_rank(axis.value, -1) | site.leaves_rank(axis.value, 1); });
+  each<4>([&](auto axis) {
+    needs_halo |= site.leaves_rank(axis.value, -1) | site.leaves_rank(axis.value, 1);
+  });
   return needs_halo == (sweep == BOUNDARY);
 }
 

@@ -162,7 +162,8 @@ LATRED_INLINE void load_values(const FieldRef& field, i64 site, int first, Work*
 }
 
 template <class Format, int Count, class Work>
-LATRED_INLINE void store_values(const FieldRef& field, i64 site, const Work* values, int first = 0) {
+LATRED_INLINE void store_values(const FieldRef& field, i64 site, const Work* values,
+                                int first = 0) {
   Pack<Format, Count> pack;
   pack.set(values);
   pack.store(field, site, first);

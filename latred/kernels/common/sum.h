@@ -35,7 +35,9 @@ struct alignas(on_gpu ? 16 : alignof(Count)) Bins {
 };
 
 template <class Count>
-LATRED_INLINE void clear(Bins<Count>& bins) { bins = {}; }
+LATRED_INLINE void clear(Bins<Count>& bins) {
+  bins = {};
+}
 
 template <class Count, class OtherCount>
 LATRED_INLINE void merge(Bins<Count>& bins, Bins<OtherCount> other) {
@@ -162,7 +164,8 @@ struct RunningSum {
   LATRED_INLINE void make_room(int exponent, double* terms, int count) {
     // Every GPU thread comes here for its first terms, which leave no counts to be moved.
     const int needed = u32(exponent + 52) / bin_bits;
-    if (on_gpu && needed > top + 2 && needed < highest_top) return restart({{}, needed, special}, needed);
+    if (on_gpu && needed > top + 2 && needed < highest_top)
+      return restart({{}, needed, special}, needed);
     if (exponent == 0x7ff) {
       // One infinity or NaN settles the result, so the finite terms beside it can be dropped.
       LATRED_UNROLL

@@ -14,7 +14,8 @@
 
 namespace latred {
 
-// Count reals of a site: single numbers on a GPU, and vectors on a CPU. A Run of them is never split.
+// Count reals of a site: single numbers on a GPU, and vectors on a CPU. A Run of them is never
+// split.
 template <class T, int Count, int Run = Count>
 struct Piece {
   static constexpr int parts = Count * sizeof(T) / sizeof(Part<T, Run>);
@@ -43,7 +44,8 @@ struct Transfer {
   using Boxes = Map;
   using BasisFormat = Basis;
   using FineFormat = Fine;
-  static constexpr int reals = Fine::reals, half = reals / Chiralities, parts = Parts, chiralities = Chiralities;
+  static constexpr int reals = Fine::reals, half = reals / Chiralities, parts = Parts,
+                       chiralities = Chiralities;
 
   const TransferArg& arg;
   const FieldRef* const basis = arg.fields ? arg.fields : arg.listed;
@@ -90,10 +92,12 @@ struct Transfer {
 
     LATRED_INLINE void add(const Reals& b, const Coarse* coefficient, int n) {
       each<spanned * Parts>([&](auto c) {
-        constexpr int p = c.value % Parts, chirality = c.value / Parts, count = Reals::parts / spanned;
+        constexpr int p = c.value % Parts, chirality = c.value / Parts,
+                      count = Reals::parts / spanned;
         const Work a = coefficient[chirality * n * Parts + p];
         LATRED_UNROLL_FULLY
-        for (int k = chirality * count; k < (chirality + 1) * count; ++k) sums[p].v[k] = fma(a, b.v[k], sums[p].v[k]);
+        for (int k = chirality * count; k < (chirality + 1) * count; ++k)
+          sums[p].v[k] = fma(a, b.v[k], sums[p].v[k]);
       });
     }
 
@@ -114,7 +118,9 @@ struct Transfer {
     const int n = arg.n;
     const Coarse* coefficients = coarse(box, first / half, 0);
     LATRED_UNROLL_BY_4
-    for (int i = 0; i < n; ++i) all.add(decltype(all)::Reals::template at<Basis>(basis[i], site, first), coefficients + i * Parts, n);
+    for (int i = 0; i < n; ++i)
+      all.add(decltype(all)::Reals::template at<Basis>(basis[i], site, first),
+              coefficients + i * Parts, n);
     return all.total();
   }
 
@@ -137,7 +143,8 @@ struct Transfer {
       store_values<Fine, reals>(arg.fine, site, values);
     } else {
       LATRED_NO_UNROLL
-      for (int first = 0; first < reals; first += piece_reals) store_values<Fine, piece_reals>(arg.fine, site, piece_at(first).v, first);
+      for (int first = 0; first < reals; first += piece_reals)
+        store_values<Fine, piece_reals>(arg.fine, site, piece_at(first).v, first);
     }
   }
 

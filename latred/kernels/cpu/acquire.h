@@ -3,4 +3,6 @@
 
 LATRED_END_INLINING
 
-extern "C" latred::u64 latred_acquire(const latred::u64* flag) { return __atomic_load_n(flag, __ATOMIC_ACQUIRE); }
+extern "C" latred::u64 latred_acquire(const latred::u64* flag) {
+  return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+}

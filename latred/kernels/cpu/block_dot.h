@@ -14,7 +14,8 @@ struct BlockDotKernel {
   using Arg = BlockDotArg;
   static constexpr int reals = X::reals, lanes = block_stage_sites;
   static constexpr bool has_phases = Phasing != Phased::NOTHING;
-  static constexpr int width = greater(Sum::lanes, 4), products = Phasing == Phased::REAL_PARTS ? 1 : Sums;
+  static constexpr int width = greater(Sum::lanes, 4),
+                       products = Phasing == Phased::REAL_PARTS ? 1 : Sums;
   static constexpr int group_reals = Parts * product_group<reals, Parts>;
   using Staged = double[lanes / width][reals][width];
 
@@ -25,7 +26,9 @@ struct BlockDotKernel {
     Sum* sums = static_cast<Sum*>(buffer);
     const auto each_sum = [&](const auto& visit) {
       for (i64 p = 0; p < arg.momenta.count; ++p) {
-        for (int r = 0; r < results; ++r) visit(sums[p * results + r], block_partial<Sums>(arg, segment * arg.momenta.count + p, r, unit));
+        for (int r = 0; r < results; ++r)
+          visit(sums[p * results + r],
+                block_partial<Sums>(arg, segment * arg.momenta.count + p, r, unit));
       }
     };
 
@@ -39,7 +42,8 @@ struct BlockDotKernel {
     }
   }
 
-  __attribute__((flatten)) static void add_span(const Arg& arg, const SegmentSites<Map> where, i64 item, i64 end, Sum* sums) {
+  __attribute__((flatten)) static void add_span(const Arg& arg, const SegmentSites<Map> where,
+                                                i64 item, i64 end, Sum* sums) {
     const i64 results = arg.n * arg.m * Sums;
     Staged *x = reinterpret_cast<Staged*>(sums + results * arg.momenta.count), *y = x + arg.n;
     auto* phases = reinterpret_cast<PhaseRow<lanes>*>(y + arg.m);
@@ -65,7 +69,9 @@ struct BlockDotKernel {
           }
           LATRED_NO_UNROLL
           for (int pair = 0; pair < 4; ++pair) {
-            if (pair / 2 < rows && pair % 2 < columns) deposit(arg, terms[pair / 2][pair % 2], phases, sums + ((i + pair / 2) * arg.m + j + pair % 2) * Sums);
+            if (pair / 2 < rows && pair % 2 < columns)
+              deposit(arg, terms[pair / 2][pair % 2], phases,
+                      sums + ((i + pair / 2) * arg.m + j + pair % 2) * Sums);
           }
         }
       }
@@ -82,20 +88,30 @@ struct BlockDotKernel {
   }
 
   template <class Format>
-  __attribute__((flatten, noinline)) static void load_stage(const FieldRef field, const i64* sites, int count, Staged& staged) {
-    using Rows = SiteRows<Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE>, width, double, false>;
+  __attribute__((flatten, noinline)) static void load_stage(const FieldRef field, const i64* sites,
+                                                            int count, Staged& staged) {
+    using Rows =
+        SiteRows<Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE>,
+                 width, double, false>;
     if (count < lanes) __builtin_memset(staged, 0, sizeof staged);
     LATRED_NO_UNROLL
     for (int lane = 0; lane < count; lane += width) {
       Rows& rows = reinterpret_cast<Rows&>(staged[lane / width]);
-      if constexpr (Map::contiguous) rows.template move<true>(field, InARow{sites[0] + lane}, lesser(width, count - lane));
+      if constexpr (Map::contiguous)
+        rows.template move<true>(field, InARow{sites[0] + lane}, lesser(width, count - lane));
       else rows.template move<true>(field, sites + lane, lesser(width, count - lane));
     }
   }
 
-  LATRED_INLINE static void multiply_pairs(const Staged* const (&xs)[2], const Staged* const (&ys)[2], u32 lane, double (&terms)[2][2][Sums][lanes]) {
-    const auto start = [&](const Staged* field) { return (*field)[lane / width][0] + lane % width; };
-    const auto row = [](const double* rows, int k) { return *reinterpret_cast<const RealVector*>(rows + k * width); };
+  LATRED_INLINE static void multiply_pairs(const Staged* const (&xs)[2],
+                                           const Staged* const (&ys)[2], u32 lane,
+                                           double (&terms)[2][2][Sums][lanes]) {
+    const auto start = [&](const Staged* field) {
+      return (*field)[lane / width][0] + lane % width;
+    };
+    const auto row = [](const double* rows, int k) {
+      return *reinterpret_cast<const RealVector*>(rows + k * width);
+    };
     const double *x[2] = {start(xs[0]), start(xs[1])}, *y[2] = {start(ys[0]), start(ys[1])};
     RealVector sums[2][2][2] = {};
     LATRED_NO_UNROLL
@@ -107,11 +123,14 @@ struct BlockDotKernel {
         each<4>([&](auto pair) {
           constexpr int i = pair.value / 2, j = pair.value % 2;
           sums[i][j][0] = fma(row(x[i], k + part), row(y[j], k + part), sums[i][j][0]);
-          if constexpr (Parts == 2 && products == 2) sums[i][j][1] = fma(row(x[i], k + part), part ? -row(y[j], k) : row(y[j], k + 1), sums[i][j][1]);
+          if constexpr (Parts == 2 && products == 2)
+            sums[i][j][1] =
+                fma(row(x[i], k + part), part ? -row(y[j], k) : row(y[j], k + 1), sums[i][j][1]);
         });
         asm("" : "+r"(y[0]), "+r"(y[1]));  // a row kept for its second use would push the sums out
       });
-      each<2>([&](auto i) { x[i.value] += group_reals * width, y[i.value] += group_reals * width; });
+      each<2>(
+          [&](auto i) { x[i.value] += group_reals * width, y[i.value] += group_reals * width; });
     }
     each<4 * Sums>([&](auto n) {
       constexpr int i = n.value / Sums / 2, j = n.value / Sums % 2, p = n.value % Sums;
@@ -119,9 +138,11 @@ struct BlockDotKernel {
     });
   }
 
-  LATRED_INLINE static void deposit(const Arg& arg, double (&terms)[Sums][lanes], const PhaseRow<lanes>* phases, Sum* sums) {
+  LATRED_INLINE static void deposit(const Arg& arg, double (&terms)[Sums][lanes],
+                                    const PhaseRow<lanes>* phases, Sum* sums) {
     if constexpr (has_phases) {
-      for (i64 p = 0; p < arg.momenta.count; ++p) phases[p].add(terms[0], terms[1], sums + p * arg.n * arg.m * Sums);
+      for (i64 p = 0; p < arg.momenta.count; ++p)
+        phases[p].add(terms[0], terms[1], sums + p * arg.n * arg.m * Sums);
     } else {
       LATRED_NO_UNROLL
       for (int p = 0; p < Sums; ++p) sums[p].add(terms[p], lanes);
@@ -132,7 +153,8 @@ struct BlockDotKernel {
     for (int r = 0; r < arg.n * arg.m * Sums; ++r) {
       if (is_mirrored<Sums>(arg, r)) continue;
       Bins<i128> total{};
-      for (i64 unit = 0; unit < arg.units; ++unit) merge(total, block_partial<Sums>(arg, matrix, r, unit));
+      for (i64 unit = 0; unit < arg.units; ++unit)
+        merge(total, block_partial<Sums>(arg, matrix, r, unit));
       complete_entry<Sums>(arg, matrix, r, total);
     }
   }

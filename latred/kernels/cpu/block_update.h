@@ -15,20 +15,24 @@ struct BlockUpdateKernel {
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void* buffer) {
     Item* const staged = static_cast<Item*>(buffer);
     const Update update(arg);
-    const int n = update.n, m = update.m, groups = update.triangle ? (m + 3) / 4 : m / 4 + m / 2 % 2 + m % 2;
-    const i64 begin = arg.first_item + block * arg.lanes, end = lesser(begin + arg.lanes, arg.end_item);
+    const int n = update.n, m = update.m,
+              groups = update.triangle ? (m + 3) / 4 : m / 4 + m / 2 % 2 + m % 2;
+    const i64 begin = arg.first_item + block * arg.lanes,
+              end = lesser(begin + arg.lanes, arg.end_item);
     for (i64 start = begin; start < end; start += arg.chunk_items) {
       const int items = lesser(arg.chunk_items, end - start);
       for (int i = 0; i < n; ++i) {
         for (int k = 0; k < items; ++k) staged[k * n + i] = update.load_x(i, start + k);
       }
       Lookahead<typename Update::Input> xs(update.fields, n, start + items, items, groups * items);
-      Lookahead<typename Update::Output> ys(update.fields + n, Update::in_place ? 0 : m, start + items, items, groups * items);
+      Lookahead<typename Update::Output> ys(update.fields + n, Update::in_place ? 0 : m,
+                                            start + items, items, groups * items);
       int first = 0;
       const auto take = [&](auto count, auto whole) {
         for (int k = 0; k < items; ++k) {
           xs.step(), ys.step();
-          update.template run<count.value, whole.value>(start + k, first, [&](int i) -> const Item& { return staged[k * n + i]; });
+          update.template run<count.value, whole.value>(
+              start + k, first, [&](int i) -> const Item& { return staged[k * n + i]; });
         }
         first += count.value;
       };

@@ -8,8 +8,12 @@ struct DefaultArithmetic {
 #ifdef __SSE2__
   static constexpr u32 modes = 0xe040;
   const u32 found = __builtin_ia32_stmxcsr();
-  DefaultArithmetic() { if (found & modes) __builtin_ia32_ldmxcsr(found & ~modes); }
-  ~DefaultArithmetic() { if (found & modes) __builtin_ia32_ldmxcsr(found); }
+  DefaultArithmetic() {
+    if (found & modes) __builtin_ia32_ldmxcsr(found & ~modes);
+  }
+  ~DefaultArithmetic() {
+    if (found & modes) __builtin_ia32_ldmxcsr(found);
+  }
 #elif defined(__aarch64__)
   static constexpr u64 modes = 0x1c00003;  // FZ, the rounding mode, AH and FIZ
   u64 found;
@@ -18,7 +22,9 @@ struct DefaultArithmetic {
     asm volatile("mrs %0, fpcr" : "=r"(found));
     if (found & modes) set(found & ~modes);
   }
-  ~DefaultArithmetic() { if (found & modes) set(found); }
+  ~DefaultArithmetic() {
+    if (found & modes) set(found);
+  }
 #else
   DefaultArithmetic() {}
 #endif
@@ -41,9 +47,13 @@ static void run_blocks(const Job* job) {
 
 // A kernel with a `launch` runs its blocks itself.
 template <class Own>
-static auto launch(Own*, Job& job) -> decltype(Own::launch(job, run_blocks)) { Own::launch(job, run_blocks); }
+static auto launch(Own*, Job& job) -> decltype(Own::launch(job, run_blocks)) {
+  Own::launch(job, run_blocks);
+}
 static void launch(void*, Job& job) { run_blocks(&job); }
 
 }  // namespace latred
 
-extern "C" void latred_kernel(latred::Job* job) { latred::launch(static_cast<latred::Kernel*>(nullptr), *job); }
+extern "C" void latred_kernel(latred::Job* job) {
+  latred::launch(static_cast<latred::Kernel*>(nullptr), *job);
+}

@@ -15,15 +15,19 @@ LATRED_INLINE int exponent_of(double x) { return int(bit_cast<u64>(x) >> 52 & 0x
 struct Estimate {
   double high, low, error;
   u32 spans;
-  i16 largest, finest;  // every term is under 2^(largest - 1023), and a multiple of 2^(1024 - finest)
+  i16 largest,
+      finest;  // every term is under 2^(largest - 1023), and a multiple of 2^(1024 - finest)
 
   // The bins lose up to 2^-80 of the largest term on each. The rest is room for the roundings here.
   LATRED_INLINE double doubt() const {
-    return 2 * error + 0x1p-50 * absolute(low) + 0x1p-79 * estimate_span * spans * power_of_two(largest - 1023);
+    return 2 * error + 0x1p-50 * absolute(low) +
+           0x1p-79 * estimate_span * spans * power_of_two(largest - 1023);
   }
-  // Sums of float32 often end midway between two float64, but then no other multiple is within reach.
+  // Sums of float32 often end midway between two float64, but then no other multiple is within
+  // reach.
   LATRED_INLINE bool is_settled() const {
-    return high + (low - doubt()) == high + (low + doubt()) || doubt() < power_of_two(lesser(1024 - finest, 1023));
+    return high + (low - doubt()) == high + (low + doubt()) ||
+           doubt() < power_of_two(lesser(1024 - finest, 1023));
   }
 };
 
@@ -35,7 +39,8 @@ LATRED_INLINE void merge(Estimate& sum, const Estimate& other) {
   const double lost = (sum.high - (high - taken)) + (other.high - taken);
   sum.error += other.error + 0x1p-51 * (absolute(sum.low) + absolute(other.low) + absolute(lost));
   sum.high = high, sum.low += other.low + lost;
-  sum.spans += other.spans, sum.largest = greater(sum.largest, other.largest), sum.finest = greater(sum.finest, other.finest);
+  sum.spans += other.spans, sum.largest = greater(sum.largest, other.largest),
+                            sum.finest = greater(sum.finest, other.finest);
 }
 
 // An Estimate's `finest` for these terms. Negated, the bits of zero come last.
@@ -72,9 +77,16 @@ struct RunningEstimate {
     const double used = primer, size = total(squares, 0) + 0x1p-800;  // for squares that underflow
     if (!(size < 0x1p800)) return OUT_OF_RANGE;
     primer = power_of_two(((exponent_of(size) - exponent_of(terms)) >> 1) + 19);
-    // Σ|term| ≤ √(terms·size) must be under a quarter of the primer. A huge one would do, but badly.
-    if (!(32 * terms * size <= used * used && terms * terms * terms * used * used <= 0x1p70 * size)) return WRONG_PRIMER;
-    estimate = {total(high, used), total(low, 0), 0x1p-105 * terms * terms * used, 1, i16((exponent_of(size) >> 1) + 2 + 1023), finest};
+    // Σ|term| ≤ √(terms·size) must be under a quarter of the primer. A huge one would do, but
+    // badly.
+    if (!(32 * terms * size <= used * used && terms * terms * terms * used * used <= 0x1p70 * size))
+      return WRONG_PRIMER;
+    estimate = {total(high, used),
+                total(low, 0),
+                0x1p-105 * terms * terms * used,
+                1,
+                i16((exponent_of(size) >> 1) + 2 + 1023),
+                finest};
     return GOOD;
   }
 

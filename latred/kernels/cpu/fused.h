@@ -28,25 +28,35 @@ struct Worker {
     i32 peak[tile];
     float moved_scale[tile];
   };
-  struct AsHeld { template <class Slot> using Of = If<Slot::written && Slot::fixed, Held, char>; };
+  struct AsHeld {
+    template <class Slot>
+    using Of = If<Slot::written && Slot::fixed, Held, char>;
+  };
 
   // A view's tile is gathered, so that the loop over it still runs on vector lanes.
   static constexpr int item_elements = Op::by_site ? Op::site_elements : 1;
   template <class Slot>
-  struct alignas(64) Gathered { typename Slot::Stored value[tile * item_elements * Op::parts]; };
-  struct AsGathered { template <class Slot> using Of = If<Slot::stepped, Gathered<Slot>, char>; };
+  struct alignas(64) Gathered {
+    typename Slot::Stored value[tile * item_elements * Op::parts];
+  };
+  struct AsGathered {
+    template <class Slot>
+    using Of = If<Slot::stepped, Gathered<Slot>, char>;
+  };
 
   const Layout layout;
   const Bound<Op> bound;
   FieldRef fields[Slots::size];  // copied, so that no store can be taken to change them
-  // Not a member: a rare path takes its address, and Clang would then reload all members at each store.
+  // Not a member: a rare path takes its address, and Clang would then reload all members at each
+  // store.
   TermTile<Terms, tile>& terms;
   Mapped<AsHeld, Slots> held;
   Mapped<AsGathered, Slots> gathered;
 
   LATRED_INLINE Worker(const typename Op::Arg& arg, i64 segment, TermTile<Terms, tile>& terms)
       : layout(arg.layout), bound(arg, segment), terms(terms) {
-    for (int s = 0; s < Slots::size; ++s) fields[s] = {bound.fields[s].data, bound.fields[s].scales, bound.fields[s].plane_stride};
+    for (int s = 0; s < Slots::size; ++s)
+      fields[s] = {bound.fields[s].data, bound.fields[s].scales, bound.fields[s].plane_stride};
   }
 
   LATRED_INLINE auto run(const Unit& unit) {
@@ -100,14 +110,17 @@ struct Worker {
     if constexpr (Slot::fixed && Op::parts == 2) {
       constexpr int bits = 8 * sizeof(typename Slot::Stored);
       const i32 pair = *reinterpret_cast<const CodePair<Slot>*>(Slot::address(field, site, first));
-      value[0] = Slot::template decode<Work>(i32(u32(pair) << (32 - bits)) >> (32 - bits), field.scales[site]);
+      value[0] = Slot::template decode<Work>(i32(u32(pair) << (32 - bits)) >> (32 - bits),
+                                             field.scales[site]);
       value[1] = Slot::template decode<Work>(pair >> bits, field.scales[site]);
     } else {
       load_values<Slot, Op::parts>(field, site, first, value);
     }
   }
 
-  LATRED_INLINE static i64 within(i64 lane, int first) { return lane * item_elements * Op::parts + (Op::by_site ? first : 0); }
+  LATRED_INLINE static i64 within(i64 lane, int first) {
+    return lane * item_elements * Op::parts + (Op::by_site ? first : 0);
+  }
 
   // Gathers the elements start + k·step of the views that are read, or scatters the written ones.
   template <bool Inward>
@@ -121,8 +134,10 @@ struct Worker {
         for (i64 k = 0, run; k < count;) {
           char* theirs = Slot::locate(view, start + k * step, run);
           LATRED_KEEP_LOOP
-          for (const i64 end = step == 1 ? lesser(count, k + run) : k + 1; k < end; ++k, theirs += view.axes[0].stride) {
-            LATRED_MEMCPY(Inward ? ours + k * bytes : theirs, Inward ? theirs : ours + k * bytes, bytes);
+          for (const i64 end = step == 1 ? lesser(count, k + run) : k + 1; k < end;
+               ++k, theirs += view.axes[0].stride) {
+            LATRED_MEMCPY(Inward ? ours + k * bytes : theirs, Inward ? theirs : ours + k * bytes,
+                          bytes);
           }
         }
       }
@@ -135,7 +150,8 @@ struct Worker {
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
       if constexpr (Slot::read && Slot::stepped) {
-        for (int p = 0; p < Op::parts; ++p) value[s.value][p] = gathered[s].value[within(lane, first) + p];
+        for (int p = 0; p < Op::parts; ++p)
+          value[s.value][p] = gathered[s].value[within(lane, first) + p];
       } else if constexpr (Slot::read) {
         load_element<Slot>(fields[s.value], site, first, value[s.value]);
       }
@@ -168,17 +184,22 @@ struct Worker {
       if constexpr (Slot::fixed) {
         const u64 plane = u64(Slot::address(fields[s.value], site, first));
         prefetch<Policy::prefetch_level>(plane + Policy::prefetch_bytes / 16, count * bytes);
-        if (first == 0) prefetch<Policy::prefetch_level>(u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
+        if (first == 0)
+          prefetch<Policy::prefetch_level>(
+              u64(fields[s.value].scales + site) + Policy::prefetch_bytes / 16, count * 4);
       } else if constexpr (!Slot::stepped) {
         const u64 part = u64(Slot::address(fields[s.value], site, first * count));
-        prefetch<Policy::prefetch_level>(part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes), count * bytes);
+        prefetch<Policy::prefetch_level>(
+            part + (Op::by_site ? tile * Op::site_elements * bytes : Policy::prefetch_bytes),
+            count * bytes);
       }
     });
   }
 
   LATRED_INLINE void fill_elements(i64 start, i64 i, int count, int filled) {
     const i64 step = Map::step(layout);
-    if (Policy::prefetch_bytes && Op::site_elements == 1 && step == 1) prefetch_ahead(start, 0, count);
+    if (Policy::prefetch_bytes && Op::site_elements == 1 && step == 1)
+      prefetch_ahead(start, 0, count);
     move_views<true>(start, step, count);
     LATRED_INDEPENDENT
     for (i64 lane = 0; lane < count; ++lane) {
@@ -216,7 +237,8 @@ struct Worker {
       alignas(64) float factor[tile];
       LATRED_INDEPENDENT
       for (int lane = 0; lane < count; ++lane) {
-        field.scales[start + lane] = slot.source >= 0 ? held.moved_scale[lane] : slot.scale(held.peak[lane]);
+        field.scales[start + lane] =
+            slot.source >= 0 ? held.moved_scale[lane] : slot.scale(held.peak[lane]);
         factor[lane] = slot.factor(held.peak[lane]);
       }
 #pragma GCC unroll 1
@@ -227,7 +249,8 @@ struct Worker {
           const u32 code = slot.encode(held.value[k][lane], factor[lane]);
           if constexpr (Op::parts == 2) {
             constexpr int bits = 8 * sizeof *codes;
-            const u32 pair = code % (1 << bits) | slot.encode(held.value[k + 1][lane], factor[lane]) << bits;
+            const u32 pair = code % (1 << bits) | slot.encode(held.value[k + 1][lane], factor[lane])
+                                                      << bits;
             reinterpret_cast<CodePair<decltype(slot)>*>(codes)[lane] = pair;
           } else {
             codes[lane] = code;
@@ -235,7 +258,8 @@ struct Worker {
         }
       }
     });
-    for (int lane = 0; lane < count; ++lane) terms.set(filled + lane, bound.op.site(folded.get(lane)));
+    for (int lane = 0; lane < count; ++lane)
+      terms.set(filled + lane, bound.op.site(folded.get(lane)));
   }
 
   template <class Visit>
@@ -264,7 +288,8 @@ struct FusedKernel {
   }
 
   template <class Op>
-  LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index, u32 mark = 0) {
+  LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, i64 index,
+                                     u32 mark = 0) {
     alignas(64) TermTile<typename Op::Terms, Worker<Op, Policy, Map>::tile> terms;
     Worker<Op, Policy, Map> worker(arg, unit.segment, terms);
     auto partial = worker.run(unit);

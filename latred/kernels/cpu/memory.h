@@ -5,8 +5,10 @@
 
 // Written fields overlap nothing else, so iterations are independent.
 #ifdef __clang__
-#define LATRED_INDEPENDENT _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
-#define LATRED_LANES_APART _Pragma("clang loop vectorize(assume_safety)")  // for rows, which have none
+#define LATRED_INDEPENDENT \
+  _Pragma("clang loop vectorize(enable)")  // with assume_safety it gathers complex parts
+#define LATRED_LANES_APART \
+  _Pragma("clang loop vectorize(assume_safety)")  // for rows, which have none
 #else
 #define LATRED_INDEPENDENT _Pragma("GCC ivdep")
 #define LATRED_LANES_APART LATRED_INDEPENDENT
@@ -27,7 +29,9 @@ LATRED_INLINE void store_run(T* to, const T* from) {
 }
 
 template <class Code>
-LATRED_INLINE i32 code_at(const Code* codes, int k) { return codes[k]; }
+LATRED_INLINE i32 code_at(const Code* codes, int k) {
+  return codes[k];
+}
 
 // The address is an integer because it may lie past the end of the field.
 template <int CacheLevel = 1>
@@ -38,8 +42,8 @@ LATRED_INLINE void prefetch(u64 address, int bytes) {
   asm volatile("");  // GCC drops a function that only prefetches
 }
 
-// Asks for the next piece of many fields, a few lines at each of some steps. Asked for all at once, they
-// would stall the arithmetic, and the processor's own prefetcher follows too few streams.
+// Asks for the next piece of many fields, a few lines at each of some steps. Asked for all at once,
+// they would stall the arithmetic, and the processor's own prefetcher follows too few streams.
 template <class Format>
 class Lookahead {
   static constexpr i64 site_bytes = Format::reals * sizeof(typename Format::Stored);
@@ -49,7 +53,10 @@ class Lookahead {
 
  public:
   LATRED_INLINE Lookahead(const FieldRef* fields, i64 count, i64 first_site, i64 sites, u32 steps)
-      : field(fields), end(fields + (Format::fixed || !sites ? 0 : count)), offset(first_site * site_bytes), bytes(sites * site_bytes),
+      : field(fields),
+        end(fields + (Format::fixed || !sites ? 0 : count)),
+        offset(first_site * site_bytes),
+        bytes(sites * site_bytes),
         lines_a_step((u32(count * ((bytes + 63) / 64)) + steps - 1) / steps) {}
 
   LATRED_INLINE void step() {

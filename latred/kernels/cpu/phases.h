@@ -31,14 +31,18 @@ struct alignas(64) PhaseRow {
 
   // The same for sums that are known to have room.
   LATRED_INLINE void deposit(const double* re, const double* im, Sum* sums) const {
-    const auto lanes_of = [](const double* row) { return *reinterpret_cast<const RealVector*>(row); };
+    const auto lanes_of = [](const double* row) {
+      return *reinterpret_cast<const RealVector*>(row);
+    };
     Sum real = sums[0], imaginary = sums[1];
     for (int lane = 0; lane < Tile; lane += Sum::lanes) {
       RealVector a = lanes_of(re + lane), b = lanes_of(im + lane);
       turn(lanes_of(cosine + lane), lanes_of(sine + lane), a, b);
       deposit_phased(real.bin, a), deposit_phased(imaginary.bin, b);
     }
-    each<3>([&](auto b) { sums[0].bin[b.value] = real.bin[b.value], sums[1].bin[b.value] = imaginary.bin[b.value]; });
+    each<3>([&](auto b) {
+      sums[0].bin[b.value] = real.bin[b.value], sums[1].bin[b.value] = imaginary.bin[b.value];
+    });
   }
 };
 

@@ -26,7 +26,9 @@ struct Pool {
 } pool;
 
 template <class T>
-T peek(const T& value) { return __atomic_load_n(&value, __ATOMIC_ACQUIRE); }
+T peek(const T& value) {
+  return __atomic_load_n(&value, __ATOMIC_ACQUIRE);
+}
 
 template <class Done>
 bool spin_until(const Done& done) {

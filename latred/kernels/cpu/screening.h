@@ -1,5 +1,5 @@
-// The fused kernel for minima and maxima that store nothing. Few tiles hold a value that can match the
-// best so far, and a comparison finds them. Only those go through the accumulators.
+// The fused kernel for minima and maxima that store nothing. Few tiles hold a value that can match
+// the best so far, and a comparison finds them. Only those go through the accumulators.
 #pragma once
 
 #include "cpu/fused.h"
@@ -12,10 +12,14 @@ template <class T>
 struct Largest {
   T value;
   template <class... Tag>
-  LATRED_INLINE static Largest of(T x, Tag...) { return {x}; }
+  LATRED_INLINE static Largest of(T x, Tag...) {
+    return {x};
+  }
 };
 template <class T>
-LATRED_INLINE void merge(Largest<T>& best, Largest<T> other) { best.value = maximum(best.value, other.value); }
+LATRED_INLINE void merge(Largest<T>& best, Largest<T> other) {
+  best.value = maximum(best.value, other.value);
+}
 template <class T, class Tag>
 using Tagged = Largest<T>;
 }  // namespace unkeyed
@@ -52,29 +56,37 @@ struct ScreeningKernel {
         term.key = __atomic_load_n(reached + r.value, __ATOMIC_RELAXED);
         bar[r].value = term.value();
       });
-      for (; i + tile <= unit.end && is_below(bar, worker, bound.op, Map::locate(arg.layout, unit, i), i); i += tile) stretch = tile;
+      for (; i + tile <= unit.end &&
+             is_below(bar, worker, bound.op, Map::locate(arg.layout, unit, i), i);
+           i += tile)
+        stretch = tile;
       const i64 end = lesser(i + stretch, unit.end);
       if (i < end) merge(best, worker.run_span(unit, i, end));
       each<Terms::size>([&](auto r) {
-        if (best[r].key > __atomic_load_n(reached + r.value, __ATOMIC_RELAXED)) __atomic_store_n(reached + r.value, best[r].key, __ATOMIC_RELAXED);
+        if (best[r].key > __atomic_load_n(reached + r.value, __ATOMIC_RELAXED))
+          __atomic_store_n(reached + r.value, best[r].key, __ATOMIC_RELAXED);
       });
       i = end;
     }
     complete_unit<Op>(arg, unit, index, best);
   }
 
-  LATRED_INLINE static bool is_below(const typename Unkeyed::Terms& bar, const Keyed& worker, const Unkeyed& op, const Run run, i64 i) {
+  LATRED_INLINE static bool is_below(const typename Unkeyed::Terms& bar, const Keyed& worker,
+                                     const Unkeyed& op, const Run run, i64 i) {
     if (run.count < tile) return false;
     if (Policy::prefetch_bytes) worker.prefetch_ahead(run.index, 0, tile);
-    using Mask = If<sizeof(bar.head) == 4, i32, i64>;  // as wide as a value, or GCC shuffles between widths
+    using Mask =
+        If<sizeof(bar.head) == 4, i32, i64>;  // as wide as a value, or GCC shuffles between widths
     Mask below = -1;
     for (int lane = 0; lane < tile; ++lane) {
       typename Op::Work value[Op::Slots::size][Op::parts];
       each<Op::Slots::size>([&](auto s) {
-        Keyed::template load_element<At<decltype(s), typename Op::Slots>>(worker.fields[s.value], run.index + lane, 0, value[s.value]);
+        Keyed::template load_element<At<decltype(s), typename Op::Slots>>(
+            worker.fields[s.value], run.index + lane, 0, value[s.value]);
       });
       const auto found = op.element(value, global_index<Op::skips>(worker.layout, i + lane));
-      each<Terms::size>([&](auto r) { below &= found[r].value < bar[r].value ? Mask(-1) : Mask(0); });
+      each<Terms::size>(
+          [&](auto r) { below &= found[r].value < bar[r].value ? Mask(-1) : Mask(0); });
     }
     return below;
   }

@@ -12,10 +12,15 @@ template <class Op, int Tile>
 struct SiteTile {
   using Slots = typename Op::Slots;
   using Terms = typename Op::Terms;
-  struct AsRows { template <class Slot> using Of = SiteRows<Slot, Tile>; };
+  struct AsRows {
+    template <class Slot>
+    using Of = SiteRows<Slot, Tile>;
+  };
 
   template <class Term, class Count>
-  struct alignas(64) TermRows { Term rows[Count::value][Tile]; };
+  struct alignas(64) TermRows {
+    Term rows[Count::value][Tile];
+  };
   template <class... Term, class... Count>
   static Tuple<TermRows<Term, Count>...> term_rows(Tuple<Term...>, Tuple<Count...>);
 
@@ -28,10 +33,22 @@ struct SiteTile {
   struct Lane {
     SiteTile& tile;
     int lane;
-    template <int S, int K> LATRED_INLINE typename Op::Work load() const { return tile.fields[Index<S>{}].row(K)[lane]; }
-    template <int S, int K> LATRED_INLINE void store(typename Op::Work value) { tile.fields[Index<S>{}].row(K)[lane] = value; }
-    template <int R, int K, class Term> LATRED_INLINE void term(Term value) { tile.terms[Index<R>{}].rows[K][lane] = value; }
-    template <int K> LATRED_INLINE void summand(double value) { tile.summands[K][lane] = value; }
+    template <int S, int K>
+    LATRED_INLINE typename Op::Work load() const {
+      return tile.fields[Index<S>{}].row(K)[lane];
+    }
+    template <int S, int K>
+    LATRED_INLINE void store(typename Op::Work value) {
+      tile.fields[Index<S>{}].row(K)[lane] = value;
+    }
+    template <int R, int K, class Term>
+    LATRED_INLINE void term(Term value) {
+      tile.terms[Index<R>{}].rows[K][lane] = value;
+    }
+    template <int K>
+    LATRED_INLINE void summand(double value) {
+      tile.summands[K][lane] = value;
+    }
     LATRED_INLINE void forget_loads() const {}
     LATRED_INLINE int coordinate(int axis) const { return tile.coordinates[axis][lane]; }
   };
@@ -40,9 +57,11 @@ struct SiteTile {
   LATRED_INLINE void find_coordinates(const Geometry& geometry, i64 start, int lane, int count) {
     for (int run; lane < count; lane += run) {
       const Site site(geometry, start + lane);
-      run = lesser<i64>(count - lane, (geometry.extent[0] - site.local[0] + geometry.even_odd) >> geometry.even_odd);
+      run = lesser<i64>(count - lane, (geometry.extent[0] - site.local[0] + geometry.even_odd) >>
+                                          geometry.even_odd);
       each<5>([&](auto axis) {
-        const int first = site.coordinate(axis.value), step = axis.value ? 0 : 1 + geometry.even_odd;
+        const int first = site.coordinate(axis.value),
+                  step = axis.value ? 0 : 1 + geometry.even_odd;
         for (int k = 0; k < run; ++k) coordinates[axis.value][lane + k] = first + k * step;
       });
     }
@@ -59,7 +78,9 @@ struct SiteTile {
 };
 
 template <class... Slot>
-constexpr bool any_shares_fifth(Tuple<Slot...>) { return ((Slot::sharing == Sharing::FIFTH) || ...); }
+constexpr bool any_shares_fifth(Tuple<Slot...>) {
+  return ((Slot::sharing == Sharing::FIFTH) || ...);
+}
 
 template <int Tile, class Map, class Op>
 struct SiteAlgebraKernel {
@@ -85,7 +106,8 @@ struct SiteAlgebraKernel {
       const auto move = [&](auto inward) {
         each<Slots::size>([&](auto s) {
           const If<Map::contiguous, InARow, const i64*> where = [&] {
-            if constexpr (Map::contiguous) return InARow{sites[s.value][0]}; else return sites[s.value];
+            if constexpr (Map::contiguous) return InARow{sites[s.value][0]};
+            else return sites[s.value];
           }();
           tile.fields[s].template move<inward.value>(bound.fields[s.value], where, count);
         });
@@ -116,21 +138,27 @@ struct SiteAlgebraKernel {
     }
   }
 
-  // Takes a tile's sites from `item` on, and returns their number. Of a contiguous run it notes the first.
+  // Takes a tile's sites from `item` on, and returns their number. Of a contiguous run it notes the
+  // first.
   template <int Noted>
-  LATRED_INLINE static int find_sites(const Layout& layout, const Geometry& geometry, const Unit& unit, i64& item, i64 (*sites)[Noted], Buffer& tile) {
+  LATRED_INLINE static int find_sites(const Layout& layout, const Geometry& geometry,
+                                      const Unit& unit, i64& item, i64 (*sites)[Noted],
+                                      Buffer& tile) {
     int count = 0;
     do {
       const Run run = Map::locate(layout, unit, item);
       i64 taken = lesser(lesser<i64>(Tile - count, run.count), unit.end - item);
       if (!Map::gaps || run.index >= 0) {
-        if (any_shares_fifth(Slots{})) taken = lesser(taken, geometry.part_volume - run.index % geometry.part_volume);
+        if (any_shares_fifth(Slots{}))
+          taken = lesser(taken, geometry.part_volume - run.index % geometry.part_volume);
         each<Slots::size>([&](auto s) {
           using Slot = At<decltype(s), Slots>;
           const i64 first = Slot::site_of(geometry, run.index, unit.segment);
-          for (int k = 0; k < lesser<i64>(taken, Noted); ++k) sites[s.value][count + k] = first + k * (Slot::sharing != Sharing::BOX);
+          for (int k = 0; k < lesser<i64>(taken, Noted); ++k)
+            sites[s.value][count + k] = first + k * (Slot::sharing != Sharing::BOX);
         });
-        if (Op::has_coordinates) tile.find_coordinates(geometry, run.index - count, count, count + taken);
+        if (Op::has_coordinates)
+          tile.find_coordinates(geometry, run.index - count, count, count + taken);
         count += taken;
       }
       item += taken;

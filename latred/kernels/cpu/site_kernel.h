@@ -18,7 +18,8 @@ struct SiteKernel {
     for (i64 i = block * site_kernel_threads; i < end; ++i) {
       const Site site(arg.geometry, i);
       if (!is_swept(arg.sweep, site)) continue;
-      for (int member = 0; member < (Body::batched ? arg.members : 1); ++member) Body::run(arg, site, member);
+      for (int member = 0; member < (Body::batched ? arg.members : 1); ++member)
+        Body::run(arg, site, member);
     }
   }
 };

@@ -19,7 +19,9 @@ struct OneSum {
 constexpr int rank_bits = 21, limb_bits = 2 * rank_bits;
 constexpr i64 rank_mask = (1 << rank_bits) - 1;
 
-LATRED_INLINE bool is_empty(const Bins<i128>& sum) { return sum.top <= lowest_top && !(sum.count[0] | sum.count[1] | sum.count[2]); }
+LATRED_INLINE bool is_empty(const Bins<i128>& sum) {
+  return sum.top <= lowest_top && !(sum.count[0] | sum.count[1] | sum.count[2]);
+}
 
 // A sum takes a word of flags, and two limbs for each bin of a window of the grid. The last bits of
 // the upper limb count the ranks whose top this bin is.
@@ -30,7 +32,8 @@ struct Window {
 
   LATRED_INLINE void spread(const Bins<i128>& sum) {
     const bool is_below = sum.top < low + 2 && !is_empty(sum);
-    *word++ = (sum.special & 1) | i64(sum.special >> 1) << rank_bits | i64(is_below) << 2 * rank_bits;
+    *word++ =
+        (sum.special & 1) | i64(sum.special >> 1) << rank_bits | i64(is_below) << 2 * rank_bits;
     is_missed |= sum.top >= low + bins;
     __builtin_memset(word, 0, 2 * bins * sizeof *word);
     for (int b = 0; b < 3 && !is_empty(sum); ++b) {
@@ -50,7 +53,8 @@ struct Window {
     while (top >= 2 && !(word[2 * top + 1] & rank_mask)) --top;
     is_missed |= top < 2 && flags >> 2 * rank_bits;
     for (int b = 0; b < 3 && top >= 2; ++b) {
-      sum.count[b] = (word[2 * (top - b) + 1] >> rank_bits) * (i128(1) << limb_bits) + word[2 * (top - b)];
+      sum.count[b] =
+          (word[2 * (top - b) + 1] >> rank_bits) * (i128(1) << limb_bits) + word[2 * (top - b)];
     }
     sum.top = top >= 2 ? low + top : lowest_top;
     word += 2 * bins;
@@ -58,9 +62,12 @@ struct Window {
   }
 };
 
-template <class T> constexpr bool is_key = false;
-template <class T> constexpr bool is_key<Largest<T>> = true;
-template <class T> constexpr bool is_sum = same<T, Bins<i128>>;
+template <class T>
+constexpr bool is_key = false;
+template <class T>
+constexpr bool is_key<Largest<T>> = true;
+template <class T>
+constexpr bool is_sum = same<T, Bins<i128>>;
 
 template <class Op>
 struct TotalsKernel {
@@ -73,18 +80,31 @@ struct TotalsKernel {
     i64* const words = static_cast<i64*>(arg.words);
     i64* key = words;
     switch (arg.step) {
-      case OPEN: return open(arg, words);
-      case CLOSE: return close(arg, words);
-      case SPREAD: return void(spread(arg, words));
-      case COLLECT: return collect(arg, words);
-      case SEND_KEYS: return each_total(arg, [&](auto& total, auto is) { if constexpr (is_key<decltype(is)>) *key++ = u64(total.key) ^ 1ull << 63; });
-      case TAKE_KEYS: return each_total(arg, [&](auto& total, auto is) { if constexpr (is_key<decltype(is)>) total.key = *key++ ^ 1ull << 63; });
-      case MERGE_OTHERS: return merge_others(arg, reinterpret_cast<const char*>(words));
-      default: return finish(arg);
+      case OPEN:
+        return open(arg, words);
+      case CLOSE:
+        return close(arg, words);
+      case SPREAD:
+        return void(spread(arg, words));
+      case COLLECT:
+        return collect(arg, words);
+      case SEND_KEYS:
+        return each_total(arg, [&](auto& total, auto is) {
+          if constexpr (is_key<decltype(is)>) *key++ = u64(total.key) ^ 1ull << 63;
+        });
+      case TAKE_KEYS:
+        return each_total(arg, [&](auto& total, auto is) {
+          if constexpr (is_key<decltype(is)>) total.key = *key++ ^ 1ull << 63;
+        });
+      case MERGE_OTHERS:
+        return merge_others(arg, reinterpret_cast<const char*>(words));
+      default:
+        return finish(arg);
     }
   }
 
-  // The first message has a header, and then the sums if a window is set, or else a flag for each top.
+  // The first message has a header, and then the sums if a window is set, or else a flag for each
+  // top.
   static void open(const Arg& arg, i64* words) {
     __builtin_memset(words, 0, opening_words * sizeof *words);
     words[0] = arg.signature, words[1] = arg.signature * arg.signature;
@@ -100,8 +120,10 @@ struct TotalsKernel {
     arg.is_refused = words[0] >> 41;
     if (!arg.bins) {
       const i64* tops = words + header_words;
-      for (arg.highest_top = highest_top; arg.highest_top > lowest_top && !tops[arg.highest_top];) --arg.highest_top;
-      for (arg.lowest_top = lowest_top; arg.lowest_top < arg.highest_top && !tops[arg.lowest_top];) ++arg.lowest_top;
+      for (arg.highest_top = highest_top; arg.highest_top > lowest_top && !tops[arg.highest_top];)
+        --arg.highest_top;
+      for (arg.lowest_top = lowest_top; arg.lowest_top < arg.highest_top && !tops[arg.lowest_top];)
+        ++arg.lowest_top;
       return;
     }
     Window window{arg.low, arg.bins, words + header_words};
@@ -136,9 +158,11 @@ struct TotalsKernel {
     each_total(arg, [&](auto& total, auto is) {
       using T = decltype(is);
       if constexpr (!is_sum<T> && !is_key<T> && !same<T, u64>) {
-        const char* first = gathered + (reinterpret_cast<char*>(&total) - static_cast<char*>(arg.totals));
+        const char* first =
+            gathered + (reinterpret_cast<char*>(&total) - static_cast<char*>(arg.totals));
         total = *reinterpret_cast<const T*>(first);
-        for (i64 rank = 1; rank < arg.ranks; ++rank) merge(total, *reinterpret_cast<const T*>(first + rank * arg.count * Op::total_bytes));
+        for (i64 rank = 1; rank < arg.ranks; ++rank)
+          merge(total, *reinterpret_cast<const T*>(first + rank * arg.count * Op::total_bytes));
       }
     });
   }
@@ -146,9 +170,11 @@ struct TotalsKernel {
   static void finish(const Arg& arg) {
     const auto* complete = static_cast<const Strided*>(arg.complete);
     for (i64 i = 0; i < arg.count; ++i) {
-      if constexpr (Op::Terms::size > 0) Op::finish(record<Total, Op::total_bytes>(arg.totals, i), complete, i);
+      if constexpr (Op::Terms::size > 0)
+        Op::finish(record<Total, Op::total_bytes>(arg.totals, i), complete, i);
       if constexpr (site_sums_of<Op> > 0) {
-        for (int k = 0; k < Op::site_sums; ++k) *Op::place(k, complete, i) = rounded(site_sum<Op, i128>(arg.totals, i, k));
+        for (int k = 0; k < Op::site_sums; ++k)
+          *Op::place(k, complete, i) = rounded(site_sum<Op, i128>(arg.totals, i, k));
       }
     }
   }
@@ -162,7 +188,8 @@ struct TotalsKernel {
         each<Total::size>([&](auto r) { visit(total[r], At<decltype(r), Total>{}); });
       }
       if constexpr (site_sums_of<Op> > 0) {
-        for (int k = 0; k < Op::site_sums; ++k) visit(site_sum<Op, i128>(arg.totals, i, k), Bins<i128>{});
+        for (int k = 0; k < Op::site_sums; ++k)
+          visit(site_sum<Op, i128>(arg.totals, i, k), Bins<i128>{});
       }
     }
   }

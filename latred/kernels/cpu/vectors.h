@@ -21,7 +21,8 @@ constexpr int vector_bytes = 16;
 typedef double RealVector __attribute__((vector_size(vector_bytes)));
 typedef i64 WordVector __attribute__((vector_size(vector_bytes)));
 
-// A compiler does not always join the lanes' fmas again, so it is told the instruction where it can be.
+// A compiler does not always join the lanes' fmas again, so it is told the instruction where it can
+// be.
 template <class Vector, int Bytes = sizeof(Vector), bool Wide = sizeof(Vector{}[0]) == 8>
 LATRED_INLINE Vector fma(Vector a, Vector b, Vector c) {
 #if defined(__clang__) && __clang_major__ >= 17 && !defined(__apple_build_version__)

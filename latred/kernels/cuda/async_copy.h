@@ -5,16 +5,21 @@
 
 namespace latred {
 
-LATRED_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+LATRED_INLINE u32 shared_address(const void* pointer) {
+  return u32(__cvta_generic_to_shared(pointer));
+}
 
 // One thread's copy of 4, 8 or 16 aligned bytes.
 template <int Bytes>
 LATRED_INLINE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+                 : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(Bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
+                 "n"(Bytes)
+                 : "memory");
   }
 #else
   *static_cast<Access<Bytes>*>(to) = *static_cast<const Access<Bytes>*>(from);
@@ -44,20 +49,26 @@ LATRED_INLINE void set_up_barrier(u64* barrier) {
 }
 
 LATRED_INLINE void expect_bytes(u64* barrier, u32 bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+      "r"(bytes)
+      : "memory");
 }
 
 // Both addresses and the size are multiples of 16.
 LATRED_INLINE void start_bulk_copy(void* to, const void* from, u32 bytes, u64* barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
 }
 
 LATRED_INLINE void wait_for_phase(u64* barrier, u32 parity) {
   for (u32 landed = 0; !landed;) {
     asm volatile(
-        "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+        "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;"
+        " selp.u32 %0, 1, 0, done; }"
         : "=r"(landed)
         : "r"(shared_address(barrier)), "r"(parity)
         : "memory");

@@ -20,7 +20,8 @@ struct BlockUpdateKernel {
     const i64 item = arg.first_item + i64(block_in_turn(arg.backwards)) * lanes + lane;
     const bool present = item < arg.end_item;
     const Update update(arg);
-    Item* staged = Update::in_place && arg.m > Update::group ? dynamic_shared<Item>() + lane : nullptr;
+    Item* staged =
+        Update::in_place && arg.m > Update::group ? dynamic_shared<Item>() + lane : nullptr;
 
     if (staged) {
 #pragma unroll 4
@@ -38,7 +39,9 @@ struct BlockUpdateKernel {
   // Keeps about so many Bytes of the inputs on their way.
   template <int Group, int Bytes>
   LATRED_INLINE static void stream(const Update& update, i64 item, int first) {
-    constexpr int batch = greater(1, lesser(16, Bytes / int(Update::reals * sizeof(typename Stored::Stored) + 4 * Update::Input::fixed)));
+    constexpr int batch =
+        greater(1, lesser(16, Bytes / int(Update::reals * sizeof(typename Stored::Stored) +
+                                          4 * Update::Input::fixed)));
     typename Update::template Sums<Group> sums(update, item, first);
     for (int i = sums.begin; i < sums.end; i += batch) {
       Stored stored[batch];
@@ -51,7 +54,8 @@ struct BlockUpdateKernel {
         if (i + b >= sums.end) break;
         Item x;
         LATRED_UNROLL
-        for (int k = 0; k < Update::reals; ++k) x.v[k] = stored[b].template get<typename Update::Real>(k);
+        for (int k = 0; k < Update::reals; ++k)
+          x.v[k] = stored[b].template get<typename Update::Real>(k);
         sums.add(i + b, x);
       }
     }

@@ -19,8 +19,10 @@ struct ColumnKernel {
     const i64 column = i64(blockIdx.x % strips) * strip + threadIdx.x % strip;
     const bool exists = lane < lanes && column < layout.segments, leads = exists && lane == 0;
 
-    const Unit unit{exists ? column : 0, column, part * layout.unit_stride, exists ? layout.length : 0};
-    ElementWorker<Op, Policy, Columns, false> worker{{layout, unit, {arg, unit.segment}, lane, lanes}};
+    const Unit unit{exists ? column : 0, column, part * layout.unit_stride,
+                    exists ? layout.length : 0};
+    ElementWorker<Op, Policy, Columns, false> worker{
+        {layout, unit, {arg, unit.segment}, lane, lanes}};
     worker.run();
     auto partial = worker.accumulators.partial();
     merge_column(partial, lane, lanes, strip);
@@ -31,11 +33,13 @@ struct ColumnKernel {
       merge(total, partial);
     } else {
       const auto partial_of = [&](i64 k) -> auto& {
-        return record<decltype(partial), Op::partial_bytes>(arg.completion.partial, k * layout.segments + column);
+        return record<decltype(partial), Op::partial_bytes>(arg.completion.partial,
+                                                            k * layout.segments + column);
       };
       if (leads) partial_of(part) = partial;
       __syncthreads();
-      if (!block_arrives_last(arg.completion.arrivals + 1 + blockIdx.x % strips, layout.units)) return;
+      if (!block_arrives_last(arg.completion.arrivals + 1 + blockIdx.x % strips, layout.units))
+        return;
 #pragma unroll 4
       for (int k = lane; exists && k < layout.units; k += lanes) merge(total, partial_of(k));
       merge_column(total, lane, lanes, strip);
@@ -51,7 +55,9 @@ struct ColumnKernel {
       const int half = (left + 1) / 2;
       record<T, Op::total_bytes>(dynamic_shared<char>(), threadIdx.x) = value;
       __syncthreads();
-      if (lane + half < left) merge(value, record<T, Op::total_bytes>(dynamic_shared<char>(), threadIdx.x + half * strip));
+      if (lane + half < left)
+        merge(value,
+              record<T, Op::total_bytes>(dynamic_shared<char>(), threadIdx.x + half * strip));
       __syncthreads();
     }
   }

@@ -8,7 +8,9 @@
 namespace latred {
 
 template <class... Term>
-LATRED_INLINE constexpr bool all_sums(Tuple<Term...>) { return (same<Term, double> && ...); }
+LATRED_INLINE constexpr bool all_sums(Tuple<Term...>) {
+  return (same<Term, double> && ...);
+}
 
 template <class Op, class Policy>
 struct Completer {
@@ -20,7 +22,8 @@ struct Completer {
   const u32 index;
 
   LATRED_INLINE void for_block(Partial& partial) const {
-    if constexpr (all_sums(typename Op::Terms{}) && Policy::algorithm == BlockAlgorithm::WARP_REDUCTIONS) {
+    if constexpr (all_sums(typename Op::Terms{}) &&
+                  Policy::algorithm == BlockAlgorithm::WARP_REDUCTIONS) {
       with_a_warp_for_each_sum(partial);
     } else {
       with_all_together(partial);
@@ -38,9 +41,12 @@ struct Completer {
 
  private:
   LATRED_INLINE Partial& partial_of(int k) const {
-    return record<Partial, Op::partial_bytes>(arg.completion.partial, unit.first_partial + k * unit.partial_stride);
+    return record<Partial, Op::partial_bytes>(arg.completion.partial,
+                                              unit.first_partial + k * unit.partial_stride);
   }
-  LATRED_INLINE Partial& own_partial() const { return record<Partial, Op::partial_bytes>(arg.completion.partial, index); }
+  LATRED_INLINE Partial& own_partial() const {
+    return record<Partial, Op::partial_bytes>(arg.completion.partial, index);
+  }
   LATRED_INLINE bool is_last() const {
     return block_arrives_last(arg.completion.arrivals + 1 + unit.first_partial, unit.partials);
   }
@@ -92,7 +98,8 @@ struct Completer {
       for (i64& count : bins.count) count = lane < warps ? count : 0;
       merge_warp(bins);
       if (lane == 0 && unit.partials > 1) (&own_partial().head)[r] = bins;
-      if (lane == 0) board.totals[r] = {{bins.count[0], bins.count[1], bins.count[2]}, bins.top, bins.special};
+      if (lane == 0)
+        board.totals[r] = {{bins.count[0], bins.count[1], bins.count[2]}, bins.top, bins.special};
     }
     __syncthreads();
 
@@ -102,9 +109,9 @@ struct Completer {
       shares = lesser((unit.partials - 1) / (32 * partials_at_once) + 1, greater(1, warps / sums));
 #pragma unroll 1
       for (int task = warp; task < sums * shares; task += warps) {
-        const Bins<i128> total = merge_many(task / sums * 32, 32 * shares, unit.partials, [&](int k) {
-          return &partial_of(k).head + task % sums;
-        });
+        const Bins<i128> total =
+            merge_many(task / sums * 32, 32 * shares, unit.partials,
+                       [&](int k) { return &partial_of(k).head + task % sums; });
         if (lane == 0) board.totals[task] = total;
       }
       __syncthreads();
@@ -122,9 +129,11 @@ struct Completer {
     __syncwarp();
     if (lane > 0) return;
     if (arg.completion.totals) {
-      record<Total, Op::total_bytes>(arg.completion.totals, unit.segment) = reinterpret_cast<const Total&>(board.totals);
+      record<Total, Op::total_bytes>(arg.completion.totals, unit.segment) =
+          reinterpret_cast<const Total&>(board.totals);
     } else {
-      Op::finish(reinterpret_cast<const typename Op::Terms&>(board.results), arg.complete, unit.segment);
+      Op::finish(reinterpret_cast<const typename Op::Terms&>(board.results), arg.complete,
+                 unit.segment);
     }
     signal(arg.completion, arg.layout.segments);
   }

@@ -8,7 +8,8 @@
 namespace latred {
 
 // Where items are sites, Pitches has the bytes of each slot's site in shared memory, or 0.
-template <int Threads, int Items, int VectorLength, BlockAlgorithm Algorithm, LoadModifier Modifier, int... Pitches>
+template <int Threads, int Items, int VectorLength, BlockAlgorithm Algorithm, LoadModifier Modifier,
+          int... Pitches>
 struct Policy {
   static constexpr int threads = Threads, items = Items, vector_length = VectorLength;
   static constexpr BlockAlgorithm algorithm = Algorithm;
@@ -25,7 +26,9 @@ struct Policy {
     ((sum += k++ < slot ? Pitches : 0), ...);
     return sum;
   }
-  LATRED_INLINE static constexpr int pitch(int slot) { return pitches_before(slot + 1) - pitches_before(slot); }
+  LATRED_INLINE static constexpr int pitch(int slot) {
+    return pitches_before(slot + 1) - pitches_before(slot);
+  }
 };
 
 // N consecutive elements of every field.
@@ -33,7 +36,10 @@ template <class Op, class Policy, int N>
 struct Elements {
   using Slots = typename Op::Slots;
   using Work = typename Op::Work;
-  struct AsPack { template <class Slot> using Of = Pack<Slot, N * Op::parts>; };
+  struct AsPack {
+    template <class Slot>
+    using Of = Pack<Slot, N * Op::parts>;
+  };
   Mapped<AsPack, Slots> packs;
 
   // With Staged, the slots that have a pitch are left to the caller.
@@ -94,10 +100,14 @@ struct Share {
   const int lane, width;
   Accumulators<typename Op::Terms> accumulators;
 
-  LATRED_INLINE i64 stride(int tile) const { return layout.tile_stride ? layout.tile_stride : tile; }
+  LATRED_INLINE i64 stride(int tile) const {
+    return layout.tile_stride ? layout.tile_stride : tile;
+  }
 
   // Backwards, a launch starts on what the one before it left in the cache.
-  LATRED_INLINE i64 whole_tile(i64 start) const { return layout.mirror ? layout.mirror - start : start; }
+  LATRED_INLINE i64 whole_tile(i64 start) const {
+    return layout.mirror ? layout.mirror - start : start;
+  }
 };
 
 }  // namespace latred

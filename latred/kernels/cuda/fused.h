@@ -34,7 +34,8 @@ struct FusedKernel {
     if (!exists) unit.end = unit.begin, unit.partials = 0;
     each<Arg::size>([&](auto stage) {
       if constexpr (stage.value > 0) {
-        if constexpr (Width == threads) __syncthreads(); else __syncwarp();
+        if constexpr (Width == threads) __syncthreads();
+        else __syncwarp();
       }
       run_unit<At<decltype(stage), Tuple<Ops...>>, Width>(args[stage], unit, index);
     });
@@ -42,7 +43,8 @@ struct FusedKernel {
 
   template <class Op, int Width>
   LATRED_INLINE static void run_unit(const typename Op::Arg& arg, const Unit& unit, u32 index) {
-    using Worker = If<Op::by_site, SiteWorker<Op, Policy, Map>, ElementWorker<Op, Policy, Map, (Width < threads)>>;
+    using Worker = If<Op::by_site, SiteWorker<Op, Policy, Map>,
+                      ElementWorker<Op, Policy, Map, (Width < threads)>>;
     Worker worker{{arg.layout, unit, {arg, unit.segment}, int(threadIdx.x % Width), Width}};
     worker.run();
     if constexpr (Op::Terms::size > 0) {

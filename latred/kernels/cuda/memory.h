@@ -8,10 +8,13 @@ namespace latred {
 enum class LoadModifier { DEFAULT, CA, CG, CS, CV, LDG, VOLATILE };
 
 template <int Bytes>
-using Access = If<Bytes == 16, uint4, If<Bytes == 8, uint2, If<Bytes == 4, u32, If<Bytes == 2, u16, u8>>>>;
+using Access =
+    If<Bytes == 16, uint4, If<Bytes == 8, uint2, If<Bytes == 4, u32, If<Bytes == 2, u16, u8>>>>;
 
 template <class Word>
-LATRED_INLINE Word load_volatile(const Word* from) { return *(const volatile Word*)from; }
+LATRED_INLINE Word load_volatile(const Word* from) {
+  return *(const volatile Word*)from;
+}
 
 LATRED_INLINE uint2 load_volatile(const uint2* from) {
   return bit_cast<uint2>(load_volatile(reinterpret_cast<const u64*>(from)));
@@ -58,7 +61,8 @@ LATRED_INLINE void* shared_buffer() {
 
 template <class T>
 LATRED_INLINE T* dynamic_shared() {
-  extern __shared__ __align__(128) char dynamic_buffer[];  // a copy that splits a sector fetches it twice
+  extern __shared__ __align__(
+      128) char dynamic_buffer[];  // a copy that splits a sector fetches it twice
   return reinterpret_cast<T*>(dynamic_buffer);
 }
 
@@ -72,12 +76,16 @@ LATRED_INLINE i32 code_at(const Code (&codes)[Count], int k) {
   memcpy(&word, codes + k / each * each, lesser<int>(4, sizeof codes));
   const u32 low = k % each * size, high = low + size - 1, sign = high | 8;
   i32 code;
-  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(code) : "r"(word), "r"(low | (size == 2 ? high : sign) << 4 | sign << 8 | sign << 12));
+  asm("prmt.b32 %0, %1, 0, %2;"
+      : "=r"(code)
+      : "r"(word), "r"(low | (size == 2 ? high : sign) << 4 | sign << 8 | sign << 12));
   return code;
 }
 
 // Backwards, a launch starts on what the one before it left in the cache.
-LATRED_INLINE u32 block_in_turn(bool backwards) { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
+LATRED_INLINE u32 block_in_turn(bool backwards) {
+  return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+}
 
 // Starts bringing the whole 16-byte words of a range into the second-level cache.
 LATRED_INLINE void prefetch(const void* address, u32 bytes) {
@@ -87,7 +95,8 @@ LATRED_INLINE void prefetch(const void* address, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(begin), "r"(u32(end - begin)));
   }
 #else
-  for (u64 line = begin; line < end; line += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+  for (u64 line = begin; line < end; line += 128)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 #endif
 }
 

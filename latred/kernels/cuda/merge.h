@@ -78,7 +78,8 @@ LATRED_INLINE void merge_warp(Bins<Count>& bins) {
 
 template <int Width, class Count>
 LATRED_INLINE void merge_lanes(Bins<Count>& bins) {
-  if constexpr (Width >= 8) merge_warp(bins); else shuffle_bins<Width>(bins);
+  if constexpr (Width >= 8) merge_warp(bins);
+  else shuffle_bins<Width>(bins);
 }
 
 // A lane loads so many at once, and their sum still fits 64 bits.
@@ -92,7 +93,8 @@ LATRED_INLINE Bins<i128> merge_many(int first, int step, int end, const Find& fi
   for (int k = first + threadIdx.x % 32; k < end; k += partials_at_once * step) {
     Bins<i64> partials[partials_at_once];
     LATRED_UNROLL
-    for (int b = 0; b < partials_at_once; ++b) partials[b] = *find(k + b * step < end ? k + b * step : k);
+    for (int b = 0; b < partials_at_once; ++b)
+      partials[b] = *find(k + b * step < end ? k + b * step : k);
     LATRED_UNROLL
     for (int b = 1; b < partials_at_once; ++b) {
       if (k + b * step >= end) break;
@@ -128,7 +130,8 @@ LATRED_INLINE void merge_block(T& value) {
     if (lane == 0) posted[warp] = value;
     __syncthreads();
     if (warp == 0) {
-      if (lane < warps) value = posted[lane]; else clear(value);
+      if (lane < warps) value = posted[lane];
+      else clear(value);
       merge_lanes<(warps > 8 ? 32 : 8)>(value);
     }
   } else {
@@ -138,7 +141,8 @@ LATRED_INLINE void merge_block(T& value) {
     __syncthreads();
     if (warp == 0) {
       if (ordered) value = posted[lane * warps];
-      for (int k = 1; k < warps; ++k) merge(value, posted[ordered ? lane * warps + k : lane + 32 * k]);
+      for (int k = 1; k < warps; ++k)
+        merge(value, posted[ordered ? lane * warps + k : lane + 32 * k]);
       merge_lanes<32>(value);
     }
   }

@@ -14,10 +14,15 @@ struct CompactSum {
     const u32 flags = sum.special << 1 | (sum.top != lowest_top);
     return {{sum.bin[0], sum.bin[1], sum.bin[2]}, (u32(bin_bits * sum.top - 12) << 20) - 8 + flags};
   }
-  LATRED_INLINE Sum expanded() const { return {{bin[0], bin[1], bin[2]}, int((limit >> 20) + 13) / bin_bits, limit >> 1 & saw_nan}; }
+  LATRED_INLINE Sum expanded() const {
+    return {{bin[0], bin[1], bin[2]}, int((limit >> 20) + 13) / bin_bits, limit >> 1 & saw_nan};
+  }
 
-  // As floats, high words keep their order. The highest top's limit is negative, and admits nothing.
-  LATRED_INLINE bool admits(double term) const { return absolute(bit_cast<float>(__double2hiint(term))) < bit_cast<float>(limit); }
+  // As floats, high words keep their order. The highest top's limit is negative, and admits
+  // nothing.
+  LATRED_INLINE bool admits(double term) const {
+    return absolute(bit_cast<float>(__double2hiint(term))) < bit_cast<float>(limit);
+  }
 
   LATRED_INLINE void deposit(double term) {
     Sum::take_slice(bin[0], term, 1);

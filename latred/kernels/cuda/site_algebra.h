@@ -2,11 +2,11 @@
 // through shared memory, in the order in which they lie.
 #pragma once
 
-#include "cuda/async_copy.h"
 #include "cuda/completion.h"
 #include "cuda/elements.h"
 #include "cuda/phased_sums.h"
 #include "cuda/site_sums.h"
+#include "cuda/warp_copy.h"
 
 namespace latred {
 
@@ -18,12 +18,16 @@ struct ThreadSite {
   using Work = typename Op::Work;
   using Sums = If<Op::has_momenta, PhasedSums<Op, Policy::threads>, SiteSums<Op, Policy::threads>>;
   static constexpr int terms_at_once = 12;
-  struct AsHeld { template <class Slot> using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1]; };
+  struct AsHeld {
+    template <class Slot>
+    using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1];
+  };
 
   const typename Op::Arg& arg;
   const Unit& unit;
   const Bound<Op> bound{arg, unit.segment};
-  char* const shared = dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;  // this warp's
+  char* const shared =
+      dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;  // this warp's
   const int lane = threadIdx.x % 32;
   i64 number = 0;
   bool exists = false;
@@ -52,7 +56,9 @@ struct ThreadSite {
   LATRED_INLINE auto* staged(int site) const {
     using Slot = At<Index<S>, Slots>;
     char* place = shared + 32 * Policy::pitches_before(S) + site * Policy::pitch(S);
-    return static_cast<typename Slot::Stored*>(__builtin_assume_aligned(place, gcd(Policy::pitch(S), 16))) - Slot::Room::first;
+    return static_cast<typename Slot::Stored*>(
+               __builtin_assume_aligned(place, gcd(Policy::pitch(S), 16))) -
+           Slot::Room::first;
   }
 
   template <int S, int K>
@@ -79,8 +85,10 @@ struct ThreadSite {
   template <int R, int K, class Term>
   LATRED_INLINE void term(Term value) {
     auto* column = terms.column[Index<R>{}];
-    if (exists) column[K % terms_at_once] = value; else clear(column[K % terms_at_once]);
-    if constexpr ((K + 1) % terms_at_once == 0 || K + 1 == At<Index<R>, typename Op::Counts>::value) {
+    if (exists) column[K % terms_at_once] = value;
+    else clear(column[K % terms_at_once]);
+    if constexpr ((K + 1) % terms_at_once == 0 ||
+                  K + 1 == At<Index<R>, typename Op::Counts>::value) {
       accumulators.running[Index<R>{}].add(column, K % terms_at_once + 1);
     }
   }
@@ -90,9 +98,13 @@ struct ThreadSite {
     sums.template add<K>(exists ? value : 0, number);
   }
 
-  LATRED_INLINE void forget_loads() const { __syncwarp(); }  // which no compiler moves a load across
+  LATRED_INLINE void forget_loads() const {
+    __syncwarp();
+  }  // which no compiler moves a load across
 
-  LATRED_INLINE int coordinate(int axis) const { return Site(arg.geometry, number).coordinate(axis); }
+  LATRED_INLINE int coordinate(int axis) const {
+    return Site(arg.geometry, number).coordinate(axis);
+  }
 
   template <bool Inward>
   LATRED_INLINE void move_staged(i64 first, int count) const {
@@ -101,21 +113,18 @@ struct ThreadSite {
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
       using Moved = If<Inward, typename Slot::Inward, typename Slot::Outward>;
-      constexpr int run = gcd(Slot::reals, Slot::run), runs = Moved::count / run, bytes = run * sizeof(typename Slot::Stored);
-      if constexpr (Policy::pitch(s.value) > 0 && runs > 0) {
+      if constexpr (Policy::pitch(s.value) > 0 && Moved::count > 0) {
         constexpr bool in_a_row = Map::contiguous && Slot::sharing == Sharing::NONE;
-        const i64 own = Map::gaps && !exists ? -1 : Slot::site_of(arg.geometry, number, unit.segment);
+        const i64 own = Slot::site_of(arg.geometry, number, unit.segment);
+        const u32 existing = Map::gaps ? __ballot_sync(~0u, exists) : 0;
         auto* start = Slot::address(bound.fields[s.value], in_a_row ? first : 0, Moved::first);
-#pragma unroll 12
-        for (u32 p = 0; p < runs; ++p) {
-          const u32 k = 32 * p + lane, site = k / runs, real = k % runs * run;
-          const i64 theirs = in_a_row ? 0 : __shfl_sync(~0u, own, site);
-          auto* global = start + (in_a_row ? site * Slot::reals + real : theirs * Slot::reals + real);
-          auto* ours = staged<decltype(s)::value>(site) + Moved::first + real;
-          if (int(site) >= count || (Map::gaps && theirs < 0)) continue;
-          if constexpr (Inward) start_copy<bytes>(ours, global);
-          else *reinterpret_cast<Access<bytes>*>(global) = *reinterpret_cast<Access<bytes>*>(ours);
-        }
+        const auto global = [&](u32 site) {
+          if constexpr (in_a_row) return start + site * Slot::reals;
+          else return start + __shfl_sync(~0u, own, site) * Slot::reals;
+        };
+        move_warps_sites<Inward, Moved::count, gcd(Slot::reals, Slot::run), Policy::pitch(s.value)>(
+            reinterpret_cast<char*>(staged<decltype(s)::value>(0) + Moved::first), global,
+            [&](u32 site) { return Map::gaps ? bool(existing >> site & 1) : int(site) < count; });
       }
     });
     if constexpr (Inward) {
@@ -129,7 +138,9 @@ struct ThreadSite {
 template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
-  static constexpr int threads = Policy::threads, min_blocks = Policy::staged_bytes > 512 || Op::has_momenta;  // then registers are plenty
+  static constexpr int threads = Policy::threads,
+                       min_blocks = Policy::staged_bytes > 512 ||
+                                    Op::has_momenta;  // then registers are plenty
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
@@ -139,7 +150,8 @@ struct SiteAlgebraKernel {
     for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
       const bool is_turned = layout.mirror && tile + threads <= unit.end;
       const i64 first = (is_turned ? layout.mirror - tile : tile) + threadIdx.x / 32 * 32;
-      if (Op::has_momenta || first < unit.end) site.take(first, int(lesser<i64>(32, unit.end - first)));
+      if (Op::has_momenta || first < unit.end)
+        site.take(first, int(lesser<i64>(32, unit.end - first)));
     }
 
     if constexpr (Op::site_sums > 0) {

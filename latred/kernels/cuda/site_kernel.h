@@ -1,5 +1,5 @@
-// A thread for each site and member of a batch. A site's threads are neighbours, and so load a field
-// that they share together.
+// A thread for each site and member of a batch. A site's threads are neighbours, and so load a
+// field that they share together.
 #pragma once
 
 #include "common/site_kernel.h"
@@ -16,7 +16,8 @@ struct SiteKernel {
     const u32 members = Body::batched ? arg.members : 1;
     const i64 i = task / members;
     if (i >= arg.geometry.sites) return;
-    if (const Site site(arg.geometry, i); is_swept(arg.sweep, site)) Body::run(arg, site, task - i * members);
+    if (const Site site(arg.geometry, i); is_swept(arg.sweep, site))
+      Body::run(arg, site, task - i * members);
   }
 };
 

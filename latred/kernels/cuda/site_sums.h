@@ -11,7 +11,7 @@ namespace latred {
 template <class Op, int Threads>
 struct SiteSums {
   static constexpr int count = Op::site_sums, rounds = (count + 31) / 32, warps = Threads / 32;
-  static constexpr int board_bytes = (lesser(count, 32) * 33 + 3) / 4 * 32;
+  static constexpr int board_bytes = (lesser(count, 32) * board_pitch + 3) / 4 * 32;
   const typename Op::Arg& arg;
   char* const boards;
   Sum sums[greater(rounds, 1)];
@@ -25,14 +25,15 @@ struct SiteSums {
   LATRED_INLINE void add(double term, i64) {
     const int lane = threadIdx.x % 32;
     double* board = reinterpret_cast<double*>(boards + threadIdx.x / 32 * board_bytes);
-    board[K % 32 * 33 + lane] = term;
+    board[K % 32 * board_pitch + lane] = term;
     if constexpr (K % 32 == 31 || K == count - 1) {
       __syncwarp();
 #pragma unroll 1
       for (int first = 0; first < 32; first += 8) {
         double terms[8];
         LATRED_UNROLL
-        for (int k = 0; k < 8; ++k) terms[k] = board[lesser(lane, K % 32) * 33 + first + k];
+        for (int k = 0; k < 8; ++k)
+          terms[k] = board[lesser(lane, K % 32) * board_pitch + first + k];
         sums[K / 32].add(terms, 8);
       }
       __syncwarp();
@@ -42,7 +43,9 @@ struct SiteSums {
   // Returns whether this block was the last, and has written the results.
   LATRED_INLINE bool complete(const Unit& unit) const {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const auto posted = [&](int w) -> Bins<i64>& { return reinterpret_cast<Bins<i64>*>(boards + w * board_bytes)[lane]; };
+    const auto posted = [&](int w) -> Bins<i64>& {
+      return reinterpret_cast<Bins<i64>*>(boards + w * board_bytes)[lane];
+    };
     LATRED_UNROLL
     for (int round = 0; round < rounds; ++round) {
       const int k = 32 * round + lane;
@@ -56,7 +59,9 @@ struct SiteSums {
       }
       __syncthreads();
     }
-    if (!block_arrives_last(site_sum_arrivals(arg.completion, arg.layout, unit.segment), unit.partials)) return false;
+    if (!block_arrives_last(site_sum_arrivals(arg.completion, arg.layout, unit.segment),
+                            unit.partials))
+      return false;
 
     // As many threads take each sum as there are for all.
     constexpr int width = count * 4 <= Threads ? 4 : count * 2 <= Threads ? 2 : 1;
@@ -66,7 +71,8 @@ struct SiteSums {
       Bins<i128> total{};
 #pragma unroll 8
       for (int u = task % width; u < unit.partials; u += width) {
-        merge(total, site_sum<Op, i64>(arg.completion.partial, unit.first_partial + u * unit.partial_stride, k));
+        merge(total, site_sum<Op, i64>(arg.completion.partial,
+                                       unit.first_partial + u * unit.partial_stride, k));
       }
       merge_lanes<width>(total);
       if (task == k * width) complete_site_sum<Op>(arg, unit.segment, k, total);

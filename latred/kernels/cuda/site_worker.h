@@ -1,13 +1,15 @@
 // The loop of the fused kernel over sites, a thread to each.
 #pragma once
 
-#include "cuda/async_copy.h"
 #include "cuda/elements.h"
+#include "cuda/warp_copy.h"
 
 namespace latred {
 
 template <class... Slot>
-LATRED_INLINE constexpr bool all_fixed(Tuple<Slot...>) { return (Slot::fixed && ...); }
+LATRED_INLINE constexpr bool all_fixed(Tuple<Slot...>) {
+  return (Slot::fixed && ...);
+}
 
 template <class Op, class Policy, class Map>
 struct SiteWorker : Share<Op> {
@@ -16,7 +18,8 @@ struct SiteWorker : Share<Op> {
 
   // Large sites go through the registers a piece at a time, and then one site at a time.
   static constexpr int elements = Op::site_elements;
-  static constexpr int piece = elements <= (all_fixed(Slots{}) ? 48 : 12) ? elements : gcd(elements, 12);
+  static constexpr int piece =
+      elements <= (all_fixed(Slots{}) ? 48 : 12) ? elements : gcd(elements, 12);
   static constexpr int batch = Policy::items;
   using Piece = Elements<Op, Policy, piece>;
 
@@ -80,14 +83,16 @@ struct SiteWorker : Share<Op> {
         finish_copies<0>();
         __syncwarp();
         each_staged([&](auto s, char* sites) {
-          if constexpr (At<decltype(s), Slots>::read) part.packs[s].load(own(s, sites), 0, first * Op::parts);
+          if constexpr (At<decltype(s), Slots>::read)
+            part.packs[s].load(own(s, sites), 0, first * Op::parts);
         });
       }
       work(site, part, first);
       part.template store<Staged>(bound.fields, site.place, first * Op::parts);
       if constexpr (Staged) {
         each_staged([&](auto s, char* sites) {
-          if constexpr (At<decltype(s), Slots>::written) part.packs[s].store(own(s, sites), 0, first * Op::parts);
+          if constexpr (At<decltype(s), Slots>::written)
+            part.packs[s].store(own(s, sites), 0, first * Op::parts);
         });
       }
     }
@@ -104,7 +109,9 @@ struct SiteWorker : Share<Op> {
   }
 
   LATRED_INLINE void work(Site& site, Piece& part, int first) const {
-    const auto hold = [&](auto s, int k, auto value) { site.held[s.value][first * Op::parts + k] = float(value); };
+    const auto hold = [&](auto s, int k, auto value) {
+      site.held[s.value][first * Op::parts + k] = float(value);
+    };
     LATRED_UNROLL
     for (int e = 0; e < piece; ++e) {
       const i64 index = global_index<Op::skips>(layout, site.number * elements + first + e);
@@ -131,30 +138,24 @@ struct SiteWorker : Share<Op> {
   LATRED_INLINE void each_staged(const Visit& visit) const {
     char* warps = dynamic_shared<char>() + lane / 32 * 32 * Policy::staged_bytes;
     each<Slots::size>([&](auto s) {
-      if constexpr (Policy::pitch(s.value) > 0) visit(s, warps + 32 * Policy::pitches_before(s.value));
+      if constexpr (Policy::pitch(s.value) > 0)
+        visit(s, warps + 32 * Policy::pitches_before(s.value));
     });
   }
 
   template <class S>
-  LATRED_INLINE FieldRef own(S, char* sites) const { return {sites + lane % 32 * Policy::pitch(S::value)}; }
+  LATRED_INLINE FieldRef own(S, char* sites) const {
+    return {sites + lane % 32 * Policy::pitch(S::value)};
+  }
 
   template <bool Inward>
   LATRED_INLINE void move_staged(i64 place) const {
     __syncwarp();
     each_staged([&](auto s, char* sites) {
       using Slot = At<decltype(s), Slots>;
-      using Stored = typename Slot::Stored;
-      constexpr int run = gcd(Slot::reals, Slot::run), runs = Slot::reals / run, bytes = run * sizeof(Stored);
       if constexpr (Inward ? Slot::read : Slot::written) {
-        const u32 warp_lane = lane % 32;
-        Stored* global = Slot::address(bound.fields[s.value], place - warp_lane, 0) + warp_lane * run;
-#pragma unroll 12
-        for (u32 p = 0; p < runs; ++p) {
-          const u32 k = 32 * p + warp_lane;
-          char* shared = sites + k * bytes + k / runs * (Policy::pitch(s.value) - runs * bytes);
-          if constexpr (Inward) start_copy<bytes>(shared, global + 32 * p * run);
-          else *reinterpret_cast<Access<bytes>*>(global + 32 * p * run) = *reinterpret_cast<Access<bytes>*>(shared);
-        }
+        auto* first = Slot::address(bound.fields[s.value], place - lane % 32, 0);
+        move_warps_row<Inward, Slot, Policy::pitch(s.value)>(sites, first);
       }
     });
     if constexpr (Inward) commit_copies();

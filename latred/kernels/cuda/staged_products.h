@@ -1,6 +1,6 @@
 // Block products for any GPU and site. A block stages its sites in shared memory as float64, and
-// each thread keeps the sums of a 2×2 patch of the matrix. The sites of a stage are shared out among
-// as many lanes as there are threads for whole sets of patches.
+// each thread keeps the sums of a 2×2 patch of the matrix. The sites of a stage are shared out
+// among as many lanes as there are threads for whole sets of patches.
 #pragma once
 
 #include "cuda/merge.h"
@@ -14,10 +14,13 @@ struct StagedProducts {
   static constexpr int sums = Sums, threads = block_kernel_threads, reals = X::reals;
 
   LATRED_INLINE static void run(const BlockDotArg& arg) {
-    const int n = arg.n, m = arg.m, down = (n + 1) / 2, across = (m + 1) / 2, patches = down * across;
+    const int n = arg.n, m = arg.m, down = (n + 1) / 2, across = (m + 1) / 2,
+              patches = down * across;
     const int room = arg.stage_sites, pitch = arg.x_pitch / 8, site_pitch = arg.y_pitch / 8;
-    const int lanes = lesser(threads / patches, room), lane = threadIdx.x / patches, patch = threadIdx.x % patches;
-    const int rows[2] = {patch / across, patch / across + down}, columns[2] = {patch % across, patch % across + across};
+    const int lanes = lesser(threads / patches, room), lane = threadIdx.x / patches,
+              patch = threadIdx.x % patches;
+    const int rows[2] = {patch / across, patch / across + down},
+              columns[2] = {patch % across, patch % across + across};
     double* staged = dynamic_shared<double>();
     ProductShare<Map, Phasing> share{arg};
 
@@ -41,7 +44,8 @@ struct StagedProducts {
           }
         }
         share.template turn<4 * Sums>(s, terms);
-        if (m > 1) running.template add<4 * Sums>(terms); else running.template add<2 * Sums>(terms);
+        if (m > 1) running.template add<4 * Sums>(terms);
+        else running.template add<2 * Sums>(terms);
       }
       __syncthreads();
     }
@@ -58,12 +62,14 @@ struct StagedProducts {
         __syncthreads();
       }
       const int i = rows[r / Sums % 2], j = columns[r / Sums / 2];
-      if (lane == 0 && i < n && j < m) block_partial<Sums>(arg, share.matrix, (i * m + j) * Sums + r % Sums, share.unit) = partial;
+      if (lane == 0 && i < n && j < m)
+        block_partial<Sums>(arg, share.matrix, (i * m + j) * Sums + r % Sums, share.unit) = partial;
     }
   }
 
   template <class Format>
-  LATRED_INLINE static void stage(const FieldRef* fields, int count, const SegmentSites<Map>& where, i64 start, int sites, double* staged, int pitch, int site_pitch) {
+  LATRED_INLINE static void stage(const FieldRef* fields, int count, const SegmentSites<Map>& where,
+                                  i64 start, int sites, double* staged, int pitch, int site_pitch) {
     constexpr int run = gcd(reals, Format::run), runs = reals / run, batch = 4;
     constexpr int width = gcd(run, 2);
     const u32 total = count * sites * runs;

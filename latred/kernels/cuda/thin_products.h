@@ -1,6 +1,6 @@
-// Block products with no more entries than a block has warps, for whole fields whose sites a warp can load
-// side by side: fixed-point ones, and plain arrays. A thread takes whole sites of one entry, and the
-// warps share their loads in the cache.
+// Block products with no more entries than a block has warps, for whole fields whose sites a warp
+// can load side by side: fixed-point ones, and plain arrays. A thread takes whole sites of one
+// entry, and the warps share their loads in the cache.
 #pragma once
 
 #include "common/block_dot.h"
@@ -11,20 +11,25 @@ namespace latred {
 
 template <class X, class Y, int Parts, int Sums, class, Phased>
 struct ThinProducts {
-  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32, reals = X::reals;
+  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32,
+                       reals = X::reals;
   static constexpr int batch = reals <= 2 ? thin_product_elements : thin_product_sites;
 
   LATRED_INLINE static void run(const BlockDotArg& arg) {
-    const int entries = arg.n * arg.m, warp = threadIdx.x / 32, entry = warp % entries, shares = warps / entries;
+    const int entries = arg.n * arg.m, warp = threadIdx.x / 32, entry = warp % entries,
+              shares = warps / entries;
     const FieldRef x = arg.listed[entry / int(arg.m)], y = arg.listed[arg.n + entry % int(arg.m)];
     const i64 stage = 32 * shares * batch, last = arg.sites - 1;
     PatchSums<Sums> running;
     for (i64 start = blockIdx.x * stage; start <= last; start += gridDim.x * stage) {
-      if (warp < shares * entries) add_sites(x, y, start + warp / entries * 32 * batch + threadIdx.x % 32, last, arg.backwards, running);
+      if (warp < shares * entries)
+        add_sites(x, y, start + warp / entries * 32 * batch + threadIdx.x % 32, last, arg.backwards,
+                  running);
       __syncthreads();  // a warp that ran ahead would leave nothing in the cache for the others
     }
 
-    auto* posted = static_cast<Bins<i64>*>(shared_buffer<warps * Sums * sizeof(Bins<i64>), Bins<i64>>());
+    auto* posted =
+        static_cast<Bins<i64>*>(shared_buffer<warps * Sums * sizeof(Bins<i64>), Bins<i64>>());
     LATRED_UNROLL
     for (int r = 0; r < Sums; ++r) {
       Bins<i64> partial = running.partial(r);
@@ -35,11 +40,13 @@ struct ThinProducts {
     if (threadIdx.x >= entries * Sums) return;
     Bins<i64> partial = posted[threadIdx.x];
 #pragma unroll 1
-    for (int share = 1; share < shares; ++share) merge(partial, posted[share * entries * Sums + threadIdx.x]);
+    for (int share = 1; share < shares; ++share)
+      merge(partial, posted[share * entries * Sums + threadIdx.x]);
     block_partial<Sums>(arg, 0, threadIdx.x, blockIdx.x) = partial;
   }
 
-  LATRED_INLINE static void add_sites(const FieldRef& x, const FieldRef& y, i64 first, i64 last, bool backwards, PatchSums<Sums>& running) {
+  LATRED_INLINE static void add_sites(const FieldRef& x, const FieldRef& y, i64 first, i64 last,
+                                      bool backwards, PatchSums<Sums>& running) {
     Pack<X, reals> xs[batch];
     Pack<Y, reals> ys[batch];
     LATRED_UNROLL
@@ -53,7 +60,8 @@ struct ThinProducts {
       LATRED_UNROLL
       for (int k = 0; k < reals; k += Parts * product_group<reals, Parts>) {
         add_products<reals, Parts, Sums>(
-            k, [&](int r) { return xs[b].template get<double>(r); }, [&](int r) { return ys[b].template get<double>(r); }, terms);
+            k, [&](int r) { return xs[b].template get<double>(r); },
+            [&](int r) { return ys[b].template get<double>(r); }, terms);
       }
       if (first + 32 * b <= last) running.template add<Sums>(terms);
     }

@@ -1,6 +1,6 @@
 // The block update of plain fields on Hopper, as a matrix product. A block takes a tile of `lanes`
-// pairs of reals, and holds all its outputs in registers. The copy engine brings the inputs, a chunk
-// of fields at a time, with their rows of the matrix. So all of a tile is read before any is
+// pairs of reals, and holds all its outputs in registers. The copy engine brings the inputs, a
+// chunk of fields at a time, with their rows of the matrix. So all of a tile is read before any is
 // written, and a rotation needs no copy. Each output is the same chain of fmas as everywhere else.
 #pragma once
 
@@ -22,15 +22,19 @@ struct Chunk {
 template <class Update>
 struct FmaCore {
   const int lanes, lane, first;
-  float sums[8][8];
+  float sums[thread_update_outputs][2 * thread_update_pairs];
 
-  LATRED_INLINE FmaCore(int pairs) : lanes(pairs / 4), lane(threadIdx.x % lanes), first(threadIdx.x / lanes * 8) {}
+  LATRED_INLINE FmaCore(int pairs)
+      : lanes(pairs / thread_update_pairs),
+        lane(threadIdx.x % lanes),
+        first(threadIdx.x / lanes * thread_update_outputs) {}
 
   // Visits the output, the pair of the tile, and the reals from there on.
   template <class Visit>
   LATRED_INLINE void each_run(const Visit& visit) {
     LATRED_UNROLL
-    for (int j = 0; j < 16; ++j) visit(first + j / 2, 2 * (lane + j % 2 * lanes), sums[j / 2] + j % 2 * 4, Index<4>{});
+    for (int j = 0; j < 16; ++j)
+      visit(first + j / 2, 2 * (lane + j % 2 * lanes), sums[j / 2] + j % 2 * 4, Index<4>{});
   }
 
   LATRED_INLINE void consume(const Chunk<Update>& chunk, int m) {
@@ -42,7 +46,8 @@ struct FmaCore {
     for (int i = 0; i < chunk.fields; ++i, row += chunk.pitch * parts, field += chunk.x_pitch) {
       float x[8], a[8 * parts];
       LATRED_UNROLL
-      for (int r = 0; r < 2; ++r) load_run<LoadModifier::DEFAULT, 4>(x + 4 * r, (const float*)(field + 16 * r * lanes));
+      for (int r = 0; r < 2; ++r)
+        load_run<LoadModifier::DEFAULT, 4>(x + 4 * r, (const float*)(field + 16 * r * lanes));
       LATRED_UNROLL
       for (int k = 0; k < 8 * parts; k += 4) load_run<LoadModifier::DEFAULT, 4>(a + k, row + k);
       LATRED_UNROLL
@@ -50,21 +55,24 @@ struct FmaCore {
         LATRED_UNROLL
         for (int k = 0; k < 8; ++k) sums[j][k] = fma(a[parts * j], x[k], sums[j][k]);
         LATRED_UNROLL
-        for (int k = 0; parts == 2 && k < 8; ++k) sums[j][k] = fma(a[2 * j + 1], k % 2 ? x[k - 1] : -x[k + 1], sums[j][k]);
+        for (int k = 0; parts == 2 && k < 8; ++k)
+          sums[j][k] = fma(a[2 * j + 1], k % 2 ? x[k - 1] : -x[k + 1], sums[j][k]);
       }
     }
   }
 };
 
-// In double precision, a warp has 16 pairs of 32 outputs. A pair is two rows for the matrix unit:
-// (re, -im) and (im, re), against the real and imaginary parts of a complex matrix in turn.
+// In double precision, a warp has some pairs of some outputs. A pair is two rows for the matrix
+// unit: (re, -im) and (im, re), against the real and imaginary parts of a complex matrix in turn.
 template <class Update>
 struct MatrixCore {
   static constexpr int parts = Update::entry_parts, step = 8 / parts;
   const int quad = threadIdx.x % 32 / 4, t = threadIdx.x % 4, top, first;
-  double sums[2][4][4];
+  double sums[warp_update_pairs / 8][warp_update_outputs / 8][4];
 
-  LATRED_INLINE MatrixCore(int pairs) : top(threadIdx.x / 32 % (pairs / 16) * 16), first(threadIdx.x / 32 / (pairs / 16) * 32) {}
+  LATRED_INLINE MatrixCore(int pairs)
+      : top(threadIdx.x / 32 % (pairs / warp_update_pairs) * warp_update_pairs),
+        first(threadIdx.x / 32 / (pairs / warp_update_pairs) * warp_update_outputs) {}
 
   template <class Visit>
   LATRED_INLINE void each_run(const Visit& visit) {
@@ -106,7 +114,8 @@ struct MatrixCore {
       double b[2];
       LATRED_UNROLL
       for (int k = 0; k < 2; ++k) {
-        const double* entry = chunk.matrix + (fields[k] * chunk.pitch + first + 8 * c + quad) * parts + t % parts;
+        const double* entry =
+            chunk.matrix + (fields[k] * chunk.pitch + first + 8 * c + quad) * parts + t % parts;
         b[k] = !Ragged || fields[k] < chunk.fields ? *entry : -0.0;
       }
       multiply_add(a[0], b[0], b[1], sums[0][c]);
@@ -124,7 +133,8 @@ struct TiledUpdateKernel {
   static constexpr int pair_bytes = 2 * sizeof(typename Update::Input::Stored);
 
   LATRED_INLINE static void run(const Arg& arg) {
-    const int n = arg.n, m = arg.m, pairs = arg.lanes, chunk_fields = arg.chunk_fields, x_pitch = arg.x_pitch;
+    const int n = arg.n, m = arg.m, pairs = arg.lanes, chunk_fields = arg.chunk_fields,
+              x_pitch = arg.x_pitch;
     const int row_bytes = arg.pitch * Update::entry_parts * sizeof(Real);
     const int chunk_bytes = chunk_fields * (x_pitch + row_bytes);
     const i64 start = i64(arg.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * pairs;
@@ -134,13 +144,16 @@ struct TiledUpdateKernel {
     // The warps share out the fields, as each issues its copies one at a time. A thread has the
     // address of its next field ready, since a wait for it would hold up the whole block.
     int own = threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
-    const auto input = [&] { return static_cast<const char*>(arg.fields[lesser(own, n - 1)].data); };
+    const auto input = [&] {
+      return static_cast<const char*>(arg.fields[lesser(own, n - 1)].data);
+    };
     const char* x = input();
     const auto request = [&](int number, int slot) {
       const int first = number * chunk_fields, fields = lesser(chunk_fields, n - first);
       char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
       if (fields > 0 && own < first + fields) {
-        start_bulk_copy(chunk + (own - first) * x_pitch, x + start * pair_bytes, count * pair_bytes, landed + slot);
+        start_bulk_copy(chunk + (own - first) * x_pitch, x + start * pair_bytes, count * pair_bytes,
+                        landed + slot);
         if (own == first) {
           expect_bytes(landed + slot, fields * (count * pair_bytes + row_bytes));
           const char* rows = static_cast<const char*>(arg.matrix) + i64(first) * row_bytes;
@@ -155,11 +168,14 @@ struct TiledUpdateKernel {
     for (int ahead = 0; ahead < depth; ++ahead) request(ahead, ahead);
 
     If<sizeof(Real) == 8, MatrixCore<Update>, FmaCore<Update>> core(pairs);
-    const auto address = [&](int field, int pair) { return static_cast<Real*>(arg.fields[field].data) + 2 * (start + pair); };
+    const auto address = [&](int field, int pair) {
+      return static_cast<Real*>(arg.fields[field].data) + 2 * (start + pair);
+    };
     core.each_run([&](int j, int pair, Real* sums, auto reals) {
       LATRED_UNROLL
       for (int k = 0; k < reals.value; ++k) sums[k] = 0;
-      if (!Update::in_place && j < m && pair < count) load_run<LoadModifier::CG, reals.value>(sums, address(n + j, pair));
+      if (!Update::in_place && j < m && pair < count)
+        load_run<LoadModifier::CG, reals.value>(sums, address(n + j, pair));
     });
 #pragma unroll 1
     for (int number = 0; number * chunk_fields < n; ++number) {
@@ -167,7 +183,9 @@ struct TiledUpdateKernel {
       wait_for_phase(landed + slot, u32(number) / depth % 2);
       const char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
       const auto* matrix = reinterpret_cast<const Real*>(chunk + chunk_fields * x_pitch);
-      core.consume({chunk, matrix, lesser(chunk_fields, n - number * chunk_fields), x_pitch, int(arg.pitch)}, m);
+      core.consume(
+          {chunk, matrix, lesser(chunk_fields, n - number * chunk_fields), x_pitch, int(arg.pitch)},
+          m);
       if ((number + depth) * chunk_fields < n) {
         __syncthreads();  // this chunk's place is free
         request(number + depth, slot);

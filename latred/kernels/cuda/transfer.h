@@ -9,16 +9,20 @@ namespace latred {
 template <class T, int Count, int Group>
 struct RestrictionKernel {
   using Arg = TransferArg;
-  static constexpr int threads = transfer_threads, min_blocks = 1, batch = 4, pieces = T::reals / Count, boxes = greater(1, threads / pieces);
+  static constexpr int threads = transfer_threads, min_blocks = 1, batch = 4,
+                       pieces = T::reals / Count, boxes = greater(1, threads / pieces);
 
   LATRED_INLINE static void run(const Arg& arg) {
     const T transfer{arg};
-    const u32 n = arg.n, groups = (n + Group - 1) / Group, first_vector = blockIdx.x % groups * Group;
-    const u32 first_box = blockIdx.x / groups * boxes, count = lesser<i64>(boxes, arg.layout.segments - first_box);
+    const u32 n = arg.n, groups = (n + Group - 1) / Group,
+              first_vector = blockIdx.x % groups * Group;
+    const u32 first_box = blockIdx.x / groups * boxes,
+              count = lesser<i64>(boxes, arg.layout.segments - first_box);
     using Posted = double[Group][T::parts][T::reals | 1];
     Posted* posted = static_cast<Posted*>(shared_buffer<boxes * sizeof(Posted)>());
     FieldRef vectors[Group];
-    each<Group>([&](auto g) { vectors[g.value] = transfer.basis[lesser(first_vector + g.value, n - 1)]; });
+    each<Group>(
+        [&](auto g) { vectors[g.value] = transfer.basis[lesser(first_vector + g.value, n - 1)]; });
 
 #pragma unroll 1
     for (u32 task = threadIdx.x; task < count * pieces; task += threads) {
@@ -26,24 +30,31 @@ struct RestrictionKernel {
       const int first = task % pieces * Count;
       typename T::template Chains<Count, Group> chains = {};
 #pragma unroll 1
-      for (u32 k = 0; k < u32(arg.layout.length); k += batch) add_batch(arg, vectors, origin, k, first, chains);
+      for (u32 k = 0; k < u32(arg.layout.length); k += batch)
+        add_batch(arg, vectors, origin, k, first, chains);
       each<Group * T::parts>([&](auto c) {
         constexpr int g = c.value / T::parts, p = c.value % T::parts;
-        each<Count>([&](auto k) { posted[task / pieces][g][p][first + k.value] = chains.sums[g][p].v[k.value]; });
+        each<Count>([&](auto k) {
+          posted[task / pieces][g][p][first + k.value] = chains.sums[g][p].v[k.value];
+        });
       });
     }
     __syncthreads();
 #pragma unroll 1
-    for (u32 task = threadIdx.x; task < count * T::chiralities * Group * T::parts; task += threads) {
-      const u32 p = task % T::parts, g = task / T::parts % Group, half = task / (T::parts * Group), box = half / T::chiralities;
+    for (u32 task = threadIdx.x; task < count * T::chiralities * Group * T::parts;
+         task += threads) {
+      const u32 p = task % T::parts, g = task / T::parts % Group, half = task / (T::parts * Group),
+                box = half / T::chiralities;
       if (first_vector + g >= n) continue;
-      transfer.complete(first_box + box, half % T::chiralities, first_vector + g, p, [&](int k) { return posted[box][g][p][k]; });
+      transfer.complete(first_box + box, half % T::chiralities, first_vector + g, p,
+                        [&](int k) { return posted[box][g][p][k]; });
     }
   }
 
   // Loading everything first lets the memory system overlap the reads.
   template <class Chains>
-  LATRED_INLINE static void add_batch(const Arg& arg, const FieldRef* vectors, i64 origin, u32 k, int first, Chains& chains) {
+  LATRED_INLINE static void add_batch(const Arg& arg, const FieldRef* vectors, i64 origin, u32 k,
+                                      int first, Chains& chains) {
     Pack<typename T::FineFormat, Count> fine[batch];
     Pack<typename T::BasisFormat, Count> basis[batch][Group];
     bool present[batch];

@@ -20,7 +20,8 @@ struct ElementWorker : Share<Op> {
       if (lane == 0) prefetch_from(i + tile);
     }
     if constexpr (!Map::gaps && !Short) {
-      for (; i + tile <= unit.end; i += stride) consume_tile<Policy::vector_length, false>(this->whole_tile(i));
+      for (; i + tile <= unit.end; i += stride)
+        consume_tile<Policy::vector_length, false>(this->whole_tile(i));
     }
     for (; i < unit.end; i += stride) consume_tile<1, true>(i);
   }

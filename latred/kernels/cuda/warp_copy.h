@@ -1,0 +1,33 @@
+// A warp moves its 32 sites of a plain field between global and shared memory. Neighbouring lanes
+// take neighbouring bytes, whereas a thread that moved its own site would touch a line of its own.
+#pragma once
+
+#include "cuda/async_copy.h"
+
+namespace latred {
+
+// Moves Count numbers of each site, in runs of Run. In shared memory, sites are Pitch bytes apart.
+// global(site) says where one of the warp's sites starts, and has(site) whether to move it at all.
+// An inward move is only started.
+template <bool Inward, int Count, int Run, int Pitch, class Global, class Has>
+LATRED_INLINE void move_warps_sites(char* shared, const Global& global, const Has& has) {
+  constexpr int runs = Count / Run, bytes = Run * sizeof *global(0);
+#pragma unroll 12
+  for (u32 p = 0; p < runs; ++p) {
+    const u32 k = 32 * p + threadIdx.x % 32, site = k / runs;
+    auto* theirs = global(site) + (k - site * runs) * Run;
+    char* ours = shared + k * bytes + site * (Pitch - runs * bytes);
+    if (!has(site)) continue;
+    if constexpr (Inward) start_copy<bytes>(ours, theirs);
+    else *reinterpret_cast<Access<bytes>*>(theirs) = *reinterpret_cast<Access<bytes>*>(ours);
+  }
+}
+
+// The same for whole sites in a row, from `first` on.
+template <bool Inward, class Slot, int Pitch>
+LATRED_INLINE void move_warps_row(char* shared, typename Slot::Stored* first) {
+  move_warps_sites<Inward, Slot::reals, gcd(Slot::reals, Slot::run), Pitch>(
+      shared, [&](u32 site) { return first + site * Slot::reals; }, [](u32) { return true; });
+}
+
+}  // namespace latred
