@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.comparisons import CASES, GROUPS, QUDA
 
-RELEASE, ROOT, ROUNDS = "75db282", Path(__file__).parent.parent, 3
+RELEASE, ROOT, ROUNDS = "b4332fc", Path(__file__).parent.parent, 3
 
 WORKER = """
 import sys

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import latred
-from latred import Lattice, SpinorField, blas, block, timeslice
+from latred import Lattice, SpinorField, blas, block, qcd, timeslice
 from latred.storage.devices import library
 
 LATTICES = {f"{n}^4": (n,) * 4 for n in (2, 8, 16, 24)}
@@ -185,6 +185,58 @@ def at_new_addresses(name, device):
     return Work(lambda: call(*next(chosen)))
 
 
+@latred.fused
+def _g5_dot(x, y):
+    return blas.c_dot_product(x, np.diag([1, 1, -1, -1]) @ y)
+
+
+@latred.fused
+def _spin_pairs(x, y):
+    return latred.sum(x.conj() @ y.T)
+
+
+@latred.fused
+def _mix_spins(x, y):
+    y[2:] += 0.5j * x[:2]
+
+
+def family(name, precision, device):
+    """The kernels that take whole sites, on fields that no cache holds."""
+    size = "8^4" if device == "cpu" else "24^4"
+    x, y, *basis = fields(device, 6, size, precision)
+    boxes, momenta = latred.Aggregates(x.lattice, (4,) * 4), latred.Slices("t", np.eye(9, 3))
+    coarse = latred.LatticeField.zeros(boxes.coarse, (2, 4), device=device)
+    gauge = qcd.weak_field(x.lattice, 1, device)
+    wilson, links = qcd.Wilson(gauge, 0.1), gauge.to(precision)
+    return Work(
+        {
+            "g5_dot": lambda: _g5_dot(x, y),
+            "spin pairs": lambda: _spin_pairs(x, y),
+            "mixing spins": lambda: _mix_spins(x, y),
+            "momenta": lambda: _spin_pairs.over(momenta)(x, y),
+            "boxes": lambda: _g5_dot.over(boxes)(x, y),
+            "restrict": lambda: boxes.restrict(coarse, basis, x),
+            "Wilson": lambda: wilson(y, x),
+            "hop": lambda: wilson.hop(y.even, x.odd),
+            "batch of hops": lambda: wilson.hop([b.even for b in basis], [b.odd for b in basis]),
+            "plaquette": lambda: qcd.plaquette(links),
+        }[name]
+    )
+
+
+_FAMILIES = (
+    "g5_dot",
+    "spin pairs",
+    "mixing spins",
+    "momenta",
+    "boxes",
+    "restrict",
+    "Wilson",
+    "hop",
+)
+_FAMILIES += ("batch of hops", "plaquette")
+
+
 def _all(*choices):
     return {text: named(text) for text in map(" ".join, itertools.product(*choices))}
 
@@ -199,6 +251,7 @@ _PRODUCTS = ("16x1", "4x4", "8x8", "16x16", "32x32", "128x12", "64x64")
 GROUPS = {
     "calls": {name: partial(tiny_call, name) for name in tiny_calls("cpu")}
     | {f"{name} at new addresses": partial(at_new_addresses, name) for name in AT_NEW_ADDRESSES},
+    "families": {f"{n} {p}": partial(family, n, p) for n in _FAMILIES for p in PRECISIONS[1:]},
     "quda": _all(QUDA),
     "blas": _all(blas.__all__, ["48^3x96"], _PLAIN),
     "updates": _all(("block.caxpy", "block.rotate"), _UPDATES, ["24^4"], _PLAIN),

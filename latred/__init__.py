@@ -2,6 +2,8 @@
 
 from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
+from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.numpy_functions import coordinate
 from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
 from latred.engine.reduce_arg import ReduceArg
@@ -12,19 +14,17 @@ from latred.fields.wrapping import as_field, zeros_like
 from latred.files.loading import load
 from latred.files.saving import save
 from latred.float_mode import default_arithmetic
-from latred.fusion.parameters import Array, Complex, Real
-from latred.fusion.site_algebra import coordinate
-from latred.generic.reduce import reduce, transform_reduce
-from latred.generic.reducer import Reducer
-from latred.generic.segments import Segments
+from latred.fusions.decorators import fused
+from latred.fusions.protocol import Fusion
+from latred.fusions.site_sum import sum as sum
 from latred.geometry.lattice import Lattice
 from latred.multigrid.aggregates import Aggregates
+from latred.reductions.reduce import reduce, transform_reduce
+from latred.reductions.reducer import Reducer
+from latred.reductions.segments import Segments
 from latred.regions import Slices
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
-from latred.traced.decorators import fused
-from latred.traced.protocol import Fusion
-from latred.traced.site_sum import sum as sum
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split

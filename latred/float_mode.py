@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,7 +12,6 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)  # FE_DFL_ENV, in the C libraries of Linux
 _SUBNORMAL, _NUDGE = 1e-310, 1e-18
 
 
@@ -32,7 +32,7 @@ def default_arithmetic() -> Iterator[None]:
     found = ctypes.create_string_buffer(256)
     _libm().fegetenv(found)
     try:
-        _libm().fesetenv(_DEFAULT_ENVIRONMENT)
+        _libm().fesetenv(_default_environment())
         yield
     finally:
         _libm().fesetenv(found)
@@ -48,6 +48,13 @@ def in_default_mode(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return guarded
+
+
+def _default_environment() -> object:
+    """FE_DFL_ENV, which is a mark in the C libraries of Linux, and an address in that of macOS."""
+    if sys.platform == "darwin":
+        return ctypes.byref(ctypes.c_char.in_dll(_libm(), "_FE_DFL_ENV"))
+    return ctypes.c_void_p(-1)
 
 
 @cache

@@ -1,15 +1,22 @@
 """Pickles name the module of each class, so a module that moves still answers to its old name."""
 
 import sys
+from importlib import import_module
 from types import ModuleType
 
-from latred.engine import profile
-from latred.geometry import lattice
+_NEW_NAMES = {
+    "dispatch.profile": "engine.profile",
+    "fusion.site_algebra": "compiler.numpy_functions",
+    "generic.reduce": "reductions.reduce",
+    "generic.reducer": "reductions.reducer",
+    "generic.segments": "reductions.segments",
+    "storage.lattice": "geometry.lattice",
+    "traced.decorators": "fusions.decorators",
+    "traced.protocol": "fusions.protocol",
+    "traced.site_sum": "fusions.site_sum",
+}
 
-sys.modules.update(
-    {
-        "latred.dispatch": ModuleType("latred.dispatch"),
-        "latred.dispatch.profile": profile,
-        "latred.storage.lattice": lattice,
-    }
-)
+for _old, _new in _NEW_NAMES.items():
+    _package = f"latred.{_old.partition('.')[0]}"
+    sys.modules[f"latred.{_old}"] = import_module(f"latred.{_new}")
+    sys.modules.setdefault(_package, ModuleType(_package))

@@ -27,13 +27,12 @@ def threads() -> int:
         if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_THREADS):
             raise ValueError(f"LATRED_THREADS is {text!r}. Use a number from 1 to {MAX_THREADS}.")
         return int(text)
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0))
+    has_affinity = hasattr(os, "sched_getaffinity")
+    allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     if not (variable := next(filter(os.environ.get, _RANKS_ON_NODE), None)):
         return allowed
     sharing = int(os.environ[variable].replace(",", "(").partition("(")[0])
-    return max(1, min(allowed, _cores_of_job(variable) // sharing))
+    return max(1, min(allowed, (_cores_of_job(variable) if has_affinity else allowed) // sharing))
 
 
 def _cores_of_job(variable: str) -> int:

@@ -14,11 +14,11 @@ from typing import Any, Literal
 from latred import blas
 from latred.arguments import checks
 from latred.arguments.checks import Use
-from latred.fusion.parameters import Array, Complex, Real
+from latred.compiler.annotations import Array, Complex, Real
+from latred.fusions.decorators import built_in, variant
 from latred.regions import Slices
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage
-from latred.traced.decorators import built_in, variant
 
 __all__ = ["ax", "axpby", "c_dot_product", "caxpby", "copy", "norm2", "re_dot_product", "swap"]
 
@@ -161,4 +161,4 @@ def _pieces(name: str, field: Storage, t: int, parities: list[int] | None = None
         held, local = [parity for parity in held if parity == t % 2], local // 2
     halves = [(parity,) * (len(domain.parities) - 1) for parity in held]
     fifths = [(s,) for s in range(domain.ls)] if domain.ls else [()]
-    return [field.part((*half, *fifth, local)) for half in halves for fifth in fifths]
+    return [field.view_at((*half, *fifth, local)) for half in halves for fifth in fifths]

@@ -10,6 +10,7 @@ from typing import Any
 from latred.lazy import lazy
 
 MAX_CACHE_BYTES = 32 << 20
+_LARGE_ENTRIES = 6  # as many as the calls of a solver's iteration
 
 
 class Workspace:
@@ -22,31 +23,37 @@ class Workspace:
     def __init__(self, scratch: dict[str, Any] | None = None) -> None:
         self.busy = False
         self.scratch = {} if scratch is None else scratch  # for each device
-        self.prepared: dict[Hashable, Any] = {}  # a ReduceArg for each kind of call
+        self.prepared: dict[Hashable, Any] = {}  # a PreparedCall for each kind of call
         self.bound: dict[Hashable, Any] = {}  # its pointers, for each set of addresses
-        self._prepared_bytes = self._bound_bytes = 0
+        self._prepared, self._bound = _Account(), _Account()
 
     @lazy
     def inner(self) -> Workspace:
         return Workspace()
 
-    def remember_prepared(self, kind: Hashable, arg: Any, size: int) -> bool:
-        """Keep a prepared call, unless it alone would take too much of the room."""
-        if size > MAX_CACHE_BYTES // 2:
-            return False
-        if self._prepared_bytes + size > MAX_CACHE_BYTES // 2:
-            self.prepared, self.bound = {}, {}
-            self._prepared_bytes = self._bound_bytes = 0
-        self.prepared[kind] = arg
-        self._prepared_bytes += size
-        return True
+    def remember_prepared(self, kind: Hashable, call: Any, size: int) -> None:
+        if self._prepared.overflows(size):
+            self.prepared, self.bound, self._bound = {}, {}, _Account()
+        self.prepared[kind] = call
 
     def remember_bound(self, key: Hashable, binding: Any, size: int) -> None:
-        if self._bound_bytes + size > MAX_CACHE_BYTES // 2:
-            self.bound, self._bound_bytes = {}, 0
-        if size <= MAX_CACHE_BYTES // 2:
-            self.bound[key] = binding
-            self._bound_bytes += size
+        if self._bound.overflows(size):
+            self.bound = {}
+        self.bound[key] = binding
+
+
+class _Account:
+    """The bytes in one half of the cache. It has room for a few entries, however large they are."""
+
+    def __init__(self) -> None:
+        self._bytes = self._largest = 0
+
+    def overflows(self, size: int) -> bool:
+        """Count a new entry. Return whether all the others must go."""
+        self._bytes, self._largest = self._bytes + size, max(self._largest, size)
+        if is_full := self._bytes > max(MAX_CACHE_BYTES // 2, _LARGE_ENTRIES * self._largest):
+            self._bytes = self._largest = size
+        return is_full
 
 
 class Context(threading.local):

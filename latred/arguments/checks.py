@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from latred.geometry.domain import Domain
-from latred.storage.overlap import overlapping, overlaps_itself
+from latred.storage.aliasing import overlapping, overlaps_itself
 from latred.storage.precision import PRECISIONS
 from latred.storage.storage import Storage
 
@@ -91,29 +91,29 @@ def floating(name: str, label: str, field: Storage) -> None:
 def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> None:
     """Fields must agree in device, shape, sites, and in being real or complex."""
     same_device(name, uses)
-    other, model, *_ = reference(uses)
+    other, leader, *_ = reference(uses)
     for label, field, *_ in uses:
         if not takes_integers:
             floating(name, label, field)
-        if field.shape != model.shape:
-            way_out = "Give a plain array the shape of .data." if model.domain else "Reshape one."
-            if field.domain and model.domain:
-                way_out = difference(field, model)
+        if field.shape != leader.shape:
+            way_out = "Give a plain array the shape of .data." if leader.domain else "Reshape one."
+            if field.domain and leader.domain:
+                way_out = difference(field, leader)
             raise ValueError(
-                f"{name}: {label} has shape {field.shape} but {other} has shape {model.shape}. "
+                f"{name}: {label} has shape {field.shape} but {other} has shape {leader.shape}. "
                 + way_out
             )
-        if field.site_shape not in (None, model.site_shape):
+        if field.site_shape not in (None, leader.site_shape):
             raise ValueError(
                 f"{name}: {label} has site shape {field.site_shape} but {other} has "
-                f"{model.site_shape}. Use one site shape."
+                f"{leader.site_shape}. Use one site shape."
             )
-        if field.domain and model.domain and not same_places(field.domain, model.domain):
+        if field.domain and leader.domain and not same_places(field.domain, leader.domain):
             raise ValueError(
                 f"{name}: {label} and {other} lie on different lattices or subsets. "
-                + difference(field, model)
+                + difference(field, leader)
             )
-        if field.is_complex != model.is_complex:
+        if field.is_complex != leader.is_complex:
             real, other_one = (other, label) if field.is_complex else (label, other)
             raise TypeError(
                 f"{name}: {real} is real but {other_one} is complex. Make both complex."
@@ -157,12 +157,12 @@ def precisions(name: str, uses: Sequence[Use], higher: Collection[str]) -> None:
             raise _mismatch(name, low[0], high[0], rule)
 
 
-def _mismatch(name: str, use: Use, model: Use, rule: str) -> TypeError:
+def _mismatch(name: str, use: Use, leader: Use, rule: str) -> TypeError:
     ranks: dict[str, int] = {p: rank for rank, p in enumerate(PRECISIONS)}  # integers have none
-    low, high = sorted((use, model), key=lambda side: ranks.get(side.storage.precision, -1))
+    low, high = sorted((use, leader), key=lambda side: ranks.get(side.storage.precision, -1))
     return TypeError(
-        f"{name}: {use.label} is {use.storage.precision} but {model.label} is "
-        f"{model.storage.precision}. {rule}. Convert {low.label} with "
+        f"{name}: {use.label} is {use.storage.precision} but {leader.label} is "
+        f"{leader.storage.precision}. {rule}. Convert {low.label} with "
         f'.to(precision="{high.storage.precision}").'
     )
 

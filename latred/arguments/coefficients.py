@@ -43,7 +43,7 @@ class Coefficient(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, int] | None:
-        """How many values lie between two members' and between two parts', if its shape fits."""
+        """How many values lie between two members' and between two segments', if its shape fits."""
         shape, is_field = shape_of(self.value), bool(getattr(self.value, "domain", None))
         if isinstance(self.value, list):
             kinds = {(field.shape, field.parts) for field in self.value}

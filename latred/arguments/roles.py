@@ -114,4 +114,4 @@ BATCH = Role(_fields_key, _batch)  # a field, or a list with one for each member
 SET = Role(_fields_key, _set)  # a list, or a field as a list of one
 OUTS = Role(_fields_key, _outs)
 NUMBERS = Role(_numbers_key, coefficients.wrap)
-PARTS = Role(_numbers_key, _numbers_or_fields)  # over a region, where a batch's may be fields
+SEGMENT_NUMBERS = Role(_numbers_key, _numbers_or_fields)  # a batch's may be fields

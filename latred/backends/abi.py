@@ -31,6 +31,8 @@ TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks
 
+ALL_SITES, INTERIOR, BOUNDARY = range(3)  # what a launch sweeps
+MAX_HALO_MOVES, HALO_THREADS = 60, 256
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
 
@@ -48,6 +50,10 @@ class _CounterPointer(c_void_p):
 
 class _TablePointer(c_void_p):
     c_name = "const i64*"
+
+
+class _HaloTablePointer(c_void_p):
+    c_name = "const i32*"
 
 
 class _FieldsPointer(c_void_p):
@@ -71,6 +77,8 @@ def _integers(names: str) -> dict[str, Any]:
 FieldRef = struct("FieldRef", data=c_void_p, scales=_FloatPointer, plane_stride=c_int64)
 FIELD_REF_BYTES = ctypes.sizeof(FieldRef)
 
+HaloRef = struct("HaloRef", field=FieldRef, table=_HaloTablePointer)
+
 # One axis of a view. The stride is in bytes.
 Axis = struct("Axis", extent=c_uint64, inverse=c_uint64, stride=c_int64)
 
@@ -91,18 +99,19 @@ Layout = struct(
     width_inverse=c_uint64,
     wraps=c_uint64 * 3,
     spans=c_int64 * 4,
-    skips=c_int64 * 4,
+    gaps=c_int64 * 4,
     extent=c_int64 * 4,
     table=_TablePointer,
 )
 
 Geometry = struct(
     "Geometry",
-    **_integers("sites even_odd part_volume slices first_parity backwards"),
+    **_integers("sites even_odd half_volume slices first_parity backwards sweep"),
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,
-    face_start=c_int64 * 8,
+    behind=c_int64 * 4,  # how far reads reach into halos
+    ahead=c_int64 * 4,
 )
 
 # One momentum's results are `stride` segments after the last one's. There are `order` roots.
@@ -141,6 +150,17 @@ TransferArg = struct(
     geometry=Geometry,
     listed=FieldRef * LISTED_FIELDS,
 )
+
+# Runs of bytes at each sum of a site's offset and a run's. All are multiples of a word.
+HaloMove = struct(
+    "HaloMove",
+    field=c_void_p,
+    buffer=c_void_p,
+    sites=_TablePointer,
+    runs=_TablePointer,
+    **_integers("site_count run_count run_bytes word_bytes"),
+)
+HaloArg = struct("HaloArg", moves=HaloMove * MAX_HALO_MOVES, **_integers("count packs"))
 
 TotalsArg = struct(
     "TotalsArg",
@@ -189,7 +209,7 @@ def with_geometry(arg_type: Any) -> Any:
 
 @cache
 def site_arg_type(slots: int, coefficients: int, batched: bool) -> Any:
-    """A site kernel's argument. `sweep` is that of kernels/common/site_kernel.h."""
+    """A site kernel's argument."""
 
     def holding(members: int) -> Any:
         return struct(
@@ -197,9 +217,9 @@ def site_arg_type(slots: int, coefficients: int, batched: bool) -> Any:
             values=c_double * max(members * coefficients, 1),
             sources=Strided * max(coefficients, 1),
             fields=FieldRef * (members * slots),
-            halos=FieldRef * (members * slots),
+            halos=HaloRef * (members * slots),
             geometry=Geometry,
-            **_integers("members sweep"),
+            members=c_int64,
         )
 
     one, two = (ctypes.sizeof(holding(members)) for members in (1, 2))
@@ -225,7 +245,7 @@ def _is_array(kind: type) -> bool:
 @cache
 def prelude() -> str:
     """The declarations that every kernel starts with."""
-    shared = FieldRef, Axis, Strided, Completion, Layout, Geometry, Momenta
-    arguments = BlockDotArg, BlockUpdateArg, TransferArg, TotalsArg, EigenproblemArg, Job
+    shared = FieldRef, HaloRef, HaloMove, Axis, Strided, Completion, Layout, Geometry, Momenta
+    arguments = BlockDotArg, BlockUpdateArg, TransferArg, HaloArg, TotalsArg, EigenproblemArg, Job
     constants = [f"constexpr int {name} = {value};" for name, value in _CONSTANTS.items()]
     return "\n".join([*constants, *map(declaration, shared + arguments)])

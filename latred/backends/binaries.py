@@ -9,6 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,17 @@ Loaded = TypeVar("Loaded")
 
 _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 20
+_announcement = ContextVar[Callable[[], object]]("announcement", default=lambda: None)
+
+
+@contextmanager
+def before_building(announce: Callable[[], object]) -> Iterator[None]:
+    """Call a function before each binary is built that the cache lacks."""
+    token = _announcement.set(announce)
+    try:
+        yield
+    finally:
+        _announcement.reset(token)
 
 
 def load(key: object, build: Callable[[], bytes], open_file: Callable[[Path], Loaded]) -> Loaded:
@@ -29,6 +41,7 @@ def load(key: object, build: Callable[[], bytes], open_file: Callable[[Path], Lo
         if not _is_whole(path):
             with _turn_to_build(path):
                 if not _is_whole(path):
+                    _announcement.get()()
                     binary = build()
                     _write(path, binary)
         return open_file(path)

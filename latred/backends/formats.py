@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from latred.fusion.ir import c_type
+from latred.compiler.ir import c_type
 from latred.storage.storage import Storage
 from latred.storage.views import Axes, alignment_of
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.backends import abi
-from latred.fusion import printer
-from latred.fusion.ir import Program
+from latred.compiler import printer
+from latred.compiler.ir import Program
 from latred.lazy import lazy
 from latred.storage.storage import Storage
 
@@ -25,7 +25,7 @@ class Functor:
     formats: tuple[str, ...]
     site_elements: int
     batched: bool
-    skips: bool
+    has_global_indices: bool
     rank: int = 0  # the most axes of a view among the fields
 
     @lazy
@@ -64,7 +64,7 @@ class Functor:
             f"static constexpr int members = {self.members}, site_elements = {self.site_elements};",
             f"static constexpr int partial_bytes = {self.partial_bytes};",
             f"static constexpr int total_bytes = {self.total_bytes};",
-            f"static constexpr bool skips = {str(self.skips).lower()};",
+            f"static constexpr bool has_global_indices = {str(self.has_global_indices).lower()};",
         ]
         return self._print(members)
 

@@ -98,14 +98,18 @@ class Plan:
         else:
             self.links.append((pointer, id(target), "address"))
 
+    def point_at(self, structure: Any, member: str, field: Storage, attribute: str) -> None:
+        """Have a member take an attribute of each call's field."""
+        self.links.append((Pointer(structure, member, 0), id(field), attribute))
+
     def point_at_field(self, ref: Any, field: Storage) -> None:
         """Fill an abi.FieldRef."""
         self.point(ref, "data", field)
         if field.is_fixed:
-            self.links.append((Pointer(ref, "scales", 0), id(field), "scales_address"))
+            self.point_at(ref, "scales", field, "scales_address")
             ref.plane_stride = field.plane_stride
             if not field.is_dense:  # the kernel gets a copy
-                self.links.append((Pointer(ref, "plane_stride", 0), id(field), "plane_stride"))
+                self.point_at(ref, "plane_stride", field, "plane_stride")
 
     def list_fields(self, arg: Any, fields: Sequence[Storage]) -> None:
         """A few fields go within a kernel's argument, and more in an inbox."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from latred.backends.plan import Launch, Plan
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage, Transfer
-from latred.fusion.ir import Program
+from latred.compiler.ir import Program
 from latred.storage.storage import Storage
 
 
@@ -28,6 +28,10 @@ def cannot_wait() -> ValueError:
         "a reduction cannot return its result while a CUDA graph is being captured. "
         "Pass out=, an array on the GPU."
     )
+
+
+# Makes a function that does more of one that runs a plan's launches, and passes its arguments on.
+Around = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Constant(NamedTuple):
@@ -73,7 +77,11 @@ class Backend(Protocol):
 
     def site_kernel(self, definitions: str, arg: Any, traffic: int) -> Launch: ...
 
-    def runner(self, plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
+    def halo_moves(self, arg: Any) -> Launch: ...
+
+    def runner(
+        self, plan: Plan, scratch: dict[str, Any], around: Around | None
+    ) -> Callable[[], object]:
         """Find the plan its memory, and return a function that runs its launches in order.
 
         If the plan has a mailbox, the function returns once the results are there. `scratch`
@@ -91,9 +99,6 @@ class Backend(Protocol):
 
     def mark(self, keeping: object) -> Marker | None:
         """The end of this thread's launches so far, until which something is kept alive."""
-
-    def keep_for_graph(self, memory: object) -> None:
-        """If work is being recorded in a graph, keep its temporary memory alive."""
 
     def is_capturing(self) -> bool:
         """Whether work is being recorded in a graph instead of run."""

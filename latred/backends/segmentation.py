@@ -29,7 +29,7 @@ class Phases(NamedTuple):
 
 @dataclass
 class Segmentation:
-    """`count` segments here, which are those from `first` on of parts of this `shape`."""
+    """`count` segments here, which are those from `first` on in an array of this `shape`."""
 
     map: str
     count: int
@@ -39,7 +39,7 @@ class Segmentation:
     first: int = 0
     run: int = 0  # a vector load must divide this many elements, unless it is 0
     elements_in_a_row: int = 1  # of the array, for each step of an index
-    lasts: bool = True  # whether later calls may use its layout
+    cacheable: bool = True  # whether later calls may use its layout
     phases: Phases | None = None
 
     @property

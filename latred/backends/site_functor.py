@@ -9,8 +9,8 @@ from typing import Any
 
 from latred.backends import abi
 from latred.backends.functor import Functor
-from latred.fusion import site_printer
-from latred.fusion.ir import SiteProgram
+from latred.compiler import site_printer
+from latred.compiler.ir import SiteProgram
 from latred.lazy import lazy
 from latred.storage.storage import Storage
 

@@ -109,8 +109,8 @@ class BlockProduct:
 
     xs: Sequence[Storage]
     ys: Sequence[Storage]
-    model: Storage
-    cut: Segmentation
+    reference: Storage
+    segmentation: Segmentation
     is_complex: bool
     hermitian: bool
     target: Storage | Area
@@ -118,17 +118,23 @@ class BlockProduct:
 
     @property
     def sums(self) -> int:
-        return 1 + bool(self.is_complex or self.cut.phases)
+        return 1 + bool(self.is_complex or self.segmentation.phases)
 
     @property
     def matrices(self) -> int:
-        return self.cut.count * self.cut.momenta
+        return self.segmentation.count * self.segmentation.momenta
 
     def formats(self, alignment: int) -> str:
         sets = self.xs, self.ys
-        formats = (storage_format(fields[0], self.model.site_reals, alignment) for fields in sets)
-        phased = "NOTHING" if not self.cut.phases else ("REAL_PARTS", "PRODUCTS")[self.is_complex]
-        traits = self.model.parts, self.sums, self.cut.map, f"Phased::{phased}"
+        formats = (
+            storage_format(fields[0], self.reference.site_reals, alignment) for fields in sets
+        )
+        phased = (
+            "NOTHING"
+            if not self.segmentation.phases
+            else ("REAL_PARTS", "PRODUCTS")[self.is_complex]
+        )
+        traits = self.reference.parts, self.sums, self.segmentation.map, f"Phased::{phased}"
         return ", ".join([*formats, *map(str, traits)])
 
     def tiles(self, plan: Plan, most_rows: int, most_columns: int) -> Iterator[Any]:
@@ -142,18 +148,18 @@ class BlockProduct:
         for rows, columns in itertools.product(cuts(len(self.xs), most_rows), across):
             if self.hermitian and rows.start >= columns.stop:
                 continue
-            arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.cut.length)
+            arg = abi.BlockDotArg(n=len(rows), m=len(columns), sites=self.segmentation.length)
             arg.first_row, arg.first_column = rows.start, columns.start
             arg.rows, arg.columns = len(self.xs), len(self.ys)
             arg.hermitian, arg.passing = self.hermitian, True
-            self.cut.pack(arg, self.model.domain, plan)
+            self.segmentation.pack(arg, self.reference.domain, plan)
             plan.list_fields(arg, [*(self.xs[i] for i in rows), *(self.ys[j] for j in columns)])
             yield arg
 
     def complete_in(self, arg: Any, plan: Plan) -> None:
         """Have this launch complete its tile, and send the results to the target."""
         arg.completing = True
-        first = self.cut.first * arg.rows * arg.columns * self.sums
+        first = self.segmentation.first * arg.rows * arg.columns * self.sums
         if self.unrounded:
             plan.point(arg.completion, "totals", self.target, first * abi.TOTAL_SUM_BYTES)
         else:
@@ -176,7 +182,7 @@ class BlockUpdate:
 
     def __post_init__(self) -> None:
         self.fields = [*self.xs, *self.ys, *self.zs]
-        self.model = max(self.fields, key=lambda field: field.is_fixed)
+        self.reference = max(self.fields, key=lambda field: field.is_fixed)
         self.work = work_type(self.fields)
         self.real_bytes = 8 if self.work == "double" else 4
         self.dtype = np.dtype(("dD" if self.work == "double" else "fF")[self.is_complex])
@@ -209,16 +215,16 @@ class BlockUpdate:
 
     def ranges(self, vector: int) -> Iterator[tuple[int, Any]]:
         """The elements of an item and the argument, for whole items and for what is left over."""
-        model = self.model
-        vector = model.site_elements if model.is_fixed else vector
-        whole = model.size // vector
-        for elements, first, end in ((vector, 0, whole), (1, whole * vector, model.size)):
+        reference = self.reference
+        vector = reference.site_elements if reference.is_fixed else vector
+        whole = reference.size // vector
+        for elements, first, end in ((vector, 0, whole), (1, whole * vector, reference.size)):
             if first < end:
                 shape = {"n": len(self.xs), "m": len(self.ys), "triangle": self.triangle}
                 yield elements, abi.BlockUpdateArg(first_item=first, end_item=end, **shape)
 
     def update_type(self, elements: int, alignment: int, group: int) -> str:
-        reals, sides = elements * self.model.parts, (self.fields[0], self.ys[0])
+        reals, sides = elements * self.reference.parts, (self.fields[0], self.ys[0])
         formats = ", ".join(storage_format(field, reals, alignment) for field in sides)
         traits = f"{self.work}, {int(self.is_complex)}, {int(self.in_place)}, {group}"
         return f"BlockUpdate<{formats}, {traits}>"
@@ -240,18 +246,18 @@ class Transfer:
     fine: Storage
     coarse: Storage
     chiralities: int
-    cut: Segmentation
+    segmentation: Segmentation
 
     def transfer_type(self, alignment: int) -> str:
         fields = self.basis[0], self.fine
         formats = [storage_format(field, field.site_reals, alignment) for field in fields]
         types = work_type([self.coarse]), work_type([self.coarse, *fields])
-        traits = *formats, *types, self.fine.parts, self.chiralities, self.cut.map
+        traits = *formats, *types, self.fine.parts, self.chiralities, self.segmentation.map
         return f"Transfer<{', '.join(map(str, traits))}>"
 
     def argument(self, plan: Plan) -> Any:
         arg = abi.TransferArg(n=len(self.basis))
-        self.cut.pack(arg, self.fine.domain, plan)
+        self.segmentation.pack(arg, self.fine.domain, plan)
         plan.list_fields(arg, self.basis)
         plan.point_at_field(arg.fine, self.fine)
         plan.point(arg, "coarse", self.coarse)

@@ -17,8 +17,8 @@ from latred.blas.updates import (
     copy,
     xpay,
 )
-from latred.fusion.parameters import Array, Complex, Real
-from latred.traced.decorators import built_in
+from latred.compiler.annotations import Array, Complex, Real
+from latred.fusions.decorators import built_in
 
 
 @built_in("axpyNorm")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from latred.fusion.parameters import Array
-from latred.fusion.primitives import (
+from latred.compiler.annotations import Array
+from latred.compiler.primitives import (
     by_precision,
     dot,
     finish,
@@ -19,7 +19,7 @@ from latred.fusion.primitives import (
     tagged_largest,
     total,
 )
-from latred.traced.decorators import built_in
+from latred.fusions.decorators import built_in
 
 
 @built_in("reDotProduct")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from latred.fusion.parameters import Array, Complex, Real
-from latred.traced.decorators import built_in
+from latred.compiler.annotations import Array, Complex, Real
+from latred.fusions.decorators import built_in
 
 
 @built_in("zero")

@@ -16,9 +16,9 @@ from latred.backends import backend
 from latred.backends.plan import Plan
 from latred.backends.work import BlockUpdate
 from latred.block.sets import uses_of
-from latred.engine.delivery import Delivery
-from latred.engine.loading import copier, in_turn
-from latred.engine.operation import Loader, Operation, Outs, Recipe
+from latred.engine.coefficients import copier, in_turn
+from latred.engine.operation import CallSpec, CoefficientWriter, Operation, Outs
+from latred.engine.results import ResultRoute
 from latred.storage import devices
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage, address_of
@@ -34,14 +34,14 @@ class Update(Operation):
         super().__init__(f"block.{name}", roles)
         self._real, self._triangle = real, triangle
 
-    def prepare(self, values: list[Any], outs: Outs) -> Recipe:
+    def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         name, (matrix, xs, *others) = self.name, values
         shape, in_place = shape_of(matrix), not others
         ys = xs[: shape[1] if len(shape) == 2 else None] if in_place else others[0]
         zs = others[-1] if others else ys
         self._check_lengths(shape, len(xs), len(ys), len(zs), in_place)
         if not zs:
-            return Recipe.idle()
+            return CallSpec.idle()
         if self._real and dtype_of(matrix).kind == "c":
             raise TypeError(f"{name}: the matrix is complex. Pass its .real, or use the c form.")
 
@@ -57,7 +57,7 @@ class Update(Operation):
         work = BlockUpdate(
             name, xs, ys, zs, is_complex, self._triangle, in_place, _on_host(entries)
         )
-        return _recipe(uses, [(work, entries)])
+        return _spec(uses, [(work, entries)])
 
     def _check_lengths(
         self, shape: tuple[int, ...], n: int, m: int, outputs: int, in_place: bool
@@ -79,7 +79,7 @@ class TwoUpdates(Operation):
         roles = {"alpha": NUMBERS, "x": SET, "y": FIELD, "beta": NUMBERS, "z": FIELD}
         super().__init__(f"block.{name}", roles)
 
-    def prepare(self, values: list[Any], outs: Outs) -> Recipe:
+    def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         name, (alpha, xs, y, beta, z) = self.name, values
         uses = [use._replace(group=None) for use in uses_of("x", xs)]
         uses += [Use("y", y, written=True), Use("z", z, written=True)]
@@ -91,7 +91,7 @@ class TwoUpdates(Operation):
         passes = [([y, z], columns)]
         if y.precision != z.precision:
             passes = [([y], columns[:1]), ([z], columns[1:])]
-        return _recipe(
+        return _spec(
             uses,
             [
                 (BlockUpdate(name, xs, ys, ys, is_complex, 0, False, _on_host(c)), c)
@@ -125,19 +125,19 @@ def _on_host(entries: list[Coefficient]) -> bool:
     return not any(isinstance(c.value, Storage) for c in entries)
 
 
-def _recipe(uses: list[Use], updates: list[tuple[BlockUpdate, list[Coefficient]]]) -> Recipe:
+def _spec(uses: list[Use], updates: list[tuple[BlockUpdate, list[Coefficient]]]) -> CallSpec:
     """Each update has the coefficient that is its matrix, or one for each column."""
-    plan, loaders, traffic = Plan(uses[0].storage.device), [], 0
+    plan, writers, traffic = Plan(uses[0].storage.device), [], 0
     for work, entries in updates:
         plan.launches += backend(plan.device).block_update(work, plan)
         if work.on_host:
             targets = _targets(work.matrix[:, : len(work.ys)], len(entries))
-            loaders += [copier(work.name, *pair) for pair in zip(entries, targets, strict=True)]
+            writers += [copier(work.name, *pair) for pair in zip(entries, targets, strict=True)]
         else:
-            loaders.append(_assembler(work, entries))
+            writers.append(_assembler(work, entries))
         moved = [*work.xs, *work.zs] if work.in_place else work.fields
         traffic += sum(field.nbytes for field in moved)
-    return Recipe(plan, uses, in_turn(loaders), Delivery(), traffic)
+    return CallSpec(plan, uses, in_turn(writers), ResultRoute(), traffic)
 
 
 def _targets(matrix: Any, count: int) -> list[Any]:
@@ -145,9 +145,9 @@ def _targets(matrix: Any, count: int) -> list[Any]:
     return [matrix] if count == 1 else list(matrix.T)
 
 
-def _assembler(work: BlockUpdate, entries: list[Coefficient]) -> Loader:
+def _assembler(work: BlockUpdate, entries: list[Coefficient]) -> CoefficientWriter:
     """Builds the matrix on the device, where some of it lies already."""
-    device, area, shape, dtype = work.model.device, work.matrix, work.padded_shape, work.dtype
+    device, area, shape, dtype = work.reference.device, work.matrix, work.padded_shape, work.dtype
     columns, sources = len(work.ys), []
     for c in entries:
         host = None if isinstance(c.value, Storage) else np.empty(shape[0], dtype)
@@ -165,7 +165,6 @@ def _assembler(work: BlockUpdate, entries: list[Coefficient]) -> Loader:
             with devices.current(device):
                 source = source.reshape(target.shape if source.size == target.size else ())
             devices.assign(target, source, device)
-        backend(device).keep_for_graph(matrix)
         area.lend(address_of(matrix))
         return matrix
 

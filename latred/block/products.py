@@ -21,10 +21,10 @@ from latred.backends.work import BlockProduct
 from latred.block.sets import Fields, uses_of
 from latred.engine.call import caller, starter
 from latred.engine.completion import Ranks
-from latred.engine.delivery import Delivery
-from latred.engine.operation import Operation, Outs, Recipe
+from latred.engine.operation import CallSpec, Operation, Outs
 from latred.engine.pending import Pending
-from latred.ranks.exchange import ONE_SUM
+from latred.engine.results import ResultRoute
+from latred.ranks.merge import ONE_SUM
 from latred.regions import WHOLE, Region, over_regions
 from latred.storage import devices
 from latred.storage.precision import check_site_size
@@ -38,7 +38,7 @@ class Product(Protocol):
         """Make the call without waiting for the device or for other ranks."""
 
     def over(self, region: Region) -> Product:
-        """The same product, with a matrix for each part of a Slices or an Aggregates."""
+        """The same product, with a matrix for each slice of a Slices, or box of an Aggregates."""
 
 
 class _Product(Operation):
@@ -48,9 +48,9 @@ class _Product(Operation):
         self._is_complex, self._hermitian, self._region = is_complex, hermitian, region
 
     def meets_ranks(self, args: Sequence[Any]) -> bool:
-        return not self._region.is_local
+        return not self._region._is_local
 
-    def prepare(self, values: list[Any], outs: Outs) -> Recipe:
+    def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         name, region, (xs, ys) = self.name, self._region, values
         dtypes = [np.dtype(complex if self._is_complex or region.momenta else float)]
         if self._hermitian and len(xs) != len(ys):
@@ -59,33 +59,38 @@ class _Product(Operation):
             )
         fields, shape = uses_of("x", xs) + uses_of("y", ys), (len(xs), len(ys))
         if fields:
-            model, uses = checks.reference(fields).storage, fields + checks.result_uses(outs)
-            comm = None if region.is_local else checks.communicator(name, fields)
-            cut = region.cut(name, model, model.site_elements, comm is not None)
-        parts = cut.result_shape if fields else ()
+            reference, uses = (
+                checks.reference(fields).storage,
+                fields + checks.result_uses(outs),
+            )
+            comm = None if region._is_local else checks.communicator(name, fields)
+            segmentation = region._segmentation(
+                name, reference, reference.site_elements, comm is not None
+            )
+        parts = segmentation.result_shape if fields else ()
         checks.results(name, outs, dtypes, parts + shape)
         if 0 in shape:
-            return Recipe.idle(Delivery(devices.HOST, dtypes, parts + shape, False, outs))
+            return CallSpec.idle(ResultRoute(devices.HOST, dtypes, parts + shape, False, outs))
 
         checks.same_sites(name, fields)
         for side in (fields[: len(xs)], fields[len(xs) :]):
             checks.precisions(name, side, ())
-        check_site_size(name, model.site_reals)
-        region.check(name, xs + ys)
+        check_site_size(name, reference.site_reals)
+        region._check(name, xs + ys)
         checks.same_device(name, uses)
         checks.outputs(name, uses)
-        meaning = region.meaning(name, model)
+        meaning = region._meaning(name, reference)
         ranks = None if comm is None else Ranks(name, comm, ONE_SUM, meaning, reals_apart=True)
-        if self._hermitian and cut.phases:  # the mirror image comes from the opposite momentum
-            cut = replace(cut, phases=cut.phases.with_opposites())
+        if self._hermitian and segmentation.phases:  # the opposite momentum gives the mirror
+            segmentation = replace(segmentation, phases=segmentation.phases.with_opposites())
 
-        plan, as_field = Plan(model.device), region.field_maker(model)
-        delivery = Delivery(model.device, dtypes, parts + shape, False, outs, ranks, as_field)
-        target = delivery.totals or delivery.targets[0].memory
+        plan, as_field = Plan(reference.device), region._field_maker(reference)
+        route = ResultRoute(reference.device, dtypes, parts + shape, False, outs, ranks, as_field)
+        target = route.totals or route.targets[0].memory
         kinds = self._is_complex, self._hermitian
-        work = BlockProduct(xs, ys, model, cut, *kinds, target, unrounded=bool(ranks))
-        plan.launches = backend(model.device).block_product(work, plan)
-        return Recipe(plan, uses, None, delivery, distinct_bytes(xs + ys))
+        work = BlockProduct(xs, ys, reference, segmentation, *kinds, target, unrounded=bool(ranks))
+        plan.launches = backend(reference.device).block_product(work, plan)
+        return CallSpec(plan, uses, None, route, distinct_bytes(xs + ys))
 
 
 def _product(name: str, is_complex: bool, hermitian: bool, doc: str, region: Region) -> Product:

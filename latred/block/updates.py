@@ -12,9 +12,9 @@ from latred import blas
 from latred.arguments.roles import FIELD, SET
 from latred.block.combination import LOWER, UPPER, TwoUpdates, Update
 from latred.block.sets import Fields
+from latred.compiler.annotations import Array, Complex, Real
 from latred.engine.call import caller
-from latred.fusion.parameters import Array, Complex, Real
-from latred.traced.decorators import variant
+from latred.fusions.decorators import variant
 
 _UPDATES: dict[str, Callable[..., Any]] = {
     stem + suffix: caller(Update(stem + suffix, sets, stem[0] != "c", triangle))

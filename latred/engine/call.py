@@ -1,8 +1,8 @@
 """The one path that every call takes. It stops as early as it can:
 
 1. These very arguments were seen before: bind, if need be, and launch.
-2. Others of their kind were: wrap them, and point the ReduceArg at their addresses.
-3. Otherwise the operation checks them, and a ReduceArg is prepared.
+2. Others of their kind were: wrap them, and point the prepared call at their addresses.
+3. Otherwise the operation checks them and plans its launches, and the call is prepared.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from typing import Any
 
 from latred.arguments.roles import OUTS
 from latred.engine.completion import Run
+from latred.engine.kinds import kind_of
 from latred.engine.operation import Operation
-from latred.engine.outline import outline_of
-from latred.engine.reduce_arg import ReduceArg
+from latred.engine.prepared import prepare
 from latred.ranks.channel import channel_of
 from latred.storage.foreign import communicator_of
 from latred.storage.storage import Storage
@@ -52,9 +52,9 @@ def caller(operation: Operation) -> Callable[..., Any]:
             binding = workspace.bound.get(key)
             if binding is None:
                 return _call_by_kind(operation, args, out, key, workspace)
-            arg, pointers, run = binding
-            if arg.pointers is not pointers:
-                arg.bind(pointers)
+            prepared, pointers, run = binding
+            if prepared.pointers is not pointers:
+                prepared.bind(pointers)
             return run(args, out)
         finally:
             workspace.busy = False
@@ -83,22 +83,22 @@ def _call_by_kind(
         return result
     try:
         values, outs = operation.wrap(args, out)
-        arrays, shape = outline_of(values, outs)
-        kind = operation.token, operation.variant(values), shape
-        arg, lasts = workspace.prepared.get(kind), True
-        if arg is None:
-            arg = ReduceArg.prepared(operation, values, outs, workspace.scratch)
-            lasts = arg.lasts and workspace.remember_prepared(kind, arg, arg.nbytes)
+        arrays, of_arguments = kind_of(values, outs)
+        kind = operation.token, operation.variant(values), of_arguments
+        if (prepared := workspace.prepared.get(kind)) is None:
+            prepared = prepare(operation, values, outs, workspace.scratch)[0]
+            if prepared.cacheable:
+                workspace.remember_prepared(kind, prepared, prepared.nbytes)
     except Exception:
         _refuse_on_all_ranks(operation, args)
         raise
-    if not (has_key and lasts) or arg.needs_copies:
-        return arg.run_on(values, arrays, out)
+    if not (has_key and prepared.cacheable) or prepared.copies:
+        return prepared.run_on(values, arrays, out, prepared.run)
 
-    arg.bind(pointers := arg.pointers_into(arrays))
-    owned = [arrays[k] for k in arg.written if arrays[k].owner]
-    run = _telling_owners(arg.run, [*values, outs], owned) if owned else arg.run
-    workspace.remember_bound(key, (arg, pointers, run), arg.binding_bytes)
+    prepared.bind(pointers := prepared.pointers_into(arrays))
+    owned = [arrays[k] for k in prepared.written if arrays[k].owner]
+    run = _telling_owners(prepared.run, [*values, outs], owned) if owned else prepared.run
+    workspace.remember_bound(key, (prepared, pointers, run), prepared.binding_bytes)
     return run(args, out)
 
 

@@ -15,7 +15,7 @@ from latred.backends.protocol import Marker, cannot_wait
 from latred.engine.pending import Pending
 from latred.engine.records import Records
 from latred.ranks.channel import Started, channel_of, freed
-from latred.ranks.exchange import Exchange, Message, Totals
+from latred.ranks.merge import Merge, Message, Totals
 from latred.storage.storage import address_of
 
 Run = Callable[[Sequence[Any], Any], Any]  # of the arguments and `out`
@@ -39,38 +39,38 @@ class _Slot(NamedTuple):
     memory: NDArray[np.uint8]
     records: NDArray[Any]
     read: Callable[[], Any]
-    exchange: Exchange | None
+    merge: Merge | None
 
 
-def _exchange(
+def _merge(
     layout: Records, ranks: Ranks, unrounded: NDArray[np.uint8], records: NDArray[Any]
-) -> Exchange:
+) -> Merge:
     places = [(0, 8)] if ranks.reals_apart else layout.places()
     complete = [(address_of(records) + offset, stride) for offset, stride in places]
     size, results = ranks.comm.Get_size(), (layout.shape, layout.dtype, ranks.region_meaning)
-    return Exchange(ranks.name, ranks.totals, size, unrounded, complete, results)
+    return Merge(ranks.name, ranks.totals, size, unrounded, complete, results)
 
 
 def over_ranks(
     layout: Records,
-    load: Any,
+    write: Any,
     launch: Callable[[], object],
     ranks: Ranks,
     unrounded: NDArray[np.uint8],
     records: NDArray[Any],
 ) -> Run:
     channel, comm, has_gaps = channel_of(ranks.name, ranks.comm), ranks.comm, bool(layout.shape)
-    exchange, read = _exchange(layout, ranks, unrounded, records), layout.reader(records)
-    allreduce, (sent, received, op) = comm.Allreduce, exchange.opening
-    open, close, closed = exchange.open, exchange.close, exchange.closed
+    merge, read = _merge(layout, ranks, unrounded, records), layout.reader(records)
+    allreduce, (sent, received, op) = comm.Allreduce, merge.opening
+    open, close, closed = merge.open, merge.close, merge.closed
 
-    def merge(args: Sequence[Any], out: Any) -> Any:
-        if channel.is_freed:
+    def run(args: Sequence[Any], out: Any) -> Any:
+        if channel.is_freed or not comm:
             raise freed(ranks.name)
         if has_gaps:  # the slices of other ranks count as empty here, which is all zeros
             unrounded.fill(0)
         try:
-            _held = load and load(args)
+            _held = write and write(args)
         except Exception:
             channel.refuse(waits=True)
             raise
@@ -81,11 +81,27 @@ def over_ranks(
         allreduce(sent, received, op)
         close()
         if not closed.is_done:
-            for message in exchange.rest():
+            for message in merge.rest():
                 message.send(comm)
         return read() if out is None else layout.assign(records, out)
 
-    return merge
+    return run
+
+
+def marking(run: Run, device: str) -> Run:
+    """A started call whose results stay on the device. Its wait is for the device."""
+    runner = backend(device)
+
+    def after(marker: Marker, result: Any) -> Any:
+        marker.synchronize()
+        return result
+
+    def start(args: Sequence[Any], out: Any) -> Pending:
+        result = run(args, out)
+        marker = None if runner.is_capturing() else runner.mark(None)
+        return Pending(partial(after, marker, result) if marker else None, result)
+
+    return start
 
 
 def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
@@ -95,8 +111,8 @@ def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
     def new_slot() -> _Slot:
         memory = device.host_memory(area.size)
         records = np.zeros(layout.count, layout.dtype) if ranks else memory.view(layout.dtype)
-        exchange = ranks and _exchange(layout, ranks, memory, records)
-        return _Slot(memory, records, layout.reader(records), exchange)
+        merge = ranks and _merge(layout, ranks, memory, records)
+        return _Slot(memory, records, layout.reader(records), merge)
 
     def results(slot: _Slot, out: Any) -> Any:
         found = slot.read() if out is None else layout.assign(slot.records, out)
@@ -109,18 +125,18 @@ def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
             marker.synchronize()
         return results(slot, None)
 
-    def messages(slot: _Slot, exchange: Exchange, out: Any) -> Generator[Message, None, Any]:
-        exchange.open()
-        yield exchange.opening
-        exchange.close()
-        yield from () if exchange.closed.is_done else exchange.rest()
+    def messages(slot: _Slot, merge: Merge, out: Any) -> Generator[Message, None, Any]:
+        merge.open()
+        yield merge.opening
+        merge.close()
+        yield from () if merge.closed.is_done else merge.rest()
         return results(slot, out)
 
     def start(args: Sequence[Any], out: Any) -> Pending:
         if device.is_capturing():
             raise cannot_wait()
-        if channel and ranks and channel.is_freed:
-            raise freed(ranks.name)
+        if channel and ranks:
+            channel.check(ranks.name)
         slot = spare.pop() if spare else new_slot()
         if ranks:
             slot.memory.fill(0)
@@ -133,9 +149,9 @@ def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
             raise
         finally:
             marker = device.mark(slot.memory)
-        if not (channel and slot.exchange):
+        if not (channel and slot.merge):
             return Pending(partial(after, marker, slot))
-        channel.start(started := Started(marker, messages(slot, slot.exchange, out)))
+        channel.start(started := Started(marker, messages(slot, slot.merge, out)))
         return Pending(partial(channel.wait, started))
 
     return start

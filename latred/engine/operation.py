@@ -9,36 +9,38 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.arguments.checks import Use
-from latred.arguments.roles import NUMBERS, OUTS, PARTS, Role
+from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
 from latred.backends.plan import Plan
 from latred.backends.work import Stage
-from latred.engine.delivery import Delivery
+from latred.engine.results import ResultRoute
+from latred.ranks.halo import Halos
 from latred.storage.devices import HOST
 from latred.storage.storage import Storage
 
 # Of the arguments, wrapped or not. What it returns is kept until the launch.
-Loader = Callable[[Sequence[Any]], object]
+CoefficientWriter = Callable[[Sequence[Any]], object]
 Outs = list[Storage] | None
 
 
 @dataclass
-class Recipe:
-    """A checked call: what it launches, what must be written first, and how its results return."""
+class CallSpec:
+    """What a call launches, what must be written first, and how its results return."""
 
     plan: Plan
     uses: Sequence[Use]
-    load: Loader | None
-    delivery: Delivery
+    write: CoefficientWriter | None
+    route: ResultRoute
     traffic: int
     in_place: bool = False  # whether the kernels take these fields even if they are not dense
-    lasts: bool = True  # whether it may serve a later call
-    extra_bytes: int = 0  # that `load` keeps
+    cacheable: bool = True  # whether it may serve a later call
+    extra_bytes: int = 0  # that it keeps beside its plan
     stage: Stage | None = None  # the first, if it runs the fused kernel
+    halos: Halos | None = None  # which travel while the interior is computed
 
     @classmethod
-    def idle(cls, delivery: Delivery | None = None) -> Recipe:
+    def idle(cls, route: ResultRoute | None = None) -> CallSpec:
         """That of an empty batch or set, which launches nothing."""
-        return cls(Plan(HOST), (), None, delivery or Delivery(), 0)
+        return cls(Plan(HOST), (), None, route or ResultRoute(), 0)
 
 
 class Operation(ABC):
@@ -52,15 +54,17 @@ class Operation(ABC):
         self.token = object()  # stands for it in the cache, which must keep nothing of a user's
         self._wrappers = [(role.wrap, f"{name}: {label}") for label, role in roles.items()]
         self.coefficient_places = [
-            (k, label) for k, label in enumerate(roles) if roles[label] in (NUMBERS, PARTS)
+            (k, label)
+            for k, label in enumerate(roles)
+            if roles[label] in (NUMBERS, SEGMENT_NUMBERS)
         ]
 
     @abstractmethod
-    def prepare(self, values: list[Any], outs: Outs) -> Recipe:
-        """Check wrapped arguments, and plan their call. The recipe must hold on to no array."""
+    def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
+        """Check wrapped arguments, and plan their call. The spec must hold on to no array."""
 
     def variant(self, values: list[Any]) -> Hashable:
-        """What a recipe depends on beyond the arguments' kinds."""
+        """What a spec depends on beyond the arguments' kinds."""
         return None
 
     def meets_ranks(self, args: Sequence[Any]) -> bool:

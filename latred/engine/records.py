@@ -1,4 +1,4 @@
-"""The layout of a call's results, as one record for each part, and reading them on the host."""
+"""The layout of a call's results, as one record for each segment, and reading them on the host."""
 
 from __future__ import annotations
 

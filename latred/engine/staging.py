@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from latred.backends import backend
 from latred.storage import devices
 from latred.storage.storage import Storage
 
@@ -28,7 +27,6 @@ def staged(arrays: Sequence[Storage], copies: Sequence[Copy]) -> Iterator[list[S
         array = arrays[number]
         if (key := (array.identity, widened)) not in made:
             made[key] = dense = _widened(array) if widened else array.copy()
-            backend(array.device).keep_for_graph((dense.array, dense.scales))
         dense = made[key]
         taken[number] = replace(array, array=dense.array, scales=dense.scales, dtype=dense.dtype)
         if written:

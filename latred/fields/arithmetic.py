@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, TypeVar
 
-from latred.fusion.parameters import Array, Complex, Real
-from latred.traced.decorators import built_in
+from latred.compiler.annotations import Array, Complex, Real
+from latred.fusions.decorators import built_in
 
 Target = TypeVar("Target")
 

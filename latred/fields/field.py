@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
 from latred.fields import arithmetic, pickling
-from latred.fields.parts import wrapped
+from latred.fields.shares import wrapped
 from latred.lazy import lazy
 from latred.storage import devices
 from latred.storage.foreign import host_values, is_cupy, storage_of

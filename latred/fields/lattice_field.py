@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 from latred import blas
 from latred.fields import noise as _noise
 from latred.fields.field import Field
-from latred.fields.parts import site_shape_of
+from latred.fields.numpy_axes import axes_given, warn_of_lattice_axes
+from latred.fields.shares import site_shape_of
 from latred.float_mode import default_arithmetic
 from latred.geometry.domain import SUBSETS, Domain, Subset
 from latred.geometry.lattice import Lattice
 from latred.lazy import lazy
 from latred.storage import devices
-from latred.storage.foreign import host_values, refuse_mask, storage_of
+from latred.storage.foreign import host_values, refuse_hidden, refuse_mask, storage_of
 from latred.storage.precision import Precision, decoded_type
 from latred.storage.storage import Storage
 
@@ -143,7 +144,9 @@ class LatticeField(Field):
         local = [n - start for n, start in zip(here, lattice.origin, strict=True)]
         if all(0 <= n < extent for n, extent in zip(local, lattice.local_dims, strict=True)):
             parity = (sum(here) % 2,) * (domain.halves - 1)
-            target = self._storage.part((*parity, *fifth, *local[:0:-1], local[0] // domain.halves))
+            target = self._storage.view_at(
+                (*parity, *fifth, *local[:0:-1], local[0] // domain.halves)
+            )
             unit = target.blank("single") if target.is_fixed else target
             with devices.current(unit.device):
                 unit.array[element] = 1
@@ -236,7 +239,7 @@ class LatticeField(Field):
         if self.subset != "full":
             raise ValueError(f"this field holds only its {self.subset} sites, and has no halves.")
         halves = (self._domain._replace(subset=subset) for subset in SUBSETS[1:])
-        return tuple(self._of(self._storage.part((k,), half)) for k, half in enumerate(halves))
+        return tuple(self._of(self._storage.view_at((k,), half)) for k, half in enumerate(halves))
 
     @property
     def even(self) -> Self:
@@ -257,6 +260,21 @@ class LatticeField(Field):
     def odd(self, source: Any) -> None:
         if source is not self.odd:
             self.odd[...] = source
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        """NumPy's own, or another library's if one of its arrays is among the arguments."""
+        if self._domain.halves == 2:
+            axes, counts = axes_given(function, args, named), (self._domain.shape, self.shape)
+            warn_of_lattice_axes(function.__name__, axes, *map(len, counts))
+        others = tuple(kind for kind in types if not issubclass(kind, LatticeField))
+        array = next((arg for arg in args if isinstance(arg, others)), np.empty(0))
+        return array.__array_function__(function, others or (np.ndarray,), args, named)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method in ("reduce", "accumulate", "reduceat") and self._domain.halves == 2:
+            name, counts = f"{ufunc.__name__}.{method}", (self._domain.shape, self.shape)
+            warn_of_lattice_axes(name, options.get("axis", 0), *map(len, counts))
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     def __repr__(self) -> str:
         extents = "×".join(map(str, self.lattice.dims + self._domain.fifth))
@@ -314,7 +332,8 @@ def numbers_of(a: ArrayLike) -> NDArray[Any]:
 def _index(label: str, index: Sequence[int] | None, extents: Sequence[int]) -> tuple[int, ...]:
     if index is None:
         return (0,) * len(extents)
-    if np.ndim(index) != 1:
+    refuse_hidden(index, f"point_source: {label}")
+    if np.ndim(index) != 1 or not all(hasattr(n, "__index__") for n in index):
         raise TypeError(f"point_source: {label} is {index!r}. Give {len(extents)} integers.")
     inside = (0 <= operator.index(n) < extent for n, extent in zip(index, extents, strict=False))
     if len(index) != len(extents) or not all(inside):

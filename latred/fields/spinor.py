@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from latred.fields import noise as _noise
 from latred.fields.lattice_field import LatticeField, checked_domain, numbers_of
-from latred.fields.parts import site_shape_of
+from latred.fields.shares import site_shape_of
 from latred.geometry.domain import Subset
 from latred.geometry.lattice import Lattice
 from latred.storage.precision import Precision

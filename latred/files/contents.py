@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -14,31 +15,59 @@ from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
 from latred.storage.foreign import refuse_mask
 
-FORMAT, VERSION = "latred", 1
+FORMAT = "latred"
+VERSION, VERSION_WITHOUT_TEXT = 2, 1  # a file has the lowest that can hold it
 CLASSES = {kind.__name__: kind for kind in (SpinorField, LatticeField, Field)}
-_MAX_NAME, _MAX_DEPTH = 1000, 32
+_MAX_NAME, _MAX_DEPTH, _MAX_ITEMS = 1000, 32, 10**6
+_TEXT = "utf-8", "surrogatepass"
+ARRAY_KINDS = "array", "str", "strings"
 
 # What JSON can hold: a "kind", a "path", and for a list or a dict its "items".
 Entry: TypeAlias = dict[str, Any]
 
 
-def entry_of(thing: Any, things: dict[str, Any], path: str = "") -> Entry:
+def entry_of(thing: Any, things: dict[str, Any]) -> Entry:
     """Describe a thing, and note in `things` what belongs at each path."""
-    if path.count("/") > _MAX_DEPTH:
+    if _count(thing, {}, ())[0] > _MAX_ITEMS:
+        raise ValueError(f"save: a file may hold {_MAX_ITEMS} things. Join numbers into arrays.")
+    return _entry(thing, things, "")
+
+
+def _count(
+    thing: Any, known: dict[int, tuple[int, int]], within: tuple[int, ...]
+) -> tuple[int, int]:
+    """How many things it is, and how deep its lists and dicts are nested."""
+    if not isinstance(thing, dict | list | tuple):
+        return 1, 0
+    if id(thing) in within:
+        raise ValueError("save: a list or a dict holds itself, and so is nested without end.")
+    if id(thing) not in known and len(within) < _MAX_DEPTH:
+        items = thing.values() if isinstance(thing, dict) else thing
+        counts = [_count(item, known, (*within, id(thing))) for item in items]
+        known[id(thing)] = 1 + sum(n for n, _ in counts), 1 + max((d for _, d in counts), default=0)
+    if len(within) + known.get(id(thing), (0, 1))[1] > _MAX_DEPTH:
         raise ValueError(f"save: lists and dicts may be nested {_MAX_DEPTH} deep.")
+    return known[id(thing)]
+
+
+def _entry(thing: Any, things: dict[str, Any], path: str) -> Entry:
     if isinstance(thing, dict):
         if not all(isinstance(name, str) for name in thing):
             raise TypeError("save: a dict's names must be strings.")
         items = [
-            {"name": name, **entry_of(thing[name], things, f"{path}/{link}")}
+            {"name": name, **_entry(thing[name], things, f"{path}/{link}")}
             for name, link in _links(list(thing))
         ]
         return {"kind": "dict", "path": path or "/", "items": items}
     if isinstance(thing, list | tuple):
         path = path or "/fields"
-        items = [entry_of(item, things, f"{path}/{k}") for k, item in enumerate(thing)]
+        items = [_entry(item, things, f"{path}/{k}") for k, item in enumerate(thing)]
         return {"kind": "list", "path": path, "items": items}
     things[path := path or "/field"] = thing
+    if isinstance(thing, str):
+        return {"path": path, "kind": "str", "bytes": len(thing.encode(*_TEXT))}
+    if isinstance(thing, np.ndarray) and thing.dtype.kind == "U":
+        return {"path": path, "kind": "strings", "dtype": thing.dtype.str}
     return {"path": path, **(_of_field(thing) if isinstance(thing, Field) else {"kind": "array"})}
 
 
@@ -72,15 +101,43 @@ def _of_field(field: Field) -> Entry:
 
 def checked_array(path: str, value: Any) -> Any:
     refuse_mask(value, f"save: {path}")
+    if isinstance(value, str):
+        return np.array(value.encode(*_TEXT))
     if not isinstance(value, np.ndarray | np.generic | numbers.Complex):
         raise TypeError(
-            f"save: {path} is a {type(value).__name__}. Pass fields, NumPy arrays, and lists or "
-            "dicts of those."
+            f"save: {path} is a {type(value).__name__}. Pass fields, NumPy arrays, strings, and "
+            "lists or dicts of those."
         )
     array = np.asarray(value)
-    if array.dtype.kind not in "biufcSV" or array.dtype.hasobject:
+    if array.dtype.kind == "U":
+        return np.asarray(np.strings.encode(array, *_TEXT))
+    if array.dtype.kind not in "biufcSV" or array.dtype.hasobject or not _is_named(array.dtype):
         raise TypeError(f"save: {path} has type {array.dtype}, which HDF5 lacks. Convert it.")
     return array
+
+
+def dtype_named(text: str) -> np.dtype[Any]:
+    """The inverse of str(dtype). A recarray's records become plain ones."""
+    if text[0] not in "([{":
+        return np.dtype(text)
+    dtype: np.dtype[Any] = np.dtype(ast.literal_eval(text.replace("(numpy.record, ", "(")))
+    return dtype
+
+
+def _is_named(dtype: np.dtype[Any]) -> bool:
+    try:
+        return dtype_named(str(dtype)).names == dtype.names
+    except (SyntaxError, TypeError, ValueError):
+        return False
+
+
+def restored(entry: Entry, stored: Any) -> Any:
+    """A thing as it was saved, given what was read."""
+    if entry["kind"] == "str":
+        return stored.tobytes()[: entry["bytes"]].decode(*_TEXT)
+    if entry["kind"] == "strings":
+        return np.asarray(np.strings.decode(stored, *_TEXT), entry["dtype"]).reshape(stored.shape)
+    return stored
 
 
 def walk(entry: Entry) -> Iterator[Entry]:

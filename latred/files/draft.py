@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import secrets
-import shutil
+import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,15 @@ class Draft(io.FileIO):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._target = Path(path).resolve()
         self._error: OSError | None = None
-        if self._target.exists():
+        if is_replacing := self._target.exists():
             self._target.open("r+b").close()  # a folder, or a protected file, is refused now
             if not self._target.is_file():
                 raise ValueError(f"save: {self._target} is not an ordinary file. Choose another.")
-        try:
-            super().__init__(self._target.with_name(f".latred-{secrets.token_hex(8)}.draft"), "x+")
+        name = self._target.with_name(f".latred-{secrets.token_hex(8)}.draft")
+        try:  # until it has the earlier file's permissions, it is private
+            super().__init__(
+                name, "x+", opener=partial(os.open, mode=0o600 if is_replacing else 0o666)
+            )
         except OSError as error:
             raise self._blamed(error) from None
 
@@ -53,13 +58,36 @@ class Draft(io.FileIO):
 
     def commit(self) -> None:
         self.check()
-        if self._target.exists():  # which a power cut must not take with it
-            os.fsync(self.fileno())
-            shutil.copymode(self._target, str(self.name))
+        with suppress(FileNotFoundError):
+            self._take_permissions(self._target.stat())
+        os.fsync(self.fileno())
         self.close()
         os.replace(str(self.name), self._target)
+        with suppress(PermissionError):  # a folder may be writable and not readable
+            _flush_folder(self._target.parent)
+
+    def _take_permissions(self, earlier: os.stat_result) -> None:
+        for owner in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+            with suppress(OSError):
+                os.fchown(self.fileno(), *owner)
+        mode = stat.S_IMODE(earlier.st_mode)
+        if os.fstat(self.fileno()).st_gid != earlier.st_gid:  # this group gets what others had
+            mode &= ~0o070 | (mode & 0o007) << 3
+        os.fchmod(self.fileno(), mode)
 
     def discard(self) -> None:
         with suppress(OSError):
             self.close()
         Path(str(self.name)).unlink(missing_ok=True)
+
+
+def _flush_folder(path: Path) -> None:
+    """A file's new name lasts only once its folder is on the disk."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # from a file system that cannot
+            raise
+    finally:
+        os.close(folder)

@@ -8,13 +8,13 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.files.contents import FORMAT, VERSION, Entry, walk
+from latred.files.contents import FORMAT, VERSION, VERSION_WITHOUT_TEXT, Entry, dtype_named, walk
 from latred.files.draft import Draft
 from latred.files.slabs import Box, shape_of
 
@@ -31,8 +31,30 @@ def _h5py() -> Any:
     return h5py
 
 
-def _index(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(axis.start, axis.stop) for axis in box)
+def _in_file(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """h5py's own names for the parts of a complex number depend on its settings."""
+    return (
+        np.dtype([("r", part := np.zeros((), dtype).real.dtype), ("i", part)])
+        if dtype.kind == "c"
+        else dtype
+    )
+
+
+def _selection(dataset: Any, box: Box, values: NDArray[Any]) -> tuple[Any, ...]:
+    """The arguments that move a box's bytes as they are, with no conversion of types."""
+    spaces, theirs = _h5py().h5s, dataset.id.get_space()
+    if dataset.shape:
+        starts = (*(axis.start for axis in box), *(0,) * (values.ndim - len(box)))
+        theirs.select_hyperslab(starts, values.shape)
+    ours = spaces.create_simple(values.shape) if values.shape else spaces.create(spaces.SCALAR)
+    return ours, theirs, values, dataset.id.get_type()
+
+
+def _is_like(dataset: Any, shape: list[int], dtype: np.dtype[Any]) -> bool:
+    """The table of contents has the type. The checksum shows that these are its bytes."""
+    return [
+        *getattr(dataset, "shape", [None])
+    ] == shape and dataset.id.get_type().get_size() == dtype.itemsize
 
 
 class _Checksum:
@@ -69,13 +91,13 @@ class Writer:
                 self._file.require_group(entry["path"])
 
     def begin(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._dataset = self._file.create_dataset(path, shape, dtype)
+        self._dataset = self._file.create_dataset(path, shape, _in_file(dtype))
         self._datasets[path] = {"shape": shape, "dtype": str(dtype)}
         self._traits, self._checksum = self._datasets[path], _Checksum()
 
     def write(self, box: Box, values: NDArray[Any]) -> None:
         self._checksum.add(values)
-        self._dataset[_index(box)] = values
+        self._dataset.id.write(*_selection(self._dataset, box, values))
         self._draft.check()
 
     def end(self) -> None:
@@ -83,7 +105,9 @@ class Writer:
 
     def commit(self) -> None:
         text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
-        self._file.attrs.update(format=np.bytes_(FORMAT), version=VERSION, contents=np.bytes_(text))
+        has_text = any(entry["kind"] in ("str", "strings") for entry in walk(self._contents))
+        version = VERSION if has_text else VERSION_WITHOUT_TEXT
+        self._file.attrs.update(format=np.bytes_(FORMAT), version=version, contents=np.bytes_(text))
         self._file.attrs["crc32"] = zlib.crc32(text)
         self._file.close()
         self._draft.commit()
@@ -100,41 +124,42 @@ class Reader:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         h5py, self._path = _h5py(), os.fspath(path)
-        open(path, "rb").close()  # for the usual errors, which are no fault of the file's
-        with self._blaming():
-            self._file = h5py.File(path, "r", locking=False)
-            try:
+        # Through a file object, HDF5 takes no lock, which could clash with the program's own.
+        with ExitStack() as stack:
+            source = stack.enter_context(open(path, "rb", buffering=0))
+            with self._blaming():
+                self._file = stack.enter_context(h5py.File(source, "r"))
                 self.contents = self._contents()
-            except BaseException:
-                self.close()
-                raise
+            self.close = stack.pop_all().close
 
     def _contents(self) -> dict[str, Any]:
         attributes = self._file.attrs
         if not np.array_equal(attributes.get("format", b""), FORMAT.encode()):
             raise ValueError("it was not written by latred.save")
-        if (version := attributes["version"]) != VERSION:
+        if (version := attributes["version"]) not in range(1, VERSION + 1):
             raise ValueError(f"it has version {version} of the format, which needs a later latred")
         if zlib.crc32(text := bytes(attributes["contents"])) != attributes["crc32"]:
             raise ValueError("it has been altered: its table of contents fails its checksum")
         contents: dict[str, Any] = json.loads(text)
         for path, traits in contents["datasets"].items():
-            dataset = self._file.get(path)
-            found = [*getattr(dataset, "shape", [None])], str(getattr(dataset, "dtype", None))
-            if found != (traits["shape"], traits["dtype"]):
+            dataset, dtype = self._file.get(path), dtype_named(traits["dtype"])
+            if dtype.names and not _is_like(dataset, traits["shape"], dtype):
+                dtype = getattr(dataset, "dtype", dtype)  # str() drops the padding of inner records
+            if not _is_like(dataset, traits["shape"], dtype):
                 raise ValueError(
                     f"it has been altered: {path} is missing, or of another shape or type"
                 )
-            traits["dtype"] = dataset.dtype
+            traits["dtype"] = dtype
         return contents
 
     def begin(self, path: str) -> None:
         self._name, self._checksum, self._dataset = path, _Checksum(), self._file[path]
 
     def read(self, box: Box) -> NDArray[Any]:
-        values = np.empty(shape_of(box) + self._dataset.shape[len(box) :], self._dataset.dtype)
+        dtype = self.contents["datasets"][self._name]["dtype"]
+        values = np.empty(shape_of(box) + self._dataset.shape[len(box) :], dtype)
         with self._blaming():
-            self._dataset.read_direct(values, _index(box))
+            self._dataset.id.read(*_selection(self._dataset, box, values))
         self._checksum.add(values)
         return values
 
@@ -142,9 +167,6 @@ class Reader:
         with self._blaming():
             if self._checksum.result() != self.contents["datasets"][self._name]["crc32"]:
                 raise ValueError(f"it has been altered: {self._name} fails its checksum")
-
-    def close(self) -> None:
-        self._file.close()
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:

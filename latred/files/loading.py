@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from latred.files.contents import CLASSES, Entry, assembled, walk
+from latred.files.contents import ARRAY_KINDS, CLASSES, Entry, assembled, restored, walk
 from latred.files.hdf5 import Reader
 from latred.files.paths import check_path
-from latred.files.slabs import Part, parts_of, slabs
+from latred.files.slabs import Share, shares_of, slabs
 from latred.files.streams import Stream
 from latred.geometry.domain import Domain
 from latred.geometry.lattice import Lattice, check_communicator
@@ -24,7 +24,7 @@ from latred.storage.storage import Storage
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | bytes | os.PathLike[Any],
     comm: Any = None,
     grid: Iterable[int] | None = None,
     device: str | None = None,
@@ -35,16 +35,16 @@ def load(
     every rank gets the NumPy arrays. A cut-off or altered file raises ValueError on all.
     """
     check_communicator("load", comm)
-    check_path("load", comm, path)
+    file_name = check_path("load", comm, path)
     split, readers = None if grid is None else tuple(grid), list[Reader]()
     things: dict[str, Any] = {}
-    parts: list[tuple[Part, bool]] = []
+    shares: list[tuple[Share, bool]] = []
     with ExitStack() as stack:
 
         def open_file() -> Any:
             if comm and comm.Get_rank():
                 return None
-            readers.append(Reader(path))
+            readers.append(Reader(file_name))
             stack.callback(readers[0].close)
             return readers[0].contents
 
@@ -54,34 +54,34 @@ def load(
                 if "items" not in entry:
                     room = _room(entry, contents["datasets"], comm, split, target)
                     things[entry["path"]] = room[0]
-                    parts.extend((part, room[2]) for part in room[1])
+                    shares.extend((share, room[2]) for share in room[1])
 
         contents = agreed("load", comm, open_file)[0]
         agreed("load", comm, allocate)
-        for part, is_spread in parts:
+        for share, is_spread in shares:
             if is_spread or not comm:
-                Stream("load", part, comm).read(next(iter(readers), None))
+                Stream("load", share, comm).read(next(iter(readers), None))
             else:
-                _read_for_all(part, comm, readers)
-    return assembled(contents["thing"], lambda entry: things[entry["path"]])
+                _read_for_all(share, comm, readers)
+    return assembled(contents["thing"], lambda entry: restored(entry, things[entry["path"]]))
 
 
-def _read_for_all(part: Part, comm: Any, readers: list[Reader]) -> None:
-    agreed("load", comm, lambda: Stream("load", part, None).read(readers[0]) if readers else None)
-    extents = tuple(map(len, part.box))
-    for slab in slabs(extents, part.dtype.itemsize * math.prod(part.row)):
-        part.set(slab, comm.bcast(part.get(slab) if readers else None))
+def _read_for_all(share: Share, comm: Any, readers: list[Reader]) -> None:
+    agreed("load", comm, lambda: Stream("load", share, None).read(readers[0]) if readers else None)
+    extents = tuple(map(len, share.box))
+    for slab in slabs(extents, share.dtype.itemsize * math.prod(share.row)):
+        share.set(slab, comm.bcast(share.get(slab) if readers else None))
 
 
 def _room(
     entry: Entry, datasets: dict[str, Any], comm: Any, grid: Any, device: str
-) -> tuple[Any, list[Part], bool]:
-    """A thing to read into, its parts, and whether it is spread over the ranks."""
+) -> tuple[Any, list[Share], bool]:
+    """A thing to read into, its shares, and whether it is spread over the ranks."""
     path = entry["path"]
-    if entry["kind"] == "array":
+    if entry["kind"] in ARRAY_KINDS:
         array = np.zeros(datasets[path]["shape"], datasets[path]["dtype"])
         whole = tuple(map(range, array.shape))
-        return array, [Part(path, array, devices.HOST, None, whole, (), array.dtype)], False
+        return array, [Share(path, array, devices.HOST, None, whole, (), array.dtype)], False
 
     site = None if entry["site_shape"] is None else tuple(entry["site_shape"])
     dtype, first, domain, sizes = np.dtype(entry["dtype"]), 0, None, None
@@ -103,4 +103,4 @@ def _room(
     else:
         storage = Storage.zeros(shape, site, entry["precision"], dtype.kind == "c", device)
     storage = replace(storage, domain=domain, comm=comm, rank_sizes=sizes)
-    return CLASSES[entry["kind"]]._of(storage), parts_of(path, storage, first), comm is not None
+    return CLASSES[entry["kind"]]._of(storage), shares_of(path, storage, first), comm is not None

@@ -11,21 +11,21 @@ from latred.fields.field import Field
 from latred.files.contents import Entry, checked_array, entry_of, walk
 from latred.files.hdf5 import Writer
 from latred.files.paths import check_path
-from latred.files.slabs import Part, parts_of
+from latred.files.slabs import Share, shares_of
 from latred.files.streams import Stream
 from latred.ranks.channel import agreed
 from latred.storage.foreign import communicator_of
 from latred.storage.owners import in_step
 
 
-def save(path: str | os.PathLike[str], thing: Any) -> None:
-    """Write a field, a list of fields, or a dict of those and of NumPy arrays, to one HDF5 file.
+def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
+    """Write a field, a list of fields, or a dict of those, NumPy arrays and strings, to a file.
 
     If fields are spread over ranks, all of those call it; what is not spread is rank 0's. An
     earlier file is replaced only once the new one is whole.
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
-    check_path("save", comm, path)
+    file_name = check_path("save", comm, path)
     things: dict[str, Any] = {}
     spread: list[str] = []
     is_first = not comm or comm.Get_rank() == 0
@@ -45,7 +45,7 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
                 in_step(f._storage for f in things.values() if isinstance(f, Field))
             )
             if is_first:
-                writers.append(Writer(path, contents))
+                writers.append(Writer(file_name, contents))
                 stack.callback(writers[0].close)
             spread.sort()
             found = {entry["path"]: entry for entry in walk(contents)}
@@ -53,8 +53,8 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
 
         def write_own() -> None:
             for name in sorted(things.keys() - spread) if writer else ():
-                for part in _parts(name, things[name], None):
-                    Stream("save", part, None).write(writer)
+                for share in _shares(name, things[name], None):
+                    Stream("save", share, None).write(writer)
 
         described = agreed("save", comm, describe)
         if any(other != described[0] for other in described):
@@ -63,26 +63,29 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
             )
         writer = next(iter(writers), None)
         for name in spread:
-            for part in _parts(name, things[name], comm):
-                Stream("save", part, comm).write(writer)
+            for share in _shares(name, things[name], comm):
+                Stream("save", share, comm).write(writer)
         agreed("save", comm, write_own)
         agreed("save", comm, lambda: writer.commit() if writer else None)
 
 
-def _leaves(thing: Any, depth: int = 64) -> Iterator[Any]:
-    if isinstance(thing, dict | list | tuple) and depth:
-        for item in thing.values() if isinstance(thing, dict) else thing:
-            yield from _leaves(item, depth - 1)
-    else:
-        yield thing
+def _leaves(thing: Any) -> Iterator[Any]:
+    """Each list or dict is looked into once, since it may hold itself."""
+    seen, pending = set[int](), [thing]
+    while pending:
+        if not isinstance(thing := pending.pop(), dict | list | tuple):
+            yield thing
+        elif id(thing) not in seen:
+            seen.add(id(thing))
+            pending += reversed(thing.values() if isinstance(thing, dict) else thing)
 
 
-def _parts(name: str, value: Any, comm: Any) -> list[Part]:
+def _shares(name: str, value: Any, comm: Any) -> list[Share]:
     if not isinstance(value, Field):
-        return [Part(name, value, "cpu", None, tuple(map(range, value.shape)), (), value.dtype)]
+        return [Share(name, value, "cpu", None, tuple(map(range, value.shape)), (), value.dtype)]
     if not comm or value._storage.domain:
-        return parts_of(name, value._storage)
+        return shares_of(name, value._storage)
     if len(value.shape) == len(value.site_shape or ()):
         raise ValueError(f"save: {name} has no axis along which the ranks' parts could be joined.")
     rows = agreed("save", comm, lambda: value.shape[0])
-    return parts_of(name, value._storage, sum(rows[: comm.Get_rank()]))
+    return shares_of(name, value._storage, sum(rows[: comm.Get_rank()]))

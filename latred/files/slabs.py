@@ -48,7 +48,7 @@ def slabs(shape: Sequence[int], item_bytes: int) -> Iterator[Box]:
 
 
 @dataclass
-class Part:
+class Share:
     """This rank's `box` of one dataset. The dataset's axes after those of the box are a `row`."""
 
     path: str
@@ -100,7 +100,7 @@ class Part:
                 yield theirs, (*[parity] * (len(parities) - 1), *local[:fifth], *rows, halved)
 
 
-def parts_of(path: str, field: Storage, first_row: int = 0) -> list[Part]:
+def shares_of(path: str, field: Storage, first_row: int = 0) -> list[Share]:
     """A half or quarter field has two: its codes and its scales."""
     site, domain = field.site_shape or (), field.domain
     sites = field.shape[: len(field.shape) - len(site)]
@@ -110,11 +110,11 @@ def parts_of(path: str, field: Storage, first_row: int = 0) -> list[Part]:
     else:
         box = (*(range(first_row, first_row + n) for n in sites[:1]), *map(range, sites[1:]))
     if not field.is_fixed:
-        return [Part(path, field.array, field.device, domain, box, site, field.dtype)]
+        return [Share(path, field.array, field.device, domain, box, site, field.dtype)]
     planes, chunk = field.array.shape[0], field.array.shape[-1]
     codes = np.moveaxis(field.array, 0, -2).reshape(*sites, planes, chunk)
     scales = field.scales.reshape(sites)
     return [
-        Part(f"{path}/codes", codes, field.device, domain, box, (field.site_reals,), codes.dtype),
-        Part(f"{path}/scales", scales, field.device, domain, box, (), scales.dtype),
+        Share(f"{path}/codes", codes, field.device, domain, box, (field.site_reals,), codes.dtype),
+        Share(f"{path}/scales", scales, field.device, domain, box, (), scales.dtype),
     ]

@@ -13,34 +13,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.files.hdf5 import Reader, Writer
-from latred.files.slabs import Box, Part, overlap, shape_of, slabs, within
+from latred.files.slabs import Box, Share, overlap, shape_of, slabs, within
 from latred.ranks.channel import agreed, channel_of
 
 
 class Stream:
-    def __init__(self, name: str, part: Part, comm: Any) -> None:
-        self._name, self._part, self._comm = name, part, comm
+    def __init__(self, name: str, share: Share, comm: Any) -> None:
+        self._name, self._share, self._comm = name, share, comm
         self._private = comm and channel_of(name, comm).private
         self._rank = comm.Get_rank() if comm else 0
-        self._boxes = agreed(name, comm, lambda: part.box)
+        self._boxes = agreed(name, comm, lambda: share.box)
         self._error: Exception | None = None
         self._extents = tuple(max(r.stop for r in axis) for axis in zip(*self._boxes, strict=True))
 
     def write(self, writer: Writer | None) -> None:
-        part = self._part
+        share = self._share
         if writer:
-            self._attempt(writer.begin, part.path, self._extents + part.row, part.dtype)
+            self._attempt(writer.begin, share.path, self._extents + share.row, share.dtype)
         for slab, shares in self._slabs():
             if not writer:
                 for box in shares.values():
-                    values = self._attempt(part.get, box)
+                    values = self._attempt(share.get, box)
                     self._private.Send(_bytes(self._room(box) if values is None else values), 0)
                 continue
-            values = self._attempt(part.get, slab) if shares.get(0) == slab else self._room(slab)
+            values = self._attempt(share.get, slab) if shares.get(0) == slab else self._room(slab)
             for rank, box in () if shares.get(0) == slab else shares.items():
                 if rank:
                     self._private.Recv(_bytes(piece := self._room(box)), rank)
-                elif (piece := self._attempt(part.get, box)) is None:
+                elif (piece := self._attempt(share.get, box)) is None:
                     continue
                 values[within(box, slab)] = piece
             self._attempt(writer.write, slab, values)
@@ -50,7 +50,7 @@ class Stream:
 
     def read(self, reader: Reader | None) -> None:
         if reader:
-            self._attempt(reader.begin, self._part.path)
+            self._attempt(reader.begin, self._share.path)
         for slab, shares in self._slabs():
             values = self._attempt(reader.read, slab) if reader else None
             for rank, box in shares.items():
@@ -60,7 +60,7 @@ class Stream:
                     continue
                 if rank:
                     self._private.Recv(_bytes(piece), 0)
-                self._attempt(self._part.set, box, piece)
+                self._attempt(self._share.set, box, piece)
         if reader:
             self._attempt(reader.verify)
         self._end()
@@ -68,12 +68,12 @@ class Stream:
     def _slabs(self) -> Iterator[tuple[Box, dict[int, Box]]]:
         """Each slab, with this rank's share of it, or on rank 0 with every rank's."""
         ranks = [self._rank] if self._rank else range(len(self._boxes))
-        for slab in slabs(self._extents, self._part.dtype.itemsize * math.prod(self._part.row)):
+        for slab in slabs(self._extents, self._share.dtype.itemsize * math.prod(self._share.row)):
             shares = {rank: overlap(slab, self._boxes[rank]) for rank in ranks}
             yield slab, {rank: box for rank, box in shares.items() if all(box)}
 
     def _room(self, box: Box) -> NDArray[Any]:
-        return np.empty(shape_of(box) + self._part.row, self._part.dtype)
+        return np.empty(shape_of(box) + self._share.row, self._share.dtype)
 
     def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:

@@ -28,12 +28,12 @@ class Domain(NamedTuple):
 
     @property
     def halves(self) -> int:
-        """Into how many parts the order cuts the lattice."""
+        """2 in even-odd order, and else 1."""
         return 2 if self.lattice.order == "even-odd" else 1
 
     @property
     def parities(self) -> tuple[int, ...]:
-        """The parts that it holds."""
+        """The halves that it holds."""
         is_full = self.subset == "full"
         return tuple(range(self.halves)) if is_full else (SUBSETS.index(self.subset) - 1,)
 
@@ -54,21 +54,10 @@ class Domain(NamedTuple):
         return self.fifth + self.lattice.local_dims[::-1]
 
     def mask(self, parity: int) -> NDArray[np.bool_]:
-        """Which sites of a lexicographic array are in this part. Selecting keeps their order."""
+        """Which sites of a lexicographic array are in this half. Selecting keeps their order."""
         coordinates = np.ogrid[self.lattice.local_slices]
         odd = reduce(np.logical_xor, (axis % self.halves == 1 for axis in coordinates))
         return np.broadcast_to(odd == parity, self.natural_shape)
-
-    def layer(self, axis: int, position: int) -> NDArray[np.int64]:
-        """Where a field keeps each site of a layer. One parity's field answers for both."""
-        slices = self.ls or 1
-        extents = (*self.lattice.local_dims, slices)
-        ranges = [[position] if d == axis else range(n) for d, n in enumerate(extents)]
-        coordinates = np.ix_(*ranges[::-1])
-        index = np.ravel_multi_index(coordinates, extents[::-1]) // self.halves
-        parity = (sum(coordinates[1:]) + sum(self.lattice.origin)) % len(self.parities)
-        sites: NDArray[np.int64] = index + parity * (slices * self.lattice.local_volume // 2)
-        return sites.ravel()
 
     def _padded(self) -> list[tuple[int, ...]]:
         """The local extents, the global ones and the origin."""
@@ -83,7 +72,7 @@ class Domain(NamedTuple):
         return {
             "first_index": sum(o * stride for o, stride in zip(origin, strides, strict=True)),
             "spans": tuple(site_items * math.prod(local[: axis + 1]) for axis in range(4)),
-            "skips": tuple((w - n) * s for w, n, s in zip(whole, local, strides, strict=True)),
+            "gaps": tuple((w - n) * s for w, n, s in zip(whole, local, strides, strict=True)),
         }
 
     def geometry(self) -> dict[str, Any]:
@@ -91,7 +80,7 @@ class Domain(NamedTuple):
         return dict(zip(("extent", "global_extent", "origin"), self._padded(), strict=True)) | {
             "sites": math.prod(self.shape),
             "even_odd": self.halves - 1,
-            "part_volume": self.lattice.local_volume // self.halves,
+            "half_volume": self.lattice.local_volume // self.halves,
             "slices": self.ls or 1,
             "first_parity": self.parities[0],
         }

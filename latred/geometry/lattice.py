@@ -117,7 +117,7 @@ class Lattice:
         return other
 
     def neighbour(self, axis: int, step: int) -> int:
-        """The rank that holds the next part along an axis."""
+        """The rank that holds the next share along an axis."""
         place = np.floor_divide(self.origin, self.local_dims)
         place[axis] += step
         return int(np.ravel_multi_index(tuple(place), self.grid, mode="wrap"))

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from latred import blas
+from latred.compiler.annotations import Array, Real
 from latred.fields.lattice_field import LatticeField
-from latred.fusion.parameters import Array, Real
-from latred.traced.decorators import fused
-
-if TYPE_CHECKING:
-    from latred.multigrid.aggregates import Aggregates
+from latred.fusions.decorators import fused
+from latred.multigrid.transfer import prolong, restrict
+from latred.regions import Boxes
 
 # A projection that leaves no more than this share of a vector has left only rounding errors.
 _DEPENDENT = {"double": 2.0**-44, "single": 2.0**-20, "half": 2.0**-13, "quarter": 2.0**-5}
 
 
-def orthonormalize(boxes: Aggregates, basis: Sequence[LatticeField], chiralities: int) -> None:
+def orthonormalize(boxes: Boxes, basis: Sequence[LatticeField], chiralities: int) -> None:
     """Each vector is worked on in double, and projected twice, which is enough."""
     first = basis[0]
     v, projection = first.zeros_like("double"), first.zeros_like("double")
@@ -33,8 +32,8 @@ def orthonormalize(boxes: Aggregates, basis: Sequence[LatticeField], chiralities
         if n:
             overlaps = LatticeField.zeros(boxes.coarse, (chiralities, n), **kind)
             for _ in range(2):
-                boxes.restrict(overlaps, basis[:n], v)
-                boxes.prolong(projection, basis[:n], overlaps)
+                restrict(boxes, overlaps, basis[:n], v)
+                prolong(boxes, projection, basis[:n], overlaps)
                 blas.mxpy(projection, v)
         for norm, normalize, size in zip(norms, normalizers, before, strict=True):
             normalize(_DEPENDENT[first.precision], size, norm(v), v)

@@ -3,6 +3,9 @@
 Collectives must be posted in one order on all ranks, whenever each rank's kernel ends, and in
 whatever order the results are waited for. So the openings are posted in the order of the starts on
 one duplicate, and any further messages in that order on another.
+
+Another rank may need this one's next message while this one is busy, or waits for something else.
+So a wait moves all channels on, and so does a thread of latred's, if MPI allows one.
 """
 
 from __future__ import annotations
@@ -10,16 +13,17 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 from latred.backends.protocol import Marker
-from latred.ranks.exchange import Message, refusal
+from latred.ranks.merge import Message, refusal
 
 Value = TypeVar("Value")
-
 MAX_RANKS = 2**21 - 1  # a message counts ranks in 21 bits
+_SECONDS_BETWEEN_LOOKS = 0.01  # long enough for a solver's own waits to come first
 
 
 class Started:
@@ -34,8 +38,6 @@ class Started:
 
     def post_next(self, comm: Any) -> None:
         try:
-            if self.marker:
-                self.marker.synchronize()
             self._message = next(self._messages)  # whose buffers MPI goes on using
         except StopIteration as end:
             self.result, self.is_done = end.value, True
@@ -53,6 +55,11 @@ class Channel:
         self._duplicates: list[Any] = []
         self._duplicating: Any = None
         self._for_halos: Any = None
+        self._lock = threading.Lock()  # of whoever is moving it on
+
+    def check(self, name: str) -> None:
+        if self.is_freed or not self.comm:
+            raise freed(name)
 
     def refuse(self, waits: bool) -> None:
         """Take part in a reduction, only to tell the other ranks that it has failed."""
@@ -65,53 +72,60 @@ class Channel:
     def start(self, started: Started) -> None:
         if not self._duplicates:
             self._duplicate(self.comm)
-        self.queue.append(started)
         self._unposted.append(started)
+        self.queue.append(started)
+        _helper.watch(self)
         self.progress()
 
     def _duplicate(self, comm: Any) -> None:
         duplicate, self._duplicating = comm.Idup()
         self._duplicates.append(duplicate)
 
-    def progress(self, until: Started | None = None) -> None:
-        """Move the reductions on: as far as takes no waiting, or `until` that one is done."""
-        while self._duplicating:
-            if not (self._duplicating.Wait() if until else self._duplicating.Test()):
-                return
-            if len(self._duplicates) == 1:
-                self._duplicate(self._duplicates[0])
-        queue, unposted = self.queue, self._unposted
-        while True:
-            waits = until is not None and not until.is_done
-            while unposted:
-                is_due = until is not None and not until.is_done and until.request is None
-                if not (is_due or unposted[0].marker is None or unposted[0].marker.done):
-                    break
+    def progress(self) -> None:
+        """Move the reductions on, as far as takes no waiting."""
+        if not self._lock.acquire(False):
+            return time.sleep(0)  # lets the thread that has it go on
+        try:
+            while self._duplicating:
+                if not self._duplicating.Test():
+                    return None
+                if len(self._duplicates) == 1:
+                    self._duplicate(self._duplicates[0])
+            queue, unposted = self.queue, self._unposted
+            while unposted and (unposted[0].marker is None or unposted[0].marker.done):
                 unposted.popleft().post_next(self._duplicates[0])
-            if not queue or not (queue[0].is_done or queue[0].request is not None):
-                return
-            if queue[0].is_done:
-                queue.popleft()
-            elif queue[0].request.Wait() if waits else queue[0].request.Test():
-                queue[0].post_next(self._duplicates[1])
-            else:
-                return
+            while queue and (queue[0].is_done or queue[0].request is not None):
+                if queue[0].is_done:
+                    queue.popleft()
+                elif queue[0].request.Test():
+                    queue[0].post_next(self._duplicates[1])
+                else:
+                    break
+        finally:
+            self._lock.release()
+        return None
 
     def wait(self, started: Started) -> Any:
-        self.progress(until=started)
+        self._complete(started)
         if started.error:
             raise started.error
         return started.result
 
+    def _complete(self, started: Started) -> None:
+        if marker := started.marker:
+            marker.synchronize()  # which raises if its kernel has failed
+        while not started.is_done:
+            _progress_all()
+
     def finish(self) -> None:
         """Another rank may be waiting for these before it joins the next collective."""
-        if self.queue:
-            self.progress(until=self.queue[-1])
+        for started in self.queue.copy():
+            self._complete(started)
 
-    def wait_for(self, requests: list[Any]) -> None:
+    def wait_for(self, requests: Iterable[Any]) -> None:
         for request in requests:
-            while self.queue and not request.Test():
-                self.progress()
+            while _busy and not request.Test():
+                _progress_all()
             request.Wait()
 
     @property
@@ -123,16 +137,75 @@ class Channel:
         return self._for_halos
 
     def close(self) -> None:
-        self.finish()
+        """MPICH may call this inside a wait, where no other call is safe, so the rest is done
+        later. Open MPI calls it at once, and does not keep a communicator for its Idup."""
+        from mpi4py import MPI
+
+        while len(self._duplicates) == 1 and MPI.get_vendor()[0] == "Open MPI":
+            _progress_all()
         self.is_freed = True
-        _channels.discard(self)
-        for duplicate in filter(None, (*self._duplicates, self._for_halos)):
-            duplicate.Free()
+        _closed.append(self)
+
+    def free_duplicates(self) -> None:
+        with self._lock:
+            for duplicate in filter(None, (*self._duplicates, self._for_halos)):
+                duplicate.Free()
 
 
-_channels: set[Channel] = set()
+_busy: set[Channel] = set()  # those that may have reductions under way
+_closed: list[Channel] = []
 _keys: list[int] = []
-_making_keys = threading.Lock()
+_registry = threading.RLock()
+
+
+def _progress_all() -> None:
+    for channel in _busy.copy():
+        channel.progress()
+        if not channel.queue:
+            _busy.discard(channel)
+            if channel.queue:  # started by another thread meanwhile
+                _busy.add(channel)
+
+
+class _Helper:
+    """The thread that moves reductions on while the program is elsewhere, until none is left."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._may_run: bool | None = None
+        self._has_work = False
+
+    def watch(self, channel: Channel) -> None:
+        _busy.add(channel)
+        self._has_work = True
+        if self._thread is None and self._may_run is not False:
+            from mpi4py import MPI
+
+            with _registry:
+                self._may_run = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+                if self._may_run and self._thread is None:
+                    self._thread = threading.Thread(target=self._run, name="latred", daemon=True)
+                    self._thread.start()
+
+    def _run(self) -> None:
+        while self._may_run:
+            self._has_work = False
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            _progress_all()
+            with _registry:
+                self._thread = None  # first, so that a start that is missed here makes another
+                if not (_busy or self._has_work):
+                    return
+                self._thread = threading.current_thread()
+
+    def stop(self) -> None:
+        with _registry:
+            self._may_run, thread = False, self._thread
+        if thread:
+            thread.join()
+
+
+_helper = _Helper()
 
 
 def channel_of(name: str, comm: Any) -> Channel:
@@ -142,10 +215,17 @@ def channel_of(name: str, comm: Any) -> Channel:
     if (channel := comm.Get_attr(key := _key())) is None:
         if comm.Get_size() > MAX_RANKS:
             raise ValueError(f"{name}: {comm.Get_size()} ranks are past the limit of {MAX_RANKS}.")
+        _free_closed()
         comm.Set_attr(key, channel := Channel(comm))
-        _channels.add(channel)
     found: Channel = channel
     return found
+
+
+def _free_closed() -> None:
+    with _registry:
+        for channel in [channel for channel in _closed if not channel.queue]:
+            _closed.remove(channel)
+            channel.free_duplicates()
 
 
 def freed(name: str) -> ValueError:
@@ -183,7 +263,7 @@ def _portable(error: Exception, rank: int) -> Exception:
 def _key() -> int:
     from mpi4py import MPI
 
-    with _making_keys:
+    with _registry:
         if not _keys:
             _keys.append(MPI.Comm.Create_keyval(delete_fn=lambda _, key, channel: channel.close()))
             # MPI deletes this communicator's attributes first when it is finalised.
@@ -194,5 +274,6 @@ def _key() -> int:
 
 def _finish_all(*_: object) -> None:
     """Reductions that were dropped still end, unless the program is failing."""
-    for channel in () if hasattr(sys, "last_value") else list(_channels):
+    _helper.stop()
+    for channel in () if hasattr(sys, "last_value") else _busy.copy():
         channel.finish()

@@ -1,65 +1,246 @@
-"""Halos: the faces of the neighbouring ranks' parts of a field, as they are stored."""
+"""The exchange of halos, as a step round a call's launches: the interior is computed meanwhile."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from latred.backends import abi, backend
+from latred.backends.plan import Plan
+from latred.backends.protocol import Around
+from latred.geometry import halo
 from latred.geometry.domain import Domain
+from latred.geometry.halo import Halo, Integers, Parcel, Read
+from latred.ranks.channel import channel_of
 from latred.storage import devices
-from latred.storage.storage import Storage
+from latred.storage.storage import Storage, address_of, dense_plane_stride
+
+_LINE = 128  # bytes, on which each halo starts
 
 
-class Face(NamedTuple):
-    """The halo's sites from `start` on, which lie one step along an axis."""
-
-    number: int  # 2·axis, plus 1 for a step forward
-    start: int
-    sent: NDArray[np.int64]  # the sites here that fill this face on the rank a step the other way
-    source: int
-    destination: int
+class _Need(NamedTuple):
+    field: Storage
+    halo: Halo
+    refs: list[Any]  # the abi.HaloRefs that are to point at it
 
 
-def faces(domain: Domain) -> tuple[Face, ...]:
-    """The faces on the axes that are split among ranks. Within one, x is fastest."""
-    lattice, found, start = domain.lattice, [], 0
-    for axis in range(len(lattice.dims)):
-        for step in (-1, 1) if lattice.grid[axis] > 1 else ():
-            sent = domain.layer(axis, 0 if step > 0 else lattice.local_dims[axis] - 1)
-            ranks = lattice.neighbour(axis, step), lattice.neighbour(axis, -step)
-            found.append(Face(2 * axis + (step > 0), start, sent, *ranks))
-            start += sent.size
-    return tuple(found)
+class _Piece(NamedTuple):
+    """The runs of bytes at each sum of a site's offset and a run's, from a field's `address`."""
+
+    rank: int
+    field: Storage
+    address: str
+    sites: Integers
+    runs: Integers
+    run_bytes: int
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.sites.size * self.runs.size * self.run_bytes // 16) * 16
 
 
-class Halo:
-    """A field's halo on its way, through the host. It is in `storage` once it has `arrived`."""
+@dataclass
+class _Buffers:
+    """Those of a thread's calls on one device. They only grow."""
 
-    def __init__(self, field: Storage, sides: tuple[Face, ...], comm: Any) -> None:
-        site_shape, device = field.site_shape or (), field.device
-        shape = (sum(face.sent.size for face in sides), *site_shape)
-        self.storage = Storage.zeros(shape, site_shape, field.precision, field.is_complex, device)
-        self.requests: list[Any] = []
-        self._buffers = []
-        for face in sides:
-            for ours, theirs in zip(_by_site(field), _by_site(self.storage), strict=True):
-                with devices.current(device):
-                    sent = np.ascontiguousarray(devices.to_host(ours[:, face.sent]))
-                received = np.empty_like(sent)
-                self.requests.append(comm.Irecv(received, face.source, face.number))
-                self.requests.append(comm.Isend(sent, face.destination, face.number))
-                target = theirs[:, face.start : face.start + face.sent.size]
-                self._buffers.append((target, received, sent))
-
-    def arrived(self) -> None:
-        for target, received, _ in self._buffers:
-            devices.assign(target, received, self.storage.device)
+    sent: Any
+    received: Any
+    halos: Any
+    last_use: list[Any] = field(default_factory=lambda: [None])  # a marker
 
 
-def _by_site(field: Storage) -> list[Any]:
-    """The field's arrays, each with the site as its second axis."""
-    if field.is_fixed:
-        return [field.array, field.scales[None]]
-    return [field.array.reshape(1, field.sites, field.site_elements)]
+class Halos:
+    """The halos of one call. A field that several members share has one."""
+
+    def __init__(self, name: str, comm: Any, in_place: bool = False) -> None:
+        self._name, self._comm, self._in_place = name, comm, in_place
+        self._needs: dict[object, _Need] = {}
+        self._geometries: dict[int, Any] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._needs)
+
+    def need(
+        self, arg: Any, slot: int, field: Storage, sites: Domain, reads: Sequence[Read]
+    ) -> None:
+        """The launch with this argument runs on the sites, and reads the field in one slot."""
+        split = halo.split_axes(sites)
+        reached = [(axis, r.offset[axis]) for r in reads for axis in range(4) if split[axis]]
+        if self._comm is None or field.domain is None or not any(step for _, step in reached):
+            return
+        self._geometries[id(arg)] = geometry = arg.geometry
+        for axis, step in reached:
+            geometry.behind[axis] = max(geometry.behind[axis], -step)
+            geometry.ahead[axis] = max(geometry.ahead[axis], step)
+        ours, theirs = (d._replace(lattice=d.lattice.local) for d in (field.domain, sites))
+        if (key := (field.identity, ours, theirs, tuple(reads))) not in self._needs:
+            self._needs[key] = _Need(field, halo.halo_of(ours, theirs, key[-1], split), [])
+        self._needs[key].refs.append(arg.halos[slot])
+
+    def prepared(self, plan: Plan, scratch: dict[str, Any]) -> Around:
+        """Find the buffers their memory, and return what puts the exchange round the launches."""
+        name, device, needs = self._name, backend(plan.device), list(self._needs.values())
+        if device.is_capturing():
+            raise _cannot_capture(name)
+        sent = _by_rank(p for n in needs for x in n.halo.sent for p in self._pieces(n.field, x))
+        size = sum(_halo_bytes(need) for need in needs)
+        buffers = _reserve(scratch, plan.device, sum(p.nbytes for p in sent), size)
+        halos, received, kept = _placed(needs, buffers.halos), [], []
+        for need, storage in zip(needs, halos, strict=True):
+            received += [p for parcel in need.halo.received for p in self._pieces(storage, parcel)]
+            kept.append(table := device.constant(need.halo.table))
+            for ref in need.refs:
+                ref.field.data, ref.table = storage.address, table.address
+                if storage.is_fixed:
+                    ref.field.scales = storage.scales_address
+                    ref.field.plane_stride = storage.plane_stride
+        received = _by_rank(received)
+        pack = _mover(plan, scratch, sent, buffers.sent, packs=True)
+        unpack = _mover(plan, scratch, received, buffers.received, packs=False)
+        sends, receives = _messages(sent, buffers.sent), _messages(received, buffers.received)
+        channel, geometries = channel_of(name, self._comm), list(self._geometries.values())
+        last_use = buffers.last_use
+
+        def around(launch: Callable[..., object]) -> Callable[..., None]:
+            def sweep(sites: int, *stream: Any, _alive: object = kept) -> None:
+                for geometry in geometries:
+                    geometry.sweep = sites
+                launch(*stream)
+
+            def run(*stream: Any) -> None:
+                channel.check(name)
+                if device.is_capturing():
+                    raise _cannot_capture(name)
+                if last_use[0]:
+                    last_use[0].synchronize()
+                requests = [channel.private.Irecv(*message) for message in receives]
+                pack()
+                if not (packed := device.mark(None)):
+                    requests += [channel.private.Isend(*message) for message in sends]
+                try:
+                    sweep(abi.INTERIOR, *stream)
+                finally:  # even Ctrl-C must not leave a field half written
+                    if packed:
+                        packed.synchronize()
+                        requests += [channel.private.Isend(*message) for message in sends]
+                    channel.wait_for(requests)
+                    unpack()
+                    sweep(abi.BOUNDARY, *stream)
+                    last_use[0] = device.mark((buffers, kept))
+
+            return run
+
+        return around
+
+    def _pieces(self, field: Storage, parcel: Parcel) -> Iterator[_Piece]:
+        """A kernel that cannot step through a strided field gets a dense copy of it."""
+        rank, reals, sites = parcel.rank, np.array(parcel.reals), parcel.sites
+        if field.is_fixed:
+            size, chunk = field.array.itemsize, field.array.shape[-1]
+            copied = dense_plane_stride(field.sites, field.device)
+            planes = field.plane_stride if field.is_dense else copied
+            places = (reals // chunk * planes * chunk + reals % chunk) * size
+            yield _Piece(rank, field, "address", sites * chunk * size, *_runs(places, size))
+            yield _Piece(rank, field, "scales_address", 4 * sites, np.zeros(1, int), 4)
+            return
+        size = field.dtype.itemsize // field.parts
+
+        def offsets(elements: Integers) -> Any:
+            if field.is_dense or not self._in_place:
+                return elements * field.dtype.itemsize
+            return np.dot(field.array.strides, np.unravel_index(elements, field.shape))
+
+        places = offsets(reals // field.parts) + reals % field.parts * size
+        yield _Piece(
+            rank, field, "address", offsets(sites * field.site_elements), *_runs(places, size)
+        )
+
+
+def _cannot_capture(name: str) -> ValueError:
+    return ValueError(f"{name}: halos go through the host, so a CUDA graph cannot capture them.")
+
+
+def _runs(places: Integers, size: int) -> tuple[Integers, int]:
+    """Numbers of so many bytes, as runs of the longest length that fits them all."""
+    breaks = np.flatnonzero(np.diff(places) != size) + 1
+    length = math.gcd(len(places), *breaks.tolist())
+    return places[::length], length * size
+
+
+def _by_rank(pieces: Any) -> list[_Piece]:
+    return sorted(pieces, key=lambda piece: piece.rank)
+
+
+def _messages(pieces: list[_Piece], buffer: Any) -> list[tuple[Any, int]]:
+    """One for each rank."""
+    spans, end = dict[int, tuple[int, int]](), 0
+    for piece in pieces:
+        spans[piece.rank] = spans.get(piece.rank, (end,))[0], (end := end + piece.nbytes)
+    return [(buffer[start:end].view(np.int64), rank) for rank, (start, end) in spans.items()]
+
+
+def _mover(
+    plan: Plan, scratch: dict[str, Any], pieces: list[_Piece], buffer: Any, packs: bool
+) -> Callable[[], object]:
+    """Launches that move the pieces to the buffer, or from it. The plan binds the fields."""
+    device, moves, address = backend(plan.device), Plan(plan.device), address_of(buffer)
+    lists = [offsets for piece in pieces for offsets in (piece.sites, piece.runs)]
+    table = device.constant(np.concatenate([np.zeros(1, np.int64), *lists]))
+    listed = table.address + 8
+    for first in range(0, len(pieces), abi.MAX_HALO_MOVES):
+        arg = abi.HaloArg(packs=packs)
+        arg.memory = table
+        for move, piece in zip(arg.moves, pieces[first:], strict=False):
+            sites, runs, field = piece.sites, piece.runs, piece.field
+            base = getattr(field, piece.address)
+            move.sites, move.runs, move.buffer = listed, listed + sites.nbytes, address
+            move.site_count, move.run_count, move.run_bytes = sites.size, runs.size, piece.run_bytes
+            move.word_bytes = math.gcd(
+                16, base, piece.run_bytes, *map(np.gcd.reduce, (sites, runs))
+            )
+            if packs:
+                plan.point_at(move, "field", field, piece.address)
+            else:
+                move.field = base
+            arg.count += 1
+            listed, address = listed + sites.nbytes + runs.nbytes, address + piece.nbytes
+        moves.launches.append(device.halo_moves(arg))
+    return device.runner(moves, scratch, None)
+
+
+def _halo_bytes(need: _Need) -> int:
+    """Room for it as a field, or in a message, each of whose pieces is padded."""
+    site_bytes = need.field.nbytes // need.field.sites
+    return -(-need.halo.size * site_bytes // _LINE) * _LINE + _LINE * (2 + len(need.halo.received))
+
+
+def _placed(needs: list[_Need], memory: Any) -> Iterator[Storage]:
+    """Each halo as a field in that memory, in the format of the field that it extends."""
+    start = 0
+    for need in needs:
+        field, size = need.field, need.halo.size
+        room, start = memory[start:], start + _halo_bytes(need)
+        shape, scales = (size, *(field.site_shape or ())), None
+        stored = (field.array.shape[0], size, field.array.shape[-1]) if field.is_fixed else shape
+        dtype = field.array.dtype if field.is_fixed else field.dtype
+        with devices.current(field.device):
+            array = room[: math.prod(stored) * dtype.itemsize].view(dtype).reshape(stored)
+            if field.is_fixed:
+                scales = room[-(-array.nbytes // _LINE) * _LINE :][: 4 * size].view(np.float32)
+        yield Storage(array, field.device, shape, field.dtype, scales, field.site_shape)
+
+
+def _reserve(scratch: dict[str, Any], device: str, sent_bytes: int, halo_bytes: int) -> _Buffers:
+    old: _Buffers | None = scratch.get(f"halos on {device}")
+    if old and old.sent.size >= sent_bytes and old.halos.size >= halo_bytes:
+        return old
+    if old:
+        sent_bytes, halo_bytes = max(sent_bytes, old.sent.size), max(halo_bytes, old.halos.size)
+    sent, received = map(backend(device).host_memory, (sent_bytes, halo_bytes))
+    new = _Buffers(sent, received, devices.zeros((halo_bytes,), np.uint8, device))
+    scratch[f"halos on {device}"] = new
+    return new

@@ -1,4 +1,4 @@
-"""Regions: the ways to cut fields into parts, each of which gets a result of its own.
+"""Regions: the ways to cut fields into segments, each of which gets a result of its own.
 
 Each has its map in kernels/common/segments.h.
 """

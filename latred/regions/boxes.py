@@ -16,12 +16,12 @@ from latred.storage.storage import Storage
 
 @dataclass(frozen=True, init=False, repr=False)
 class Boxes(Region):
-    """A part for each site of the `coarse` lattice. A box spans any fifth dimension."""
+    """A segment for each site of the `coarse` lattice. A box spans any fifth dimension."""
 
     lattice: Lattice
     shape: tuple[int, ...]
     coarse: Lattice
-    is_local = True
+    _is_local = True
 
     def __init__(self, lattice: Lattice, shape: Iterable[int]) -> None:
         name = type(self).__name__
@@ -45,41 +45,43 @@ class Boxes(Region):
                 )
         vars(self).update(lattice=lattice, shape=box, coarse=lattice.coarsened(box))
 
-    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
-        if (domain := model.domain) is None:
+    def _segmentation(
+        self, name: str, reference: Storage, item_elements: int, over_ranks: bool
+    ) -> Segmentation:
+        if (domain := reference.domain) is None:
             raise TypeError(f"{name}: a plain array has no lattice to cut. Pass a LatticeField.")
         if not _coincide(domain.lattice, self.lattice):
             raise ValueError(
                 f"{name}: the fields are on {domain.lattice}, but the boxes on {self.lattice}."
             )
-        site_items, parities = model.site_elements // item_elements, domain.parities
+        site_items, parities = reference.site_elements // item_elements, domain.parities
         layout = {
             "width": site_items,
             "width_inverse": inverse(site_items),
             "extent": domain.geometry()["extent"],
             "parity": sum(domain.lattice.origin) + parities[0],
-            "half_stride": model.sites // 2,
+            "half_stride": reference.sites // 2,
         }
         shape = ", ".join(map(str, (*self.shape, 1, 1, 1)[:4]))
         is_whole = domain.subset == "full"
         kind = f"Boxes<{shape}, {domain.halves}>" if is_whole else f"HalfBoxes<{shape}>"
         length = math.prod(self.shape + domain.fifth) * site_items
-        count, parts = self.coarse.local_volume, self.coarse.local_dims[::-1]
-        return Segmentation(kind, count, length, parts, layout, run=site_items)
+        count, coarse_shape = self.coarse.local_volume, self.coarse.local_dims[::-1]
+        return Segmentation(kind, count, length, coarse_shape, layout, run=site_items)
 
-    def check(self, name: str, fields: Sequence[Storage]) -> None:
-        fine = [field.domain for field in fields if field.domain and not self.is_coarse(field)]
+    def _check(self, name: str, fields: Sequence[Storage]) -> None:
+        fine = [field.domain for field in fields if field.domain and not self._is_coarse(field)]
         if self.shape[0] % 2 and len({domain.subset for domain in fine}) > 1:
             raise ValueError(
                 f"{name}: boxes with an odd first extent part an even site from the odd one that "
                 "it is paired with. Use one subset."
             )
 
-    def is_coarse(self, field: Storage) -> bool:
+    def _is_coarse(self, field: Storage) -> bool:
         """Boxes of one site may have the fine lattice as their coarse one."""
-        return self.lies_on_coarse(field) and (self.coarse != self.lattice)
+        return self._lies_on_coarse(field) and (self.coarse != self.lattice)
 
-    def lies_on_coarse(self, field: Storage) -> bool:
+    def _lies_on_coarse(self, field: Storage) -> bool:
         if (domain := field.domain) is None:
             return False
         return domain.halves == 1 and not domain.ls and _coincide(domain.lattice, self.coarse)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from latred.backends.segmentation import Phases
+from latred.storage.foreign import host_values
 
 Momenta: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -23,7 +24,7 @@ _PI = 0x3_243F6A88_85A308D3_13198A2E_03707344_A4093822_299F31D0  # times 2¹⁹�
 def checked_momenta(momenta: ArrayLike) -> Momenta:
     advice = "Pass a list of tuples of integers, such as [(0, 0, 0), (1, 0, 0)]."
     try:
-        array = np.asarray(momenta)
+        array = host_values(momenta, "Slices: momenta")
     except ValueError:
         raise ValueError(f"Slices: the momenta differ in length. {advice}") from None
     if array.ndim != 2 or not len(array):

@@ -1,4 +1,4 @@
-"""What a region is, and the one that has a single part."""
+"""What a region is, and the one that has a single segment."""
 
 from __future__ import annotations
 
@@ -14,35 +14,37 @@ _MAX_REGIONS = 64
 
 
 class Region:
-    """All of a field. Its subclasses have several parts."""
+    """All of a field. Its subclasses have several segments."""
 
-    by_element = False  # whether a part may split a site
-    is_local = False  # whether it ignores other ranks
+    _by_element = False  # whether a segment may split a site
+    _is_local = False  # whether it ignores other ranks
     momenta: Any = None
 
-    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
-        """The segments of fields like the model, in items of so many elements."""
-        return Segmentation("Contiguous", 1, model.size // item_elements, ())
+    def _segmentation(
+        self, name: str, reference: Storage, item_elements: int, over_ranks: bool
+    ) -> Segmentation:
+        """The segments of fields like the reference, in items of so many elements."""
+        return Segmentation("Contiguous", 1, reference.size // item_elements, ())
 
-    def check(self, name: str, fields: Sequence[Storage]) -> None:
-        """Refuse fields whose parts do not correspond."""
+    def _check(self, name: str, fields: Sequence[Storage]) -> None:
+        """Refuse fields whose segments do not correspond."""
 
-    def meaning(self, name: str, model: Storage) -> object:
+    def _meaning(self, name: str, reference: Storage) -> object:
         """What ranks must agree on, beyond the shape of the results."""
         return None
 
-    def has_empty_part(self, field: Storage) -> bool:
+    def _has_empty_segment(self, field: Storage) -> bool:
         return not field.global_range()[1]
 
-    def phased_sites(self, name: str, model: Storage) -> int:
-        """With momenta, the sites of a part on all ranks; else 0."""
+    def _phased_sites(self, name: str, reference: Storage) -> int:
+        """With momenta, the sites of a segment on all ranks; else 0."""
         return 0
 
-    def is_coarse(self, field: Storage) -> bool:
-        """Whether a field has one site for each part."""
+    def _is_coarse(self, field: Storage) -> bool:
+        """Whether a field has one site for each segment."""
         return False
 
-    def field_maker(self, model: Storage) -> Callable[[Any], Any] | None:
+    def _field_maker(self, reference: Storage) -> Callable[[Any], Any] | None:
         """Where results are fields, the function that wraps an array of them."""
         return None
 
@@ -57,7 +59,7 @@ def over_regions(
     remembered = lru_cache(_MAX_REGIONS)(make)
 
     def over(region: Region) -> Made:
-        """The same operation, with a result for each part of a Slices or an Aggregates."""
+        """The same operation, with a result for each segment of a Slices or an Aggregates."""
         if not isinstance(region, Region):
             raise TypeError(f"{name}.over: region is {region!r}. Pass a Slices or an Aggregates.")
         if present is not WHOLE:

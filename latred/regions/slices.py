@@ -36,17 +36,25 @@ class Slices(Region):
             raise ValueError(f'Slices: axis is {axis!r}. Use "x", "y", "z", "t", "s" or 0 to 4.')
         vars(self).update(axis=axis, momenta=None if momenta is None else checked_momenta(momenta))
 
-    def _axis(self, name: str, model: Storage) -> int:
-        if (domain := model.domain) is None:
+    def _axis(self, name: str, reference: Storage) -> int:
+        if (domain := reference.domain) is None:
             raise TypeError(f"{name}: a plain array has no lattice to slice. Pass a SpinorField.")
         axis = axis_number(name, domain.lattice.axes, self.axis)
         if axis == FIFTH_AXIS and not domain.ls:
             raise ValueError(f"{name}: axis is {self.axis!r}, but there is no fifth dimension.")
         return axis
 
-    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
-        axis, domain = self._axis(name, model), cast(Domain, model.domain)
-        cut = self._cut(model, domain, axis, model.site_elements // item_elements, over_ranks)
+    def _segmentation(
+        self, name: str, reference: Storage, item_elements: int, over_ranks: bool
+    ) -> Segmentation:
+        axis, domain = self._axis(name, reference), cast(Domain, reference.domain)
+        segmentation = self._along(
+            reference,
+            domain,
+            axis,
+            reference.site_elements // item_elements,
+            over_ranks,
+        )
         if self.momenta:
             others = [other for other in range(len(domain.lattice.dims)) if other != axis]
             if len(self.momenta[0]) != len(others):
@@ -55,24 +63,26 @@ class Slices(Region):
                     f"{name}: the momenta have {len(self.momenta[0])} components, but these "
                     f"slices have {len(others)} axes. Give each momentum as ({letters})."
                 )
-            cut.phases = phases_of(name, self.momenta, domain.lattice.dims, others)
-        return cut
+            segmentation.phases = phases_of(name, self.momenta, domain.lattice.dims, others)
+        return segmentation
 
-    def meaning(self, name: str, model: Storage) -> object:
-        return int(self._axis(name, model)), self.momenta
+    def _meaning(self, name: str, reference: Storage) -> object:
+        return int(self._axis(name, reference)), self.momenta
 
-    def phased_sites(self, name: str, model: Storage) -> int:
+    def _phased_sites(self, name: str, reference: Storage) -> int:
         if not self.momenta:
             return 0
-        slices = self.cut(name, model, model.site_elements, model.comm is not None).shape[0]
-        return max(1, model.global_range()[1] // model.site_elements // slices)
+        slices = self._segmentation(
+            name, reference, reference.site_elements, reference.comm is not None
+        ).shape[0]
+        return max(1, reference.global_range()[1] // reference.site_elements // slices)
 
-    def _cut(
-        self, model: Storage, domain: Domain, axis: int, site_items: int, over_ranks: bool
+    def _along(
+        self, reference: Storage, domain: Domain, axis: int, site_items: int, over_ranks: bool
     ) -> Segmentation:
         lattice, parities = domain.lattice, domain.parities
         extents = (*domain.geometry()["extent"], domain.ls or 1)
-        count, items = extents[axis], model.sites * site_items
+        count, items = extents[axis], reference.sites * site_items
         is_split = over_ranks and axis != FIFTH_AXIS
         shape, first = ((lattice.dims[axis],), lattice.origin[axis]) if is_split else ((count,), 0)
         if axis or domain.halves == 1:
@@ -96,7 +106,7 @@ class Slices(Region):
         map_name = "Checkered" if len(parities) == 2 else "HalfCheckered"
         return Segmentation(map_name, count, half // (count // 2), shape, layout, first, site_items)
 
-    def check(self, name: str, fields: Sequence[Storage]) -> None:
+    def _check(self, name: str, fields: Sequence[Storage]) -> None:
         domains = [field.domain for field in fields if field.domain]
         is_first = axis_number(name, domains[0].lattice.axes, self.axis) == 0
         if (is_first or self.momenta) and len({domain.subset for domain in domains}) > 1:

@@ -45,30 +45,32 @@ class _Table(NamedTuple):
 
 
 class Systems(Region):
-    """A part for each system or, with `by_column`, for each of its components."""
+    """A segment for each system or, with `by_column`, for each of its components."""
 
-    by_element = is_local = True
+    _by_element = _is_local = True
 
     def __init__(self, starts: Integers, counts: Integers, by_column: bool) -> None:
         self.starts, self.counts, self.by_column = starts, counts, by_column
         self._end = int((starts + counts).max(initial=0))
         self._tables: dict[tuple[str, int], _Table] = {}
 
-    def cut(self, name: str, model: Storage, item_elements: int, over_ranks: bool) -> Segmentation:
-        components = model.row_shape
+    def _segmentation(
+        self, name: str, reference: Storage, item_elements: int, over_ranks: bool
+    ) -> Segmentation:
+        components = reference.row_shape
         width = math.prod(components)
-        if not model.shape or not 0 < width <= UNIT_ELEMENTS:
+        if not reference.shape or not 0 < width <= UNIT_ELEMENTS:
             raise ValueError(
-                f"{name}: the array has shape {model.shape}. Pass (atoms,) or (atoms, components), "
-                f"with 1 to {UNIT_ELEMENTS} components."
+                f"{name}: the array has shape {reference.shape}. Pass (atoms,) or "
+                f"(atoms, components), with 1 to {UNIT_ELEMENTS} components."
             )
-        if self._end * width > model.size:
+        if self._end * width > reference.size:
             raise ValueError(
                 f"{name}: a system ends at atom {self._end}, beyond the array's "
-                f"{model.size // width}. Pass the array that the systems describe."
+                f"{reference.size // width}. Pass the array that the systems describe."
             )
         columns = width if self.by_column else 1
-        table = self._table(model.device, width // columns)
+        table = self._table(reference.device, width // columns)
         layout = {
             "table": table.rows.address,
             "width": width,
@@ -79,10 +81,12 @@ class Systems(Region):
         }
         shape = (len(self.starts), *(components if self.by_column else ()))
         map = "Columns" if columns > 1 else "Contiguous"
-        count, length = math.prod(shape), model.size // columns
-        return Segmentation(map, count, length, shape, layout, run=1, lasts=table.rows.is_filled)
+        count, length = math.prod(shape), reference.size // columns
+        return Segmentation(
+            map, count, length, shape, layout, run=1, cacheable=table.rows.is_filled
+        )
 
-    def has_empty_part(self, field: Storage) -> bool:
+    def _has_empty_segment(self, field: Storage) -> bool:
         return not self.counts.all()
 
     def _table(self, device: str, atom_items: int) -> _Table:

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from latred.compiler.parameters import MAX_PARAMETERS
 from latred.engine.call import caller
-from latred.fusion.parameters import MAX_PARAMETERS
-from latred.site_kernel.operation import COEFFICIENT_PARTS, SiteOperation
+from latred.site_kernel.planning import COEFFICIENT_PARTS, SiteOperation
 
 _ROLES = ("read", "write", "update", "stencil", *COEFFICIENT_PARTS)
 

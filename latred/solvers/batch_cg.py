@@ -14,6 +14,8 @@ from latred.solvers.operators import is_function
 from latred.solvers.problem import Problem
 from latred.solvers.result import Result
 
+_FEW, _MOST = 16, 64  # the members of one call
+
 
 class _Member:
     """One system, with the vectors and numbers that `cg` keeps for it."""
@@ -70,9 +72,9 @@ def batch_cg(
         own_callback = callback and partial(callback, k)
         options = rtol, maxiter, own_callback, _on_one(M), heavy_quark_tol, atol
         members.append(_Member(Problem("batch_cg", _on_one(A), b, guess, *options)))
-        if _kind(members[k].x) != _kind(members[0].x):
+        if (ours := _kind(members[k].x)) != (first := _kind(members[0].x)):
             raise ValueError(
-                f"batch_cg: bs[{k}] is unlike bs[0]: {members[k].x} against {members[0].x}. "
+                f"batch_cg: bs[{k}] is unlike bs[0]: {ours} against {first}. "
                 "Pass sources of one kind."
             )
 
@@ -88,11 +90,22 @@ def batch_cg(
     return [member.problem.result() for member in members]
 
 
+def _in_chunks(operation: Any, *columns: list[Any]) -> list[float]:
+    """A batch of each new length must be prepared, so a long one goes in chunks of few lengths."""
+    count, start, results = len(columns[0]), 0, list[float]()
+    while left := count - start:
+        end = start + (left if left <= _FEW else min(_MOST, 1 << left.bit_length() - 1))
+        found = operation(*(column[start:end] for column in columns))
+        results += [] if found is None else found.tolist()
+        start = end
+    return results
+
+
 def _iterate(A: Any, M: Any, members: list[_Member]) -> None:
     p, ap = [m.p for m in members], [m.ap for m in members]
     _apply(A, [m.problem.A for m in members], members, ap, p)
     going = []
-    for m, pap in zip(members, blas.re_dot_product(p, ap).tolist(), strict=True):
+    for m, pap in zip(members, _in_chunks(blas.re_dot_product, p, ap), strict=True):
         if 0 < pap < math.inf and 0 < m.rz < math.inf:
             m.alpha = m.rz / pap
             going.append(m)
@@ -101,19 +114,19 @@ def _iterate(A: Any, M: Any, members: list[_Member]) -> None:
             m.problem.A(m.ap, m.p)  # which raises if A sets nothing
         m.problem.fail(pap, m.rz)
 
-    norms = blas.axpy_norm([-m.alpha for m in going], [m.ap for m in going], [m.r for m in going])
-    for m, rr in zip(going, norms.tolist(), strict=True):
+    steps, ap, r = [-m.alpha for m in going], [m.ap for m in going], [m.r for m in going]
+    for m, rr in zip(going, _in_chunks(blas.axpy_norm, steps, ap, r), strict=True):
         m.rr = rr
         if not rr < math.inf:
             m.problem.fail(rr)
     going = [m for m in going if m.rr < math.inf]
-
     z, rz = [m.z for m in going], [m.rr for m in going]
     if M is not None and going:
         _apply(M, [m.problem.M for m in going], going, z, [m.r for m in going])
-        rz = blas.re_dot_product([m.r for m in going], z).tolist()
-    beta = [new / m.rz for m, new in zip(going, rz, strict=True)]
-    blas.axpy_zpbx([m.alpha for m in going], [m.p for m in going], [m.x for m in going], z, beta)
+        rz = _in_chunks(blas.re_dot_product, [m.r for m in going], z)
+
+    alpha, beta = [m.alpha for m in going], [new / m.rz for m, new in zip(going, rz, strict=True)]
+    _in_chunks(blas.axpy_zpbx, alpha, [m.p for m in going], [m.x for m in going], z, beta)
     for m, new in zip(going, rz, strict=True):
         m.rz = new
         m.problem.count(m.rr)
@@ -152,5 +165,5 @@ def _on_one(A: Any) -> Any:
     return in_any_precision(on_one) if is_marked(A) else on_one
 
 
-def _kind(x: Field) -> object:
-    return x.shape, x.site_shape, x.dtype, x.precision, x.device
+def _kind(x: Field) -> str:
+    return f"{x.precision} {x.dtype} of shape {x.shape} with sites {x.site_shape} on {x.device}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,7 +76,7 @@ def lanczos(
 
     # A Krylov sequence has one vector an eigenvalue, so fresh ones follow until one adds nothing.
     while True:
-        lower, is_settled = _sequence(basis, k, tolerance, limit, callback)
+        lower, is_settled, scale = _sequence(basis, k, tolerance, limit, callback)
         basis.lock(lower, k)
         is_complete = is_settled and (lower == 0 or k == basis.dimension)
         if is_complete or not is_settled:
@@ -83,14 +84,23 @@ def lanczos(
 
     residuals, floor = _residuals(A, basis, space)
     converged = is_complete and bool((np.maximum(residuals, floor) <= tolerance()).all())
+    scale = max(scale, *map(abs, basis.values))
+    if converged and residuals.max() > max(atol, math.sqrt(max(rtol, basis.epsilon)) * scale) > 0:
+        warnings.warn(
+            f"lanczos: rtol counts from A's largest eigenvalue in size, {basis.norm:.3g}, which "
+            f"dwarfs the lowest. Their residuals reach {residuals.max():.3g}, so they may be "
+            "inexact. Pass rtol=0 and the atol that you need.",
+            stacklevel=3,
+        )
     vectors = [space.show(vector) for vector in basis.vectors[:k]]
     return Eigenpairs(np.array(basis.values), vectors, residuals, converged, basis.steps)
 
 
 def _sequence(
     basis: KrylovBasis, k: int, tolerance: Callable[[], float], limit: int, callback: Any
-) -> tuple[int, bool]:
-    """Run one. Return how many of its Ritz pairs are among the k lowest, and if those converged."""
+) -> tuple[int, bool, float]:
+    """Run one. Return how many of its Ritz pairs are among the k lowest, if those converged, and
+    the size of its lowest Ritz values, of which the first may be a zero mode's."""
     locked = basis.values
     basis.begin()
     while True:
@@ -106,7 +116,7 @@ def _sequence(
         if callback:
             callback(basis.steps, worst)
         if worst <= aim or basis.steps >= limit or not worst < math.inf:
-            return int(lower), bool(worst <= aim)
+            return int(lower), bool(worst <= aim), float(abs(values[:2]).max())
         basis.restart(min(len(values) - 1, max(lower, 1) + (len(values) - lower) // 2))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import sys
 import warnings
@@ -15,10 +14,11 @@ import numpy as np
 
 from latred import Field, as_field, blas
 from latred.hints import Precision
+from latred.signatures import signature_of
 from latred.solvers import arguments
 from latred.solvers.ordering import Ordering
 from latred.solvers.space import Space, array_library, converted, decoded, holds_complex
-from latred.storage.foreign import is_on_gpu, is_tensor, refuse_hidden
+from latred.storage.foreign import has_tangent, is_on_gpu, is_tensor, refuse_hidden
 
 Operator: TypeAlias = Callable[[Field, Field], object]
 
@@ -61,7 +61,7 @@ def _function_operator(what: str, function: Callable[..., object], space: Space)
     form = "Pass a function of (out, x) that sets out in place, as in out[...] = matrix @ x."
     try:
         with suppress(ValueError):  # a built-in function may have no signature
-            inspect.signature(function, follow_wrapped=False).bind(None, None)
+            signature_of(function, follow_wrapped=False).bind(None, None)
     except TypeError:
         raise TypeError(f"{what} does not take two arguments. {form}") from None
     show, is_trusted = space.show, False
@@ -135,7 +135,7 @@ def _multiplier(what: str, matrix: Any, b: Field) -> Callable[[Any], Any]:
     libraries = {base.__module__.partition(".")[0] for base in type(matrix).__mro__}
     if is_tensor(matrix):
         _check_side(what, "cupy" if is_on_gpu(matrix, what) else "numpy", b)
-        if matrix.requires_grad and sys.modules["torch"].is_grad_enabled():
+        if has_tangent(matrix) or (matrix.requires_grad and sys.modules["torch"].is_grad_enabled()):
             warnings.warn(
                 f"{what} requires a gradient, but x will have none. Pass its .detach(), or work "
                 "under torch.no_grad().",

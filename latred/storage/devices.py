@@ -16,6 +16,10 @@ from latred.float_mode import default_arithmetic
 
 HOST = "cpu"
 
+# What may be used at any time: by a graph, as CuPy does not say when one is gone, or by a kernel
+# that nobody waited for.
+kept: list[object] = []
+
 
 @cache
 def gpu_count() -> int:
@@ -94,8 +98,7 @@ def current(device: str) -> AbstractContextManager[object]:
 def zeros(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
     """Allocate zeros. On the CPU they start on a cache line, so that no vector straddles two."""
     if device != "cpu":
-        with current(device):
-            return library(device).zeros(shape, dtype)
+        return _on_gpu("zeros", shape, dtype, device)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
@@ -105,8 +108,16 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
 def empty(shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
     if device == HOST:
         return zeros(shape, dtype, device)
+    return _on_gpu("empty", shape, dtype, device)
+
+
+def _on_gpu(maker: str, shape: tuple[int, ...], dtype: DTypeLike, device: str) -> Any:
+    """A graph goes on using what was made while it was captured, even if that was a temporary."""
     with current(device):
-        return library(device).empty(shape, dtype)
+        array = getattr(library(device), maker)(shape, dtype)
+        if (stream := library(device).cuda.get_current_stream()).ptr and stream.is_capturing():
+            kept.append(array)
+    return array
 
 
 def to_host(array: Any) -> NDArray[Any]:

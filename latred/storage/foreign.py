@@ -95,6 +95,10 @@ def is_tensor(obj: object) -> bool:
     return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
 
 
+def has_tangent(tensor: Any) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def is_on_gpu(obj: Any, what: str) -> bool:
     """An array on any other accelerator is refused."""
     if isinstance(obj, Operand | Storage):
@@ -138,6 +142,11 @@ def _check_tensor(tensor: Any, what: str) -> None:
         raise ValueError(
             f"{what} requires a gradient, which latred does not compute. Pass its .detach(), or "
             "work under torch.no_grad()."
+        )
+    if has_tangent(tensor):
+        raise ValueError(
+            f"{what} carries a forward-mode gradient, which latred does not compute. Pass its "
+            ".detach()."
         )
     if tensor.is_conj() or tensor.is_neg():
         lazy, way_out = ("conjugated", "conj") if tensor.is_conj() else ("negated", "neg")

@@ -6,12 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from latred.storage import devices
-
-if TYPE_CHECKING:
-    from latred.storage.storage import Storage
 
 _LEGACY_STREAM = 1
 
@@ -70,8 +67,15 @@ class TensorOwner(Owner):
             sys.modules["torch"].autograd.graph.increment_version(self.array)
 
 
+class Owned(Protocol):
+    """Memory that another library may own."""
+
+    device: str
+    owner: Owner | None
+
+
 @contextmanager
-def in_step(storages: Iterable[Storage], written: Iterable[Storage] = ()) -> Iterator[None]:
+def in_step(storages: Iterable[Owned], written: Iterable[Owned] = ()) -> Iterator[None]:
     """Use memory that others may own: after their queued work, and before their next."""
     owned = [(s.device, s.owner) for s in storages if s.owner is not None]
     for _, owner in owned:

@@ -25,6 +25,6 @@ def decoded_type(precision: str, is_complex: bool) -> np.dtype[Any]:
 def check_site_size(what: str, reals: int) -> None:
     if not 0 < reals <= MAX_SITE_REALS:
         raise ValueError(
-            f"{what}: a site has {reals} real numbers, but half and quarter storage and per-site "
-            f"operations take from 1 to {MAX_SITE_REALS}. Use a smaller site shape."
+            f"{what}: a site has {reals} real numbers, but this takes from 1 to {MAX_SITE_REALS}. "
+            "Use a smaller site shape."
         )

@@ -56,7 +56,7 @@ class Storage:
     comm: Any = None
     writable: bool = True
     owner: Owner | None = None
-    rank_sizes: Sequence[int] | None = None  # of the parts of a plain array
+    rank_sizes: Sequence[int] | None = None  # of all ranks' shares of a plain array
 
     def __post_init__(self) -> None:
         self.address = address_of(self.array)
@@ -87,10 +87,11 @@ class Storage:
         check_site_size(f"{precision} precision", reals)
         sites = math.prod(shape) // math.prod(site_shape)
         # A GPU thread loads up to 16 bytes of a site at once, and a CPU lane one element.
-        # On the CPU, a cache line of padding keeps the planes out of each other's cache sets.
-        chunk, padding = (parts, 32) if device == "cpu" else (math.gcd(reals, 8), 0)
+        chunk = parts if device == "cpu" else math.gcd(reals, 8)
         codes = devices.zeros(
-            (reals // chunk, sites + padding, chunk), CODE_TYPES[precision], device
+            (reals // chunk, dense_plane_stride(sites, device), chunk),
+            CODE_TYPES[precision],
+            device,
         )
         scales = devices.zeros((sites,), np.float32, device)
         return cls(codes[:, :sites], device, shape, dtype, scales, site_shape, **place)
@@ -135,7 +136,7 @@ class Storage:
             shape = max(ours.shape, theirs.shape, key=len)  # that with any gap
             devices.assign(ours.reshape(shape), theirs.reshape(shape), self.device)
 
-    def part(self, index: tuple[int, ...], domain: Domain | None = None) -> Storage:
+    def view_at(self, index: tuple[int, ...], domain: Domain | None = None) -> Storage:
         """A view of the sites at an index into the leading axes."""
         shape = self.shape[len(index) :]
         if self.is_fixed:
@@ -154,7 +155,7 @@ class Storage:
     def fifth_slice(self, s: int, domain: Domain) -> Storage:
         """A view of one slice of the fifth dimension, whose sites are `domain`."""
         if len(domain.parities) == 1:
-            return self.part((s,), domain)
+            return self.view_at((s,), domain)
         view = replace(self, shape=self.shape[:1] + self.shape[2:], domain=domain)
         if not self.is_fixed:
             return replace(view, array=self.array[:, s])
@@ -281,6 +282,11 @@ class Storage:
         if self.rank_sizes is None:  # a pickle from a release that did not keep them
             self.rank_sizes = self.comm.allgather(self.size)
         return sum(self.rank_sizes[:rank]), sum(self.rank_sizes)
+
+
+def dense_plane_stride(sites: int, device: str) -> int:
+    """On the CPU, a cache line of padding keeps the planes out of each other's cache sets."""
+    return sites + 32 * (device == devices.HOST)
 
 
 def distinct(fields: Iterable[Storage]) -> list[Storage]:

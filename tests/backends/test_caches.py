@@ -14,7 +14,7 @@ from children import finish, run, start
 
 from latred import blas
 from latred.backends import binaries
-from latred.backends.cpu import compiler
+from latred.backends.cpu import cxx
 
 SOURCE = 'extern "C" int answer() { return 42; }'
 SCRIPT = """
@@ -80,7 +80,7 @@ def test_a_builder_that_never_ends_holds_nobody_up(folder, monkeypatch):
 def test_a_folder_that_cannot_be_made_only_warns(folder):
     folder.parent.touch()  # unlike permissions, this stops root too
     with pytest.warns(UserWarning, match="cannot cache"):
-        assert compiler.load(SOURCE).answer() == 42
+        assert cxx.load(SOURCE).answer() == 42
 
 
 def test_a_full_folder_only_warns_and_is_left_clean(folder, monkeypatch):
@@ -92,7 +92,7 @@ def test_a_full_folder_only_warns_and_is_left_clean(folder, monkeypatch):
 
     monkeypatch.setattr(binaries, "open", full_here, raising=False)
     with pytest.warns(UserWarning, match="No space left"):
-        assert compiler.load(SOURCE).answer() == 42
+        assert cxx.load(SOURCE).answer() == 42
     assert not any(folder.iterdir())
 
 
@@ -122,8 +122,8 @@ def test_a_binary_that_others_can_write_to_is_replaced(folder):
 
 def test_each_processor_has_its_own_binaries(folder, monkeypatch):
     for traits in ("avx2", "avx512f", "avx2"):
-        monkeypatch.setattr(compiler, "processor", lambda traits=traits: ("one name", traits))
-        assert compiler.load(SOURCE).answer() == 42
+        monkeypatch.setattr(cxx, "processor", lambda traits=traits: ("one name", traits))
+        assert cxx.load(SOURCE).answer() == 42
     assert len(list(folder.iterdir())) == 2
 
 
@@ -133,7 +133,7 @@ def test_without_a_compiler_the_error_names_the_extra(tmp_path, monkeypatch):
     for chosen, problem in (("", "found none"), ("no-such-c++", "CXX is 'no-such-c")):
         monkeypatch.setenv("CXX", chosen)
         with pytest.raises(RuntimeError, match=rf"{problem}.*latred\[cc\]"):
-            compiler.load(SOURCE)
+            cxx.load(SOURCE)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the cc extra")
@@ -150,6 +150,6 @@ def test_the_cc_extra_gives_the_same_bits(tmp_path):
 @pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the cc extra")
 def test_stencils_take_the_cc_extra_unless_cxx_is_set(monkeypatch):
     monkeypatch.delenv("CXX", raising=False)
-    assert "ziglang" in compiler.command(prefer_extra=True)
+    assert "ziglang" in cxx.command(prefer_extra=True)
     monkeypatch.setenv("CXX", "sh")
-    assert compiler.command(prefer_extra=True) == [shutil.which("sh")]
+    assert cxx.command(prefer_extra=True) == [shutil.which("sh")]

@@ -10,7 +10,7 @@ from latred import Policy, blas, block, qcd, timeslice, tuning
 pytest.importorskip("cupy")
 from offline_gpu import offline_gpu
 
-from latred.backends.cuda import compiler
+from latred.backends.cuda import nvrtc
 
 LATTICE = latred.Lattice((2, 2, 2, 2))
 MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
@@ -118,9 +118,18 @@ def test_each_algorithm_and_modifier_gives_code_of_its_own():
 
 def test_a_compile_error_carries_the_log():
     with pytest.raises(latred.CompileError, match="no_such_name"):
-        compiler.build("__global__ void f() { no_such_name; }", "90")
+        nvrtc.build("__global__ void f() { no_such_name; }", "90")
 
 
 def test_a_gpu_too_old_for_nvrtc_is_told_of_the_other_extra():
     with pytest.raises(RuntimeError, match=r"capability 3\.0.*cuda12 extra"):
-        compiler.build("__global__ void f() {}", "30")
+        nvrtc.build("__global__ void f() {}", "30")
+
+
+def test_a_gpu_too_new_for_nvrtc_is_told_what_to_upgrade():
+    with pytest.raises(RuntimeError, match=r"capability 99\.0.*Upgrade NVRTC"):
+        nvrtc.build("__global__ void f() {}", "990")
+
+
+def test_the_kernel_that_packs_halos_compiles():
+    cubins(lambda: latred.backends.backend("cuda:0").halo_moves(latred.backends.abi.HaloArg()))

@@ -9,7 +9,17 @@ from common import captured, host
 from families import FAMILIES, Work, outcome
 from numpy.testing import assert_array_equal
 
-from latred import Lattice, Segments, SpinorField, blas, block, reduce, timeslice, transform_reduce
+from latred import (
+    Aggregates,
+    Lattice,
+    Segments,
+    SpinorField,
+    blas,
+    block,
+    reduce,
+    timeslice,
+    transform_reduce,
+)
 from latred.backends.cpu.host import acquiring_reader
 from latred.workspace import scope
 
@@ -129,6 +139,41 @@ def test_every_family_can_be_captured(cupy, family):
         outcome(cupy, family)  # other calls between replays must not disturb the graph
         replay()
         getattr(reference, family)()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_replay_leaves_later_arrays_alone(cupy, family):
+    work, reference = Work(cupy), Work(np)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        getattr(work, family)()
+        graph = stream.end_capture()
+        later = [cupy.full(1 << size, 7, np.uint8) for size in [*range(16, 6, -1)] * 8]
+        graph.launch()
+        assert all((array == 7).all() for array in later)
+    getattr(reference, family)()
+    assert work.state() == reference.state()
+
+
+@pytest.mark.parametrize("form", ["field", "out", "update"])
+def test_a_wait_is_for_results_that_stay_on_the_device(cupy, form):
+    lattice = Lattice((4, 4, 4, 4))
+    x, y = (SpinorField(lattice, cupy.ones((2, 4, 4, 4, 2, 1, 1), complex)) for _ in range(2))
+    over_boxes, out = blas.c_dot_product.over(Aggregates(lattice, (2, 2, 2, 2))), cupy.zeros(1)
+    start, read, expected = {
+        "field": (lambda: over_boxes.start(x, y), lambda found: found.data, 16),
+        "out": (lambda: blas.norm2.start(x, out=out), lambda found: found, 256),
+        "update": (lambda: blas.copy.start(y, x), lambda _: y.data, 1),
+    }[form]
+    start().wait()
+    busy = cupy.ones(1 << 26)
+    blas.ax(2.0, x), cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in range(200):
+            busy += 1
+        pending = start()
+    assert_array_equal(host(read(pending.wait())), expected * (4 if form == "out" else 2))
 
 
 def test_a_capture_refuses_to_wait(cupy):

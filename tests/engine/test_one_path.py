@@ -15,9 +15,9 @@ from numpy.testing import assert_array_equal
 
 import latred
 from latred import Lattice, Segments, SpinorField, blas, block, qcd, timeslice, workspace
-from latred.engine.reduce_arg import ReduceArg
-from latred.fusion.trace import Trace
-from latred.storage import overlap
+from latred.compiler.trace import Trace
+from latred.engine.prepared import PreparedCall
+from latred.storage import aliasing
 
 
 def counting(owner, name):
@@ -28,10 +28,10 @@ def counting(owner, name):
 def test_a_repeated_call_prepares_and_traces_nothing(xp, family):
     work = Work(xp)
     with workspace.scope():
-        with counting(ReduceArg, "__init__") as prepared:
+        with counting(PreparedCall, "__init__") as prepared:
             getattr(work, family)()
         assert prepared.called
-        with counting(ReduceArg, "__init__") as prepared, counting(Trace, "record") as traced:
+        with counting(PreparedCall, "__init__") as prepared, counting(Trace, "record") as traced:
             getattr(work, family)()
     assert (prepared.call_count, traced.call_count) == (0, 0)
 
@@ -41,7 +41,7 @@ def test_fields_at_new_addresses_prepare_nothing(xp, family):
     first, second = Work(xp), Work(xp)
     second.short, second.long = first.short, first.long
     getattr(first, family)()
-    with counting(ReduceArg, "__init__") as prepared:
+    with counting(PreparedCall, "__init__") as prepared:
         getattr(second, family)()
     assert not prepared.called
     assert second.state() == first.state() == outcome(np, family)
@@ -180,7 +180,7 @@ def test_no_cache_keeps_a_users_data(use):
 
 @pytest.mark.parametrize("new_kinds", [False, True])
 def test_the_cache_keeps_to_its_bound_in_bytes(monkeypatch, new_kinds):
-    monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", bound := 2 << 20)
+    monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", bound := 6 << 20)
     rng, arrays = np.random.default_rng(0), [np.full(2, float(k)) for k in range(400)]
     blas.norm2(arrays)
     with workspace.scope():
@@ -194,6 +194,16 @@ def test_the_cache_keeps_to_its_bound_in_bytes(monkeypatch, new_kinds):
     assert bound / 20 < kept < bound
 
 
+def test_calls_too_large_for_the_cache_are_prepared_once_all_the_same(monkeypatch):
+    monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", 1000)
+    xs = [SpinorField.random(Lattice((2, 2)), seed, device="cpu") for seed in range(9)]
+    calls = [blas.c_dot_product.over(latred.Slices()), blas.re_dot_product, blas.max_deviation]
+    with workspace.scope(), counting(PreparedCall, "__init__") as prepared:
+        for call in calls * 3:
+            call(xs, xs[::-1])
+    assert prepared.call_count == len(calls)
+
+
 @pytest.mark.parametrize("layout", ["rows", "columns", "windows"])
 def test_checks_grow_with_the_members_and_not_their_square(layout):
     count = 1000
@@ -201,7 +211,7 @@ def test_checks_grow_with_the_members_and_not_their_square(layout):
     xs = np.ones(4)
     if layout == "windows":
         xs = list(np.lib.stride_tricks.sliding_window_view(np.ones(count + 3), 4))
-    with counting(overlap, "_meeting") as meetings, counting(overlap, "skeleton") as exact:
+    with counting(aliasing, "_meeting") as meetings, counting(aliasing, "skeleton") as exact:
         assert_array_equal(blas.axpy_norm(2.0, xs, ys), 16)
     assert sum(len(call.args[1]) for call in meetings.call_args_list) < 4 * count
     assert not exact.called

@@ -32,6 +32,7 @@ def test_every_family_is_seen_and_left_unchanged(xp):
     assert profile.keys() >= {
         *("block.caxpy", "block.rotate", "block.c_dot_product", "timeslice.norm2"),
         *("reduce", "transform_reduce", "Segments.normalize", "Segments.reduce"),
+        *("mixing", "Aggregates.restrict", "Aggregates.prolong"),
     }
 
 

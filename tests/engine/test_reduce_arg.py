@@ -55,7 +55,6 @@ def test_views_are_read_and_written_at_each_launch(xp):
 def test_coefficients_of_any_kind_may_follow_each_other(xp):
     ys, resident, listed = [xp.zeros(2), xp.zeros(2)], xp.ones(2), np.array([1.0, 2.0])
     arg = blas.axpy_norm.reduce_arg(listed, xp.ones(2), ys)
-    listed[:] = 100  # too late: the values were taken
     steps = [(), (1.0,), (resident,), (2 * resident,), (), ([-7, -8],), ()]
     totals = [[1, 2], [2, 3], [3, 4], [5, 6], [7, 8], [0, 0], [-7, -8]]
     for coefficients, total in zip(steps, totals, strict=True):
@@ -97,3 +96,15 @@ def test_a_launch_can_be_captured(cupy):
     replay = captured(cupy, blas.axpy_norm.reduce_arg(1.0, cupy.ones(9), y, out=out).launch)
     replay(), replay()
     assert out.item() == 36
+
+
+def test_an_array_of_coefficients_is_read_at_each_launch(xp):
+    a, x, y = xp.zeros(1), xp.ones(4), xp.zeros(4)
+    norm, update = blas.norm2.reduce_arg(x, out=a), blas.axpy.reduce_arg(a, x, y)
+    norm.launch(), update.launch()
+    assert_array_equal(host(y), 4)
+    on_host = np.zeros(())
+    update.launch(on_host)
+    on_host[...] = 3
+    update.launch()
+    assert_array_equal(host(y), 7)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import zlib
 
 import children
@@ -12,6 +13,7 @@ from common import bits
 import latred
 from latred import Lattice, LatticeField, SpinorField
 from latred.files import slabs
+from latred.files.draft import Draft
 
 h5py = pytest.importorskip("h5py")
 
@@ -109,7 +111,7 @@ def test_no_damage_goes_unnoticed(tmp_path):
     [
         (lambda file: file["x"].__setitem__((0, 0), 7), "/x fails its checksum"),
         (lambda file: file.pop("x"), "/x is missing"),
-        (lambda file: file.attrs.modify("version", 2), "later latred"),
+        (lambda file: file.attrs.modify("version", 3), "later latred"),
         (lambda file: file.attrs.clear(), "not written by latred"),
     ],
 )
@@ -121,7 +123,7 @@ def test_an_edited_file_is_refused_with_its_cause(tmp_path, change, cause):
         latred.load(tmp_path / "f.h5")
 
 
-@pytest.mark.parametrize("thing", [{1: np.ones(1)}, {"x": "text"}, {"x": np.array([None])}])
+@pytest.mark.parametrize("thing", [{1: np.ones(1)}, {"x": None}, {"x": np.array([None])}])
 def test_what_cannot_be_saved_is_refused_before_any_file_is_made(tmp_path, thing):
     with pytest.raises(TypeError, match="save: "):
         latred.save(tmp_path / "f.h5", thing)
@@ -145,3 +147,95 @@ except OSError as error:
         assert (status, list(tmp_path.iterdir())) == (errno.EFBIG, [path])
     else:
         assert status < 0
+
+
+PADDED = np.dtype([("k", "i1"), ("v", "f8", 2), ("z", "c8")], align=True)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array([(1, (2.5, 3), 4j)], PADDED),
+        np.array((1, (2.5, 3), 4j), PADDED)[()],
+        np.array([((1, (2, 3), 4j), True)], [("inner", PADDED), ("flag", "?")]).view(np.recarray),
+        np.array([(1, 2)], [("r", "f4"), ("i", "f4")]),
+        np.array([(1, 2)], {"names": ["a", "b"], "formats": [">i2", "u1"], "offsets": [6, 1]}),
+        np.array([(1,)], [(("a title", "a"), "f8")]),
+        np.array([1 + 2j], ">c8"),
+        np.array([["b6.0", ""], ["é", "run 2"]]),
+        np.array("one"),
+    ],
+    ids=lambda array: str(array.dtype),
+)
+def test_whatever_is_saved_comes_back(tmp_path, array):
+    latred.save(tmp_path / "a.h5", [array])
+    (found,) = latred.load(tmp_path / "a.h5")
+    assert (found.dtype, found.shape) == (array.dtype, array.shape)
+    assert (found == array).all()
+
+
+def test_strings_come_back_and_only_they_need_the_new_version(tmp_path):
+    labels = {"ensemble": "b6.0", "others": ["", "β = 6\0", "\udc80"]}
+    for thing, version in ((labels, 2), ("alone", 2), ([], 1)):
+        latred.save(tmp_path / "a.h5", thing)
+        assert latred.load(tmp_path / "a.h5") == thing
+        with h5py.File(tmp_path / "a.h5") as file:
+            assert file.attrs["version"] == version
+
+
+def test_h5pys_settings_and_open_files_change_nothing(tmp_path):
+    path, values, config = tmp_path / "a.h5", [np.array([1j]), np.array([True])], h5py.get_config()
+    latred.save(path, values)
+    usual = config.complex_names
+    config.complex_names = "re", "im"
+    try:
+        with h5py.File(path):
+            assert latred.load(path) == values
+        latred.save(path, values)
+    finally:
+        config.complex_names = usual
+    assert latred.load(path) == values
+    with h5py.File(path) as file:
+        assert file["fields/0"].dtype == complex
+
+
+def test_a_save_is_on_the_disk_when_it_returns(tmp_path, monkeypatch):
+    path, flushed = tmp_path / "new.h5", []
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: flushed.append((os.fstat(fd).st_ino, path.exists()))
+    )
+    latred.save(path, np.ones(2))
+    assert flushed == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def test_a_replaced_file_keeps_its_group_and_its_draft_is_private(tmp_path, monkeypatch):
+    path, modes, write = tmp_path / "a.h5", set(), Draft.write
+    latred.save(path, np.ones(2))
+    group = 4321 if os.geteuid() == 0 else os.getgroups()[-1]
+    os.chown(path, -1, group), path.chmod(0o640)
+
+    def watched(draft, data):
+        modes.add(os.fstat(draft.fileno()).st_mode & 0o777)
+        return write(draft, data)
+
+    monkeypatch.setattr(Draft, "write", watched)
+    latred.save(path, np.zeros(2))
+    assert (modes, path.stat().st_gid, path.stat().st_mode & 0o777) == ({0o600}, group, 0o640)
+
+
+def test_slips_in_paths_and_nesting(tmp_path):
+    looped, doubled, deep = {}, [], np.ones(1)
+    looped.update(a=looped, b=looped)
+    for _ in range(31):
+        doubled, deep = [doubled, doubled], [deep]
+    for path, thing, cause in [
+        (tmp_path / "a.h5", looped, "holds itself"),
+        (tmp_path / "a.h5", doubled, "may hold 1000000 things"),
+        (tmp_path / "a.h5", [[deep]], "32 deep"),
+        (f"{tmp_path}/results/", deep, "names a folder"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            latred.save(path, thing)
+    assert not list(tmp_path.iterdir())
+    latred.save(os.fsencode(tmp_path / "a.h5"), [deep])
+    assert latred.load(os.fsencode(tmp_path / "a.h5")) == [deep]

@@ -1,7 +1,7 @@
-"""Checks that tests/test_mpi.py runs on every rank of one launch: `mpi_checks.py DEVICE FOLDER`.
+"""Checks that test_mpi.py runs on every rank of one launch: `mpi_checks.py DEVICE FOLDER`.
 
 Each compares a field spread over ranks with NumPy, or bit for bit with the whole field on one rank.
-Rank 0 prints a JSON object with the first traceback of each check, or null.
+Rank 0 prints a line of JSON for each: its name, and its first traceback or null.
 """
 
 import json
@@ -742,16 +742,15 @@ def ranks_share_the_cores(job):
 def main(device, folder, *names):
     from mpi4py import MPI
 
-    job, report = Job(MPI.COMM_WORLD, device, folder), {}
+    job = Job(MPI.COMM_WORLD, device, folder)
     for name in names or CHECKS:
         job.failures = []
         # An exception leaves the ranks out of step, so it ends the launch (python -m mpi4py).
         CHECKS[name](job)
         everyone = [text for texts in job.comm.allgather(job.failures[:1]) for text in texts]
-        report[name] = everyone[0] if everyone else None
+        if job.rank == 0:
+            print(json.dumps([name, next(iter(everyone), None)]), flush=True)
     blas.max_abs.start(job.random(job.lattices[0], 1))  # which must not hang the exit
-    if job.rank == 0:
-        print(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import json
 import re
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import children
@@ -9,17 +11,74 @@ import pytest
 from mpi_checks import CHECKS
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_fields_over_ranks_behave_as_whole_ones(device, ranks, tmp_path):
-    script = Path(__file__).with_name("mpi_checks.py")
+@cache
+def failures(device, ranks):
+    """Each check's, or None. One launch runs them all, and another goes on if one ends it."""
+    script, found = Path(__file__).with_name("mpi_checks.py"), {}
+    while left := [name for name in CHECKS if name not in found]:
+        with tempfile.TemporaryDirectory() as folder:
+            job = children.python("-m", "mpi4py", script, device, folder, *left, ranks=ranks)
+        found |= dict(map(json.loads, re.findall(r'^\[".*', job.stdout, re.MULTILINE)))
+        if job.returncode:
+            found[next((name for name in left if name not in found), left[-1])] = job.stderr
+    return found
 
-    job = children.python("-m", "mpi4py", script, device, tmp_path, ranks=ranks)
 
-    assert job.returncode == 0, job.stderr
-    report = json.loads(job.stdout)
-    assert list(report) == list(CHECKS)
-    failures = [f"{name}:\n{failure}" for name, failure in report.items() if failure]
-    assert not failures, "\n".join(failures)
+@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize(
+    "ranks", [pytest.param(n, marks=pytest.mark.xdist_group(f"{n} ranks")) for n in (2, 3, 4)]
+)
+def test_over_ranks(device, ranks, name):
+    assert not (failure := failures(device, ranks)[name]), failure
+
+
+STARTS = """if True:
+    import sys, mpi4py
+    device, mpi4py.rc.thread_level, is_later = sys.argv[1:]
+    import numpy as np, latred
+    from latred import blas
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+
+    def ones():
+        lattice = latred.Lattice((2, 4), world.Dup())
+        x = latred.LatticeField.from_numpy(lattice, np.ones((2, 2)), device=device)
+        if is_later:
+            blas.norm2.start(x).wait()
+        return x
+
+    STARTS = [
+        (blas.norm2.start, 8),
+        (blas.max_abs.start, 1),
+        (blas.norm2.over(latred.Slices()).start, [2] * 4),
+    ]
+
+    for start, expected in STARTS * (MPI.Query_thread() == MPI.THREAD_MULTIPLE):
+        pending = start(x := ones())  # only rank 0 waits, and all then meet elsewhere
+        assert world.rank or np.array_equal(pending.wait(), expected)
+        x.comm.Barrier()
+
+    for start, expected in STARTS:
+        both = [start(x) for x in (ones(), ones())]  # waited for in opposite orders
+        assert all(np.array_equal(p.wait(), expected) for p in both[:: 1 - 2 * world.rank])
+
+    for start, expected in STARTS:
+        pending = start(x := ones())
+        x.comm.Free()
+        assert np.array_equal(pending.wait(), expected)
+
+    for x in [ones() for _ in range(4)]:
+        blas.max_abs.start(x)  # and dropped
+    print("finished")
+"""
+
+
+@pytest.mark.parametrize("is_later", ["", "later"], ids=["first", "later"])
+@pytest.mark.parametrize("threads", ["multiple", "single"])
+def test_starts_finish_however_they_are_waited_for(device, threads, is_later):
+    job = children.python("-m", "mpi4py", "-c", STARTS, device, threads, is_later, ranks=2)
+    assert (job.returncode, job.stdout.count("finished")) == (0, 2), job.stderr
 
 
 def test_more_ranks_than_a_message_can_count_are_refused():

@@ -1,5 +1,7 @@
 """Each member of a batch is solved as `cg` alone would solve it."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from common import bits, host
@@ -7,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from latred import Lattice, SpinorField, blas, qcd, solvers
+from latred.engine.prepared import PreparedCall
+from latred.workspace import scope
 
 LATTICE = Lattice((4, 2, 2, 4))
 CHAIN = sparse.diags_array([-1.0, np.linspace(2, 9, 50), -1.0], offsets=[-1, 0, 1], shape=(50, 50))
@@ -82,3 +86,20 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_a_shrinking_batch_prepares_few_calls():
+    matrix = np.diag(np.arange(1.0, 41))
+    sources = [1.0 * (np.arange(40) <= k % 40) for k in range(200)]
+    watch = patch.object(PreparedCall, "__init__", autospec=True, side_effect=PreparedCall.__init__)
+    with scope(), watch as prepared:
+        results = solvers.batch_cg(matrix, sources)
+    assert len({result.iterations for result in results}) > 25
+    assert sum(len(call.args[3]) for call in prepared.call_args_list) < 10 * len(sources)
+    for b, result in zip(sources[::37], results[::37], strict=True):
+        assert np.array_equal(result.x, solvers.cg(matrix, b).x)
+
+
+def test_unlike_sources_are_told_apart():
+    with pytest.raises(ValueError, match=r"complex128.* against .*float64"):
+        solvers.batch_cg(np.eye(2), [np.ones(2), np.ones(2, complex)])

@@ -1,5 +1,7 @@
 """Low modes, against LAPACK and ARPACK."""
 
+import warnings
+
 import numpy as np
 import pytest
 from common import bits, host, wide
@@ -171,3 +173,15 @@ def test_the_small_eigenproblem_takes_repeated_eigenvalues(distinct, copies, see
     values, vectors = symmetric_eigenpairs((matrix + matrix.T) / 2)
     assert_allclose(values, expected, atol=1e-13)
     assert_allclose(matrix @ vectors, vectors * values, atol=1e-13)
+
+
+def test_an_outlier_that_loosens_the_tolerance_gets_a_warning():
+    values = np.append(np.linspace(1, 2, 299), 1e12)
+    with pytest.warns(UserWarning, match="atol"):
+        solvers.lanczos(np.diag(values), np.ones(300), 3)
+    with warnings.catch_warnings(action="error"):
+        pairs = solvers.lanczos(np.diag(values), np.ones(300), 3, rtol=0, atol=2e-3)
+        assert pairs.values == pytest.approx(values[:3], abs=1e-3)
+        assert solvers.lanczos(
+            np.diag(np.arange(99.0) // 3), np.ones(99), 2
+        ).converged  # zero modes

@@ -52,7 +52,8 @@ def _wait(child):
             output, errors = child.communicate(timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             child.terminate()  # which mpiexec passes on to its ranks
-            pytest.fail(f"{child.args} did not end: {child.communicate()}")
+            output, errors = child.communicate()
+            return subprocess.CompletedProcess(child.args, -1, output, f"It did not end.\n{errors}")
     return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
 
 

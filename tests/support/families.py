@@ -5,7 +5,7 @@ from common import bits
 from reducers import ARGMAX
 
 import latred
-from latred import Segments, blas, block, timeslice
+from latred import Segments, Slices, blas, block, timeslice
 
 SHIFT = latred.SiteKernel(
     """template <class Out, class In>
@@ -20,6 +20,14 @@ SHIFT = latred.SiteKernel(
     a="real",
 )
 
+MOMENTA = Slices("t", [(0, 0, 0), (1, 2, -1)])
+
+
+@latred.fused
+def mixing(x, y):
+    y[0, :2] += np.array([[0, 1j], [2, 0]]) @ x[0, 1:] * latred.coordinate("t")
+    return latred.sum(x.conj().T @ y), blas.norm2(y)
+
 
 class Work:
     """Fresh, seeded inputs. Each method in FAMILIES changes them, or writes to `outs`."""
@@ -29,6 +37,8 @@ class Work:
         self.fields = [
             latred.SpinorField.random(lattice, seed, precision, device, spin=1) for seed in range(5)
         ]
+        self.aggregates = latred.Aggregates(lattice, (2, dims[1], 1, 1))
+        self.coarse = latred.LatticeField.zeros(self.aggregates.coarse, 2, device=device)
         self.atoms = xp.asarray(np.random.default_rng(1).normal(size=(3, 40_003, 3)))
         self.short = Segments([3, 50, 20], [9, 2000, 0])
         self.long = Segments([40, 1], [39_963, 30])
@@ -40,11 +50,14 @@ class Work:
             "planes": xp.zeros(dims[0]),
             "columns": xp.zeros(3, np.int64),
             "systems": xp.zeros((2, 3)),
+            "colours": xp.zeros((3, 3), complex),
+            "momenta": xp.zeros((2, dims[3]), complex),
+            "phased matrices": xp.zeros((2, dims[3], 2, 1), complex),
             "structure": xp.asarray(np.zeros(2)).view(ARGMAX.output),
         }
 
     def state(self):
-        arrays = [field.to_numpy() for field in self.fields]
+        arrays = [field.to_numpy() for field in (*self.fields, self.coarse)]
         return [bits(array) for array in (*arrays, self.atoms, *self.outs.values())]
 
     def blas(self):
@@ -84,8 +97,30 @@ class Work:
     def site_kernel(self):
         SHIFT(self.fields[0], self.fields[1], 0.3)
 
+    def site_fusion(self):
+        mixing(*self.fields[:2], out=(self.outs["colours"], self.outs["number"]))
 
-FAMILIES = ["blas", "batch", "block", "timeslice", "reduce", "reducer", "segments", "site_kernel"]
+    def momenta(self):
+        x, y, z = self.fields[:3]
+        blas.axpy_norm.over(MOMENTA)(0.3, x, y, out=self.outs["momenta"])
+        block.c_dot_product.over(MOMENTA)([x, y], [z], out=self.outs["phased matrices"])
+
+    def boxes(self):
+        x, y = self.fields[:2]
+        blas.axpy.over(self.aggregates)(blas.norm2.over(self.aggregates)(x), x, y)
+
+    def transfers(self):
+        fine, *basis = self.fields[:3]
+        self.aggregates.orthonormalize(basis)
+        self.aggregates.restrict(self.coarse, basis, fine)
+        self.aggregates.prolong(fine, basis, self.coarse)
+
+    def operators(self):
+        x, y, z = self.fields[:3]
+        z[...] = 0.5 * x - y / 3  # through two temporaries
+
+
+FAMILIES = [name for name in vars(Work) if not name.startswith("_") and name != "state"]
 
 
 def outcome(xp, family, **options):

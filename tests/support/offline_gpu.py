@@ -4,6 +4,7 @@ Its arrays are NumPy's, laid out as a GPU's, and its kernels never run.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from latred.backends import backend
 from latred.backends.cpu.launcher import runner
-from latred.backends.cuda import compiler, gpu
+from latred.backends.cuda import gpu, nvrtc
 from latred.backends.cuda.backend import CudaBackend
 from latred.backends.plan import Plan
 from latred.backends.protocol import Constant
@@ -32,13 +33,13 @@ def offline_gpu(model="H100"):
     compiled, zeros = {}, devices.zeros
 
     def compile_only(self, source):
-        compiled[source] = compiler.build(source, self.architecture)
+        compiled[source] = nvrtc.cached(source, self.architecture, Path.read_bytes)
         return gpu.Kernel(None, 256)
 
-    def find_memory(self, plan, scratch):
+    def find_memory(self, plan, scratch, around):
         idle = Plan(plan.device)
         idle.areas = plan.areas
-        return runner(idle, {})
+        return runner(idle, {}, around)
 
     def host_zeros(shape, dtype, device):
         return zeros(shape, dtype, "cpu")

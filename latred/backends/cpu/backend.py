@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from latred.backends.cpu import compiler, launcher, policies, shapes
+from latred.backends.cpu import cxx, launcher, policies, shapes
 from latred.backends.protocol import Constant
 from latred.backends.sources import translation_unit
 from latred.storage import devices
@@ -21,13 +21,13 @@ class CpuBackend:
     runs_ahead = False
 
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
-    fused, site_kernel = shapes.fused, shapes.site_kernel
+    fused, site_kernel, halo_moves = shapes.fused, shapes.site_kernel, shapes.halo_moves
     block_product, block_update = shapes.block_product, shapes.block_update
     transfer = shapes.transfer
     runner = staticmethod(launcher.runner)
 
     def __init__(self) -> None:
-        self.processor = compiler.processor()[0]
+        self.processor = cxx.processor()[0]
 
     def load(self, family: str, definitions: str) -> Any:
         return _kernel(family, definitions)
@@ -48,9 +48,6 @@ class CpuBackend:
     def mark(self, keeping: object) -> None:
         """A CPU launch has ended when it returns."""
 
-    def keep_for_graph(self, memory: object) -> None:
-        """There are no graphs on the CPU."""
-
     def is_capturing(self) -> bool:
         return False
 
@@ -62,6 +59,6 @@ class CpuBackend:
 def _kernel(family: str, definitions: str) -> Any:
     # GCC leaves a stencil's complex arithmetic scalar, and three to five times slower than Clang.
     source = translation_unit("cpu", family, definitions)
-    function = compiler.load(source, prefer_extra=family == "site_kernel").latred_kernel
+    function = cxx.load(source, prefer_extra=family == "site_kernel").latred_kernel
     function.restype = None
     return function

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.backends import abi, backend
-from latred.backends.cpu import compiler
+from latred.backends.cpu import cxx
 from latred.backends.sources import translation_unit
 from latred.storage.devices import HOST
 from latred.storage.storage import address_of
@@ -33,7 +33,7 @@ def acquiring_reader(word: NDArray[np.uint8]) -> Callable[[], bytes]:
 
 @cache
 def _acquire() -> Callable[[int], int]:
-    library = compiler.load(translation_unit("cpu", "acquire", None))
+    library = cxx.load(translation_unit("cpu", "acquire", None))
     return ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(("latred_acquire", library))
 
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from latred import settings
 from latred.backends import abi
-from latred.backends.cpu import compiler
+from latred.backends.cpu import cxx
 from latred.backends.plan import Launch, Plan, Purpose
+from latred.backends.protocol import Around
 from latred.backends.sources import translation_unit
 from latred.storage import devices
 from latred.storage.storage import address_of
@@ -24,7 +25,7 @@ from latred.storage.storage import address_of
 _BYTES_FOR_A_THREAD = 1 << 19
 
 
-def runner(plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
+def runner(plan: Plan, scratch: dict[str, Any], around: Around | None) -> Callable[[], object]:
     for area in plan.areas:
         if area.purpose in (Purpose.MAILBOX, Purpose.HANDOVER):
             area.host = devices.zeros((area.size,), np.uint8, devices.HOST)
@@ -32,9 +33,14 @@ def runner(plan: Plan, scratch: dict[str, Any]) -> Callable[[], object]:
             area.lend(address_of(area.host))
     shared = scratch.setdefault(plan.device, {})
     steps = [_step(plan, launch, shared) for launch in plan.launches]
+    run = _in_turn(steps, plan.writes_fields)
+    return around(run) if around else run
+
+
+def _in_turn(steps: list[Callable[[], object]], writes_fields: bool) -> Callable[[], object]:
     if len(steps) == 1:
         return steps[0]
-    if plan.writes_fields:
+    if writes_fields:
         # No bytecode runs between these steps, so Ctrl-C cannot leave a field half updated.
         return lambda: deque(map(operator.call, steps), 0)
 
@@ -76,5 +82,5 @@ def _reserve(shared: dict[str, NDArray[np.uint8]], name: str, size: int) -> NDAr
 
 @cache
 def _pool() -> int | None:
-    library = compiler.load(translation_unit("cpu", "pool", None))
+    library = cxx.load(translation_unit("cpu", "pool", None))
     return ctypes.cast(library.latred_pool, ctypes.c_void_p).value

@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 from latred.backends import abi
-from latred.backends.cpu import compiler
+from latred.backends.cpu import cxx
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
-from latred.fusion.vector_printer import vector_terms
+from latred.compiler.vector_printer import vector_terms
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
@@ -93,19 +93,26 @@ def _few_units(sites: int, step: int) -> int:
 def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
     """For each tile, a launch that leaves its partials, and one that completes them."""
     kernel = cpu.load("block_dot", f"using Kernel = BlockDotKernel<{work.formats(16)}>;")
-    stage, model, cut, launches = abi.BLOCK_STAGE_SITES, work.model, work.cut, []
-    field_bytes = model.site_reals * stage * 8
-    room = math.isqrt(_PHASED_SUMS_BYTES // (2 * _SUM_BYTES * cut.momenta))
+    stage, reference, segmentation, launches = (
+        abi.BLOCK_STAGE_SITES,
+        work.reference,
+        work.segmentation,
+        [],
+    )
+    field_bytes = reference.site_reals * stage * 8
+    room = math.isqrt(_PHASED_SUMS_BYTES // (2 * _SUM_BYTES * segmentation.momenta))
     most = max(1, min(abi.LISTED_FIELDS // 2, _STAGE_BYTES // (2 * field_bytes), room))
     for arg in work.tiles(plan, most, most):
-        entries, fields = arg.n * arg.m * work.sums * cut.momenta, arg.n + arg.m
-        arg.unit_length = max(16 * stage, _few_units(arg.sites * cut.count, stage))
+        entries, fields = arg.n * arg.m * work.sums * segmentation.momenta, arg.n + arg.m
+        arg.unit_length = max(16 * stage, _few_units(arg.sites * segmentation.count, stage))
         arg.units = max(1, -(-arg.sites // arg.unit_length))
-        last, blocks = type(arg).from_buffer_copy(arg), arg.units * cut.count
+        last, blocks = type(arg).from_buffer_copy(arg), arg.units * segmentation.count
         work.complete_in(last, plan)
         partials = entries * blocks * abi.PARTIAL_SUM_BYTES
-        effort = model.nbytes * (fields + entries // 4)
-        buffer_bytes = entries * _SUM_BYTES + fields * field_bytes + 16 * stage * cut.momenta
+        effort = reference.nbytes * (fields + entries // 4)
+        buffer_bytes = (
+            entries * _SUM_BYTES + fields * field_bytes + 16 * stage * segmentation.momenta
+        )
         launches += [
             Launch(kernel, arg, blocks, effort, buffer_bytes, arg.completion, partials),
             Launch(kernel, last, work.matrices, partials, 0, last.completion, partials),
@@ -114,7 +121,7 @@ def block_product(cpu: Backend, work: BlockProduct, plan: Plan) -> list[Launch]:
 
 
 def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
-    element_bytes, launches = work.model.parts * work.real_bytes, []
+    element_bytes, launches = work.reference.parts * work.real_bytes, []
     for elements, arg in work.ranges(_item_bytes() // element_bytes):
         item_bytes, items = elements * element_bytes, arg.end_item - arg.first_item
         work.check_room(cpu.processor, _MAX_STAGED_BYTES, item_bytes)
@@ -131,7 +138,7 @@ def block_update(cpu: Backend, work: BlockUpdate, plan: Plan) -> list[Launch]:
 
 def _item_bytes() -> int:
     """So that the items of a group of outputs fill half of the vector registers."""
-    return 256 if "avx512f" in compiler.processor()[1] else 64
+    return 256 if "avx512f" in cxx.processor()[1] else 64
 
 
 def transfer(cpu: Backend, work: Transfer, plan: Plan) -> Launch:
@@ -141,13 +148,18 @@ def transfer(cpu: Backend, work: Transfer, plan: Plan) -> Launch:
         arg.layout.unit_length = sites = max(1, _WAITING_BYTES // site_bytes)
         kernel = cpu.load("transfer", f"using Kernel = ProlongationKernel<{kind}, {_GROUP}>;")
         return Launch(kernel, arg, -(-work.fine.sites // sites), work.traffic, sites * site_bytes)
-    arg.layout.unit_length = boxes = min(work.cut.shape[-1], abi.TRANSFER_ROW_BOXES)
+    arg.layout.unit_length = boxes = min(work.segmentation.shape[-1], abi.TRANSFER_ROW_BOXES)
     kernel = cpu.load("transfer", f"using Kernel = RestrictionKernel<{kind}, {_GROUP}>;")
     chain_bytes = boxes * _GROUP * 2 * work.fine.site_reals * 8
-    return Launch(kernel, arg, -(-work.cut.count // boxes), work.traffic, chain_bytes)
+    return Launch(kernel, arg, -(-work.segmentation.count // boxes), work.traffic, chain_bytes)
 
 
 def site_kernel(cpu: Backend, definitions: str, arg: Any, traffic: int) -> Launch:
     blocks = -(-arg.geometry.sites // abi.SITE_KERNEL_THREADS)
     kernel = cpu.load("site_kernel", definitions)
     return Launch(kernel, arg, blocks, _STENCIL_WORK_FOR_A_BYTE * traffic)
+
+
+def halo_moves(cpu: Backend, arg: Any) -> Launch:
+    moved = sum(move.site_count * move.run_count * move.run_bytes for move in arg.moves)
+    return Launch(cpu.load("halo", "using Kernel = HaloKernel;"), arg, arg.count, 2 * moved)

@@ -19,7 +19,7 @@ class CudaBackend(Gpu):
     runs_ahead = True
 
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
-    fused, site_kernel = shapes.fused, shapes.site_kernel
+    fused, site_kernel, halo_moves = shapes.fused, shapes.site_kernel, shapes.halo_moves
     block_product, block_update = block_shapes.block_product, block_shapes.block_update
     transfer = block_shapes.transfer
     runner = launcher.runner
@@ -43,10 +43,6 @@ class CudaBackend(Gpu):
     def mark(self, keeping: object) -> Any:
         with cupy.cuda.Device(self.index):
             return scratch.keep_until_now(keeping)
-
-    def keep_for_graph(self, memory: object) -> None:
-        if self.is_capturing():
-            scratch.kept.append(memory)
 
     def is_capturing(self) -> bool:
         return scratch.is_capturing(get_current_stream(self.index))

@@ -20,9 +20,9 @@ _MAX_TILED_OUTPUTS = 512
 
 
 def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
-    fields, reals = [*work.xs, *work.ys], work.model.site_reals
+    fields, reals = [*work.xs, *work.ys], work.reference.site_reals
     alignment = gpu.alignment(fields)
-    in_groups = work.model.is_complex and reals % 8 == 0 and alignment == 16
+    in_groups = work.reference.is_complex and reals % 8 == 0 and alignment == 16
     on_matrix_unit = gpu.has_matrix_unit and in_groups
 
     def load(method: str) -> Any:
@@ -32,14 +32,17 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     # Both are loaded, so that a set that grows or shrinks compiles nothing.
     kernel, is_thin = load("MatrixUnit" if on_matrix_unit else "Staged"), False
     is_small = reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields))
-    if is_small and work.cut.map == "Contiguous":
+    if is_small and work.segmentation.map == "Contiguous":
         thin = load("Thin")
         if is_thin := len(work.xs) * len(work.ys) <= thin.threads // 32:
             kernel = thin
     # Large sites leave room for fewer fields.
     if on_matrix_unit:
         site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
-        room = min(abi.MAX_PRODUCT_FIELDS, _pipeline_bytes(work) // abi.PRODUCT_PIPELINE_DEPTH // site_bytes)
+        room = min(
+            abi.MAX_PRODUCT_FIELDS,
+            _pipeline_bytes(work) // abi.PRODUCT_PIPELINE_DEPTH // site_bytes,
+        )
         most = (128, 64) if room >= 96 else (max(2, min(room // 2, 32)),) * 2
     else:
         room = (_STAGE_BYTES // _float64_pitch(reals) - 1) // 2
@@ -59,10 +62,10 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         results = arg.n * arg.m * work.sums * work.matrices
         partials = results * arg.units * abi.PARTIAL_SUM_BYTES
         launch = Launch(kernel, arg, tiles * arg.units, 0, shared, arg.completion, partials, 2)
-        launches.append(turn_if_cached(launch, arg, work.model.nbytes * (arg.n + arg.m)))
+        launches.append(turn_if_cached(launch, arg, work.reference.nbytes * (arg.n + arg.m)))
         if results > _FEW_RESULTS:
             arg = type(arg).from_buffer_copy(arg)
-            is_serial = work.cut.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
+            is_serial = work.segmentation.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
             arg.passing, blocks = False, -(-results // (kernel.threads // (1 if is_serial else 32)))
             launches.append(Launch(kernel, arg, blocks, 0, 0, arg.completion, partials, 2))
         work.complete_in(arg, plan)
@@ -70,7 +73,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
 
 
 def _pipeline_bytes(work: BlockProduct) -> int:
-    return _PIPELINE_BYTES - bool(work.cut.phases) * 2 * 16 * abi.MAX_PHASED_SITES
+    return _PIPELINE_BYTES - bool(work.segmentation.phases) * 2 * 16 * abi.MAX_PHASED_SITES
 
 
 def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
@@ -139,12 +142,12 @@ def _in_float64(arg: Any, reals: int) -> tuple[int, int, int]:
 def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
     """A launch for the items that fill a vector, and one for the elements left over."""
     alignment, m = gpu.alignment(work.fields), len(work.ys)
-    can_tile = gpu.has_matrix_unit and alignment == 16 and not work.model.is_fixed
-    can_tile &= work.ys[0].dtype.itemsize == work.real_bytes * work.model.parts
+    can_tile = gpu.has_matrix_unit and alignment == 16 and not work.reference.is_fixed
+    can_tile &= work.ys[0].dtype.itemsize == work.real_bytes * work.reference.parts
     is_tiled = can_tile and 1 < m <= _MAX_TILED_OUTPUTS and bool(work.xs) and not work.triangle
     vector, launches = 16 // min(field.dtype.itemsize for field in work.fields), []
     for elements, arg in work.ranges(vector):
-        item_bytes = elements * work.model.parts * work.real_bytes
+        item_bytes = elements * work.reference.parts * work.real_bytes
         group = max(1, min(8, 192 // item_bytes))
         update = work.update_type(elements, alignment, group)
         # Both are loaded, so that a set that grows or shrinks compiles nothing.
@@ -162,7 +165,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
             arg.lanes = 1 << most.bit_length() - 1
             blocks = -(-(arg.end_item - arg.first_item) // arg.lanes)
             launch = Launch(kernel, arg, blocks, 0, staged * arg.lanes)
-        launches.append(turn_if_cached(launch, arg, work.model.nbytes * (arg.n + m)))
+        launches.append(turn_if_cached(launch, arg, work.reference.nbytes * (arg.n + m)))
     pitch = _tiled_pitch(m) if is_tiled else m
     work.place(plan, launches, pitch, may_inline=not is_tiled)
     return launches
@@ -183,7 +186,7 @@ def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
         groups, step = -(-arg.m // abi.THREAD_UPDATE_OUTPUTS), 1
         threads = 128 if groups <= 8 else 256 if groups <= 16 else 512
         arg.lanes = threads // groups // 4 * 4 * abi.THREAD_UPDATE_PAIRS
-    pair_bytes = 2 * work.xs[0].dtype.itemsize // work.model.parts
+    pair_bytes = 2 * work.xs[0].dtype.itemsize // work.reference.parts
     arg.x_pitch = (arg.lanes + 2 * (step > 1)) * pair_bytes
     field_bytes = arg.x_pitch + _tiled_pitch(arg.m) * entry_bytes
     room = _PIPELINE_BYTES * threads // 512 // abi.UPDATE_PIPELINE_DEPTH // field_bytes
@@ -193,7 +196,7 @@ def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
         * arg.chunk_fields
         * field_bytes
     )
-    tiles = -(-arg.end_item * elements * work.model.parts // (2 * arg.lanes))
+    tiles = -(-arg.end_item * elements * work.reference.parts // (2 * arg.lanes))
     return Launch(kernel._replace(threads=threads), arg, tiles, 0, shared)
 
 
@@ -207,7 +210,7 @@ def transfer(gpu: Gpu, work: Transfer, plan: Plan) -> Launch:
         boxes = max(1, abi.TRANSFER_THREADS // (reals // count))
         group = 1 + (2 * boxes * 16 * (reals | 1) <= _STAGE_BYTES)
         kernel = f"RestrictionKernel<{kind}, {count}, {group}>"
-        blocks = -(-work.cut.count // boxes) * -(-arg.n // group)
+        blocks = -(-work.segmentation.count // boxes) * -(-arg.n // group)
     else:
         by_site = vector.is_fixed or work.fine.is_fixed
         count = reals if by_site else math.gcd(reals // work.chiralities, wanted)

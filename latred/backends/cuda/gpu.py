@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 from cupy.cuda import driver, runtime
 
-from latred.backends.cuda import compiler
+from latred.backends.cuda import nvrtc
 from latred.backends.sources import translation_unit
 from latred.storage.storage import Storage
 
@@ -41,7 +41,7 @@ class Gpu:
     def _open(self, source: str) -> Kernel:
         with cupy.cuda.Device(self.index):
             runtime.free(0)  # gives a new thread its context
-            function = compiler.load(source, self.architecture)
+            function = nvrtc.load(source, self.architecture)
             spare = self.shared_bytes - driver.funcGetAttribute(_STATIC_SHARED, function.ptr)
             driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, spare)
             return Kernel(function, driver.funcGetAttribute(_MAX_THREADS, function.ptr))

@@ -18,7 +18,8 @@ from latred.backends.cuda import scratch as memory
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.scratch import Scratch
 from latred.backends.plan import Area, Launch, Plan, Purpose
-from latred.backends.protocol import cannot_wait
+from latred.backends.protocol import Around, cannot_wait
+from latred.storage.devices import kept
 from latred.storage.storage import address_of
 
 _NOT_READY = 600  # cudaErrorNotReady
@@ -36,14 +37,19 @@ _HOST_REORDERS_LOADS = platform.machine() != "x86_64"
 Step = Callable[[Any], None]  # of a stream
 
 
-def runner(gpu: Gpu, plan: Plan, scratches: dict[str, Any]) -> Callable[[], object]:
+def runner(
+    gpu: Gpu, plan: Plan, scratches: dict[str, Any], around: Around | None
+) -> Callable[[], object]:
     index, current_device = gpu.index, runtime.getDevice
     with cupy.cuda.Device(index):
         runtime.free(0)
         if plan.device not in scratches:
             scratches[plan.device] = Scratch()
         scratch = scratches[plan.device]
-        enqueue = _turning(gpu, plan, _with_temporaries(plan, _enqueuer(plan)))
+        enqueue = _enqueuer(plan)
+        enqueue = _turning(
+            gpu, plan, _with_temporaries(plan, around(enqueue) if around else enqueue)
+        )
         reducing = [launch for launch in plan.launches if launch.completion is not None]
         for mailbox in plan.areas_for(Purpose.MAILBOX):
             mailbox.host = scratch.mailbox(mailbox.size)
@@ -153,7 +159,7 @@ def _waiting(
                 _wait_long(look, stream)
             scratch.is_owed = False
         except BaseException:
-            memory.kept.append(in_use)
+            kept.append(in_use)
             raise
         return None
 

@@ -9,7 +9,7 @@ from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Stage
-from latred.fusion.ir import Program, SiteProgram
+from latred.compiler.ir import Program, SiteProgram
 from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
 
 _SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20

@@ -13,14 +13,10 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from latred.storage.devices import kept
 from latred.storage.storage import address_of
 
 _INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without waiting
-
-# What may be used at any time: by a graph, as CuPy does not say when one is gone, or by a kernel
-# that nobody waited for.
-kept: list[object] = []
-
 
 _marked: deque[tuple[Any, object]] = deque()
 

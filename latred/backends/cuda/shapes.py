@@ -197,3 +197,9 @@ def site_kernel(gpu: Gpu, definitions: str, arg: Any, traffic: int) -> Launch:
     blocks = -(-arg.geometry.sites * arg.members // abi.SITE_KERNEL_THREADS)
     launch = Launch(gpu.load("site_kernel", definitions), arg, blocks)
     return turn_if_cached(launch, arg.geometry, traffic)
+
+
+def halo_moves(gpu: Gpu, arg: Any) -> Launch:
+    words = max(m.site_count * m.run_count * m.run_bytes // (m.word_bytes or 1) for m in arg.moves)
+    blocks = min(-(-words // abi.HALO_THREADS), 4 * gpu.multiprocessors)
+    return Launch(gpu.load("halo", "using Kernel = HaloKernel;"), arg, arg.count * blocks)

@@ -161,12 +161,12 @@ template <int X, int Y, int Z, int T>
 using HalfBoxes = Boxes<X, Y, Z, T, 2, true>;
 
 // The place that local element i has in the field of all ranks. A part of a lattice skips
-// skips[d] elements of other ranks after every spans[d] of its own.
-template <bool Skips>
+// gaps[d] elements of other ranks after every spans[d] of its own.
+template <bool HasGaps>
 LATRED_INLINE i64 global_index(const Layout& layout, i64 i) {
   i64 index = layout.first_index + i;
-  if constexpr (Skips) {
-    for (int d = 0; d < 4; ++d) index += i / layout.spans[d] * layout.skips[d];
+  if constexpr (HasGaps) {
+    for (int d = 0; d < 4; ++d) index += i / layout.spans[d] * layout.gaps[d];
   }
   return index;
 }

@@ -5,14 +5,27 @@
 
 namespace latred {
 
-// Where a site lies in the fields: in one part of the order or, if halo >= 0, on another rank.
+// Where a site lies in the fields: in one half of the order, on one slice of a fifth dimension.
 struct Place {
   int parity, slice;
-  i64 index, halo;
+  i64 index;
 };
 
+// The steps along four axes and the fifth dimension. Each is shorter than the way round.
+struct Offset {
+  int step[5];
+};
+
+// If a site lies on another rank, `face` is the lowest axis on which the way there leaves this one,
+// and `index` counts the sites that leave on it. A halo's table starts with an entry for each read
+// and face, which says where in the table the halo's sites for them are listed.
 struct Neighbour : Place {
-  int axis;  // of the step, or 5 if there is no such site
+  int face, read;
+
+  LATRED_INLINE bool is_remote() const { return face >= 0; }
+  LATRED_INLINE i64 in_halo(const HaloRef& halo) const {
+    return halo.table[halo.table[4 * read + face] + index];
+  }
 };
 
 // Axis 4 is the fifth dimension. One that the lattice lacks has the extent 1.
@@ -20,13 +33,12 @@ struct Site : Place {
   const Geometry& geometry;
   int local[4];
 
-  // Site i of the outputs, which hold the parts from geometry.first_parity on.
+  // Site i of the outputs, which hold the halves from geometry.first_parity on.
   LATRED_INLINE Site(const Geometry& geometry, i64 i) : geometry(geometry) {
-    const u32 block = u64(i) / u64(geometry.part_volume);
-    index = i - block * geometry.part_volume;
+    const u32 block = u64(i) / u64(geometry.half_volume);
+    index = i - block * geometry.half_volume;
     slice = block % u32(geometry.slices);
     parity = geometry.first_parity + block / u32(geometry.slices);
-    halo = -1;
 
     const u32 even_odd = geometry.even_odd, row = geometry.extent[0] >> even_odd;
     u32 rest = u32(index) / row;
@@ -61,33 +73,73 @@ struct Site : Place {
            u32(local[axis] + step) >= u32(geometry.extent[axis]);
   }
 
-  // The next site forward (step 1) or backward (step -1). The lattice is periodic. Halos reach no
-  // further, so any other step loads as NaN, and cannot pass for a result.
-  LATRED_INLINE Neighbour neighbour(int axis, int step) const {
-    if (u32(axis) > 4 || (step != 1 && step != -1)) return {{}, 5};
-    if (axis == 4) return {{parity, (slice + step + extent(4)) % extent(4), index, -1}, axis};
-    i64 volume = 0, face = slice;
-    int sum = 0;
-    bool outside = false;
-    LATRED_UNROLL
+  // Whether some read from here needs a halo.
+  LATRED_INLINE bool is_on_boundary() const {
+    bool found = false;
+    each<4>([&](auto k) {
+      constexpr int d = k.value;
+      found |=
+          (local[d] < geometry.behind[d]) | (local[d] >= geometry.extent[d] - geometry.ahead[d]);
+    });
+    return found;
+  }
+
+  // The site at an offset. The lattice is periodic, and so is a rank's share where it has no halo.
+  // A caller that knows this site to be in the interior need not have halos looked for.
+  template <bool MayLeave = true>
+  LATRED_INLINE Neighbour shifted(const Offset& offset, int read) const {
+    u32 volume = 0, sum = 0;
+    int face = -1;
+    LATRED_UNROLL_FULLY
     for (int d = 3; d >= 0; --d) {
-      const int length = geometry.extent[d];
-      int x = local[d];
-      if (d == axis) {
-        x += step;
-        outside = x < 0 || x >= length;
-        x = x < 0 ? length - 1 : x >= length ? 0 : x;
-      } else {
-        face = face * length + x;
-      }
-      volume = volume * length + x;
-      sum += geometry.origin[d] + x;
+      const int length = geometry.extent[d], step = offset.step[d], x = local[d] + step;
+      const int wrap = step > 0 && x >= length ? -length : step < 0 && x < 0 ? length : 0;
+      if (MayLeave && wrap && (step > 0 ? geometry.ahead[d] : geometry.behind[d])) face = d;
+      volume = volume * length + (x + wrap), sum += u32(geometry.origin[d]) + (x + wrap);
     }
-    const i64 start = geometry.face_start[2 * axis + (step > 0)];
-    return {{sum & int(geometry.even_odd), slice, volume >> geometry.even_odd,
-             outside && start >= 0 ? start + face : -1},
-            axis};
+    const int slices = geometry.slices, s = slice + offset.step[4];
+    const int there = offset.step[4] > 0 && s >= slices ? s - slices
+                      : offset.step[4] < 0 && s < 0     ? s + slices
+                                                        : s;
+    const i64 place = MayLeave && face >= 0 ? number_on(face, offset) : volume >> geometry.even_odd;
+    return {{int(sum & geometry.even_odd), there, place}, face, read};
+  }
+
+  // The next site forward (step 1) or backward (step -1). A site kernel's halos reach no further,
+  // so any other step has no number as a read, and loads as NaN.
+  LATRED_INLINE Neighbour neighbour(int axis, int step) const {
+    if (u32(axis) > 4 || (step != 1 && step != -1)) return {{}, -1, 2 * 5};
+    Offset offset;
+    each<5>([&](auto d) { offset.step[d.value] = d.value == axis ? step : 0; });
+    return shifted(offset, 2 * axis + (step > 0));
+  }
+
+ private:
+  // Its number among the sites that leave on this axis, whose layers count inward from the face.
+  LATRED_INLINE i64 number_on(int face, const Offset& offset) const {
+    i64 number = slice;
+    LATRED_UNROLL_FULLY
+    for (int d = 3; d >= 0; --d) {
+      const int length = geometry.extent[d], step = offset.step[d];
+      const int layers = d == face ? lesser(greater(step, -step), length) : length;
+      number = number * layers + (d == face && step > 0 ? length - 1 - local[d] : local[d]);
+    }
+    return number;
   }
 };
+
+// Where a field keeps a site of this rank. It holds all sites, or with `is_half` one parity.
+LATRED_INLINE i64 place_in_field(const Geometry& geometry, const Place& place, bool is_half,
+                                 bool has_fifth) {
+  const i64 half = is_half ? 0 : place.parity;
+  return (has_fifth ? half * geometry.slices + place.slice : half) * geometry.half_volume +
+         place.index;
+}
+
+// Over ranks, one launch takes the interior while the halos travel, and another the boundary.
+LATRED_INLINE bool is_swept(const Site& site) {
+  return site.geometry.sweep == all_sites ||
+         site.is_on_boundary() == (site.geometry.sweep == boundary);
+}
 
 }  // namespace latred

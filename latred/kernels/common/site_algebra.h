@@ -27,8 +27,8 @@ struct Touched : Format {
 
   LATRED_INLINE static i64 site_of(const Geometry& geometry, i64 i, i64 segment) {
     if (Shared != Sharing::FIFTH) return Shared == Sharing::BOX ? segment : i;
-    const u32 run = u64(i) / u64(geometry.part_volume);
-    return i - (run - run / u32(geometry.slices)) * geometry.part_volume;
+    const u32 run = u64(i) / u64(geometry.half_volume);
+    return i - (run - run / u32(geometry.slices)) * geometry.half_volume;
   }
 };
 

@@ -18,7 +18,7 @@ struct Accessor {
   using Some = Vector<Real, Count, If<Parts == 2, Complex<Real>, Real>>;
   using Values = Some<size>;
   const FieldRef field;
-  const FieldRef& halo;
+  const HaloRef& halo;
   const Geometry& geometry;
 
   // The whole site, or Count elements from `first`, a multiple of Count.
@@ -33,7 +33,9 @@ struct Accessor {
   template <int Count = size>
   LATRED_INLINE Some<Count> load(const Neighbour& site, int first = 0) const {
     static_assert(Stencil, "only a field declared \"stencil\" can be loaded at a neighbour");
-    if (!(Axes >> site.axis & 1) || (Parity >= 0 && site.halo < 0 && site.parity != Parity)) {
+    const i64 place = site.is_remote() ? site.in_halo(halo) : offset(site);
+    const bool is_lacking = Parity >= 0 && (site.is_remote() ? place < 0 : site.parity != Parity);
+    if (!(Axes >> site.read / 2 & 1) || is_lacking) {
       const Real nan = infinity() - infinity();
       Some<Count> unknown;
       LATRED_UNROLL
@@ -44,8 +46,8 @@ struct Accessor {
       return unknown;
     }
     FieldRef from = field;
-    if (site.halo >= 0) from = halo;
-    return read<Count>(from, site.halo >= 0 ? site.halo : offset(site), first);
+    if (site.is_remote()) from = halo.field;
+    return read<Count>(from, place, first);
   }
 
   LATRED_INLINE void store(const Site& site, const Values& values) const {
@@ -71,9 +73,7 @@ struct Accessor {
 
  private:
   LATRED_INLINE i64 offset(const Place& place) const {
-    const i64 half = Parity < 0 ? place.parity : 0;
-    return (Sliced ? half * geometry.slices + place.slice : half) * geometry.part_volume +
-           place.index;
+    return place_in_field(geometry, place, Parity >= 0, Sliced);
   }
 
   template <int Count>
@@ -95,18 +95,6 @@ template <class Arg>
 LATRED_INLINE double coefficient(const Arg& arg, int member, int c) {
   return arg.sources[c].data ? at<double>(arg.sources[c], member)
                              : arg.values[member * (sizeof arg.sources / sizeof(Strided)) + c];
-}
-
-// Over ranks, one launch takes the interior while the halos travel, and another the rest.
-enum Sweep { ALL_SITES, INTERIOR, BOUNDARY };
-
-LATRED_INLINE bool is_swept(i64 sweep, const Site& site) {
-  if (sweep == ALL_SITES) return true;
-  bool needs_halo = false;
-  each<4>([&](auto axis) {
-    needs_halo |= site.leaves_rank(axis.value, -1) | site.leaves_rank(axis.value, 1);
-  });
-  return needs_halo == (sweep == BOUNDARY);
 }
 
 }  // namespace latred

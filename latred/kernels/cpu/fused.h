@@ -156,7 +156,7 @@ struct Worker {
         load_element<Slot>(fields[s.value], site, first, value[s.value]);
       }
     });
-    const auto terms = bound.op.element(value, global_index<Op::skips>(layout, i));
+    const auto terms = bound.op.element(value, global_index<Op::has_global_indices>(layout, i));
     each<Slots::size>([&](auto s) {
       using Slot = At<decltype(s), Slots>;
       if constexpr (Slot::written) {

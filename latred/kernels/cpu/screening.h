@@ -84,7 +84,8 @@ struct ScreeningKernel {
         Keyed::template load_element<At<decltype(s), typename Op::Slots>>(
             worker.fields[s.value], run.index + lane, 0, value[s.value]);
       });
-      const auto found = op.element(value, global_index<Op::skips>(worker.layout, i + lane));
+      const auto found =
+          op.element(value, global_index<Op::has_global_indices>(worker.layout, i + lane));
       each<Terms::size>(
           [&](auto r) { below &= found[r].value < bar[r].value ? Mask(-1) : Mask(0); });
     }

@@ -150,7 +150,7 @@ struct SiteAlgebraKernel {
       i64 taken = lesser(lesser<i64>(Tile - count, run.count), unit.end - item);
       if (!Map::gaps || run.index >= 0) {
         if (any_shares_fifth(Slots{}))
-          taken = lesser(taken, geometry.part_volume - run.index % geometry.part_volume);
+          taken = lesser(taken, geometry.half_volume - run.index % geometry.half_volume);
         each<Slots::size>([&](auto s) {
           using Slot = At<decltype(s), Slots>;
           const i64 first = Slot::site_of(geometry, run.index, unit.segment);

@@ -17,7 +17,7 @@ struct SiteKernel {
     const i64 end = lesser((block + 1) * site_kernel_threads, arg.geometry.sites);
     for (i64 i = block * site_kernel_threads; i < end; ++i) {
       const Site site(arg.geometry, i);
-      if (!is_swept(arg.sweep, site)) continue;
+      if (!is_swept(site)) continue;
       for (int member = 0; member < (Body::batched ? arg.members : 1); ++member)
         Body::run(arg, site, member);
     }

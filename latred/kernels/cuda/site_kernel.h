@@ -16,8 +16,7 @@ struct SiteKernel {
     const u32 members = Body::batched ? arg.members : 1;
     const i64 i = task / members;
     if (i >= arg.geometry.sites) return;
-    if (const Site site(arg.geometry, i); is_swept(arg.sweep, site))
-      Body::run(arg, site, task - i * members);
+    if (const Site site(arg.geometry, i); is_swept(site)) Body::run(arg, site, task - i * members);
   }
 };
 

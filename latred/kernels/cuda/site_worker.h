@@ -114,7 +114,8 @@ struct SiteWorker : Share<Op> {
     };
     LATRED_UNROLL
     for (int e = 0; e < piece; ++e) {
-      const i64 index = global_index<Op::skips>(layout, site.number * elements + first + e);
+      const i64 index =
+          global_index<Op::has_global_indices>(layout, site.number * elements + first + e);
       merge(site.folded, part.apply(bound.op, e, index, hold));
     }
   }

@@ -49,7 +49,7 @@ struct ElementWorker : Share<Op> {
       if (present[p]) {
         LATRED_UNROLL
         for (int e = 0; e < N; ++e) {
-          const i64 index = global_index<Op::skips>(layout, first + p * width * N + e);
+          const i64 index = global_index<Op::has_global_indices>(layout, first + p * width * N + e);
           terms.set(p * N + e, elements[p].apply(bound.op, e, index, [](auto...) {}));
         }
         elements[p].store(bound.fields, site_of(where[p]), offset_of(where[p]));

@@ -1,0 +1,403 @@
+"""Symbols, which stand for a fusion's arguments, and record what Python and NumPy do to them."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.compiler.tape import Trace, Traceable, expression
+
+Places = NDArray[np.int64]  # of some elements, among those of an array in C order
+
+# NumPy's functions that have a meaning on symbols, by name. numpy_functions.py adds most.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+_UFUNCS = {
+    "add", "subtract", "multiply", "divide", "negative", "absolute", "conjugate", "sqrt", "square",
+    "maximum", "minimum", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
+    "logical_and", "logical_or", "logical_not", "isnan", "exp", "log", "sin", "cos", "remainder",
+    "floor_divide",
+}  # fmt: skip
+
+
+def apply(operation: str, *inputs: object, detail: object = None) -> Any:
+    """Record an operation on symbols and constants, and return its symbol."""
+    symbols = [value for value in inputs if isinstance(value, Symbol | Result)]
+    tape = symbols[0].tape
+    uniform = all(isinstance(symbol, Symbol) and symbol.uniform for symbol in symbols)
+    return Symbol(tape, tape.record(operation, *inputs, detail=detail), uniform)
+
+
+def _unary(operation: str) -> Callable[[Symbol], Any]:
+    return lambda self: apply(operation, self)
+
+
+def _binary(operation: str) -> Callable[[Symbol, object], Symbol | Any]:
+    return lambda self, other: apply(operation, self, other)
+
+
+def _product(operator: Callable[[Symbol, object], Any]) -> Callable[[Symbol, object], Symbol | Any]:
+    def product(self: Symbol, other: object) -> Any:
+        self.refuse_matrix(other)
+        return operator(self, other)
+
+    return product
+
+
+def _reflected(operation: str) -> Callable[[Symbol, object], Symbol | Any]:
+    return lambda self, other: apply(operation, other, self)
+
+
+def _in_place(operator: Callable[[Symbol, object], Any]) -> Callable[[Symbol, object], Symbol]:
+    def update(self: Symbol, other: object) -> Any:
+        result = operator(self, other)
+        if self.uniform or (type(self) is Symbol and self.tape.is_number(self)):
+            return result
+        self[...] = result
+        return self
+
+    return update
+
+
+def _in_mask(operation: str) -> Callable[[Symbol, object], Symbol]:
+    """A mask that is changed in place stays a mask, where a store would make it a number."""
+
+    def update(self: Symbol, other: object) -> Any:
+        result = apply(operation, self, other)
+        if self.uniform or self.tape.is_number(self):
+            return result
+        if type(self) is Symbol:
+            self._step = result.read()
+        else:
+            self[...] = result
+        return self
+
+    return update
+
+
+def _part(operation: str) -> property:
+    return property(lambda self: Part(self, operation), lambda self, _: Part.refuse_store(self))
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: self.call(name, (self, *args), options)
+
+
+class Symbol(Traceable):
+    """A coefficient (uniform), or a site of a field or of an expression in fields."""
+
+    _MEMBERS = frozenset(("tape", "uniform", "real", "imag"))
+
+    def __init__(self, tape: Trace, step: int, uniform: bool) -> None:
+        self.tape, self._step, self.uniform = tape, step, uniform
+
+    def read(self) -> int:
+        return self._step
+
+    def copy(self, *_: object) -> Any:
+        """Return the present value, which later stores leave alone."""
+        return Symbol(self.tape, self.read(), self.uniform)
+
+    __pos__ = __copy__ = __deepcopy__ = copy
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tape.shape_of(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return cast(int, self.on_places(len, self.located()[1]))
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (self[k] for k in range(len(self)))
+
+    def located(self) -> tuple[Symbol, Places]:
+        """The symbol that owns its elements, and their places there."""
+        return self, np.arange(self.size).reshape(self.shape)
+
+    def on_places(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """Have NumPy do to arrays of places what the body does to symbols."""
+        try:
+            return function(*arrays)
+        except (IndexError, TypeError, ValueError) as error:
+            if str(error).startswith(f"{self.tape.name}: "):
+                raise
+            shapes = " and ".join(str(np.shape(array)) for array in arrays)
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            cause = f"on sites of shape {shapes}, {str(error).strip().rstrip('.')}."
+            raise kind(f"{self.tape.name}: {cause}{expression()}") from None
+
+    def rearranged(self, function: Callable[[Places], Any]) -> Symbol:
+        """Move its elements as the function moves an array's: into a view, or into a copy."""
+        owner, places = self.located()
+        chosen = self.on_places(function, places)
+        view = View(owner, np.asarray(chosen))
+        return view if np.shares_memory(chosen, places) else cast(Symbol, view.copy())
+
+    def __getitem__(self, index: Any) -> Symbol:
+        return self if _is_whole(index) else self.rearranged(lambda places: places[index])
+
+    def __setitem__(self, index: Any, value: object) -> None:
+        if self.uniform:
+            raise TypeError(f"{self.tape.name}: a coefficient cannot be stored to. Pass a field.")
+        if _is_whole(index):
+            self._store(value)
+        else:
+            owner, places = self.located()
+            View(owner, np.asarray(self.on_places(lambda p: p[index], places)))._store(value)
+
+    def _store(self, value: object) -> None:
+        self._step = self.tape.record("broadcast", self.tape.assigned(self, value))
+
+    def refuse_matrix(self, other: object) -> None:
+        if isinstance(other, np.matrix):
+            raise TypeError(
+                f"{self.tape.name}: with a numpy.matrix, * and ** are matrix operations. Use @, or "
+                f"its .A to work element by element.{expression()}"
+            )
+
+    def __pow__(self, exponent: object) -> Any:
+        self.refuse_matrix(exponent)
+        if isinstance(exponent, numbers.Real) and exponent == 0.5:
+            return apply("sqrt", self)
+        if not (isinstance(exponent, numbers.Real) and exponent in range(-64, 65)):
+            self._refuse_power()
+        count = int(float(exponent))
+        if count == 0:
+            return apply("where", self == self, 1, 1)
+        base = power = apply("number", self)
+        for _ in range(abs(count) - 1):
+            power = power * base
+        return power if count > 0 else 1 / power
+
+    def __rpow__(self, base: object) -> Any:
+        self.refuse_matrix(base)
+        if not (isinstance(base, numbers.Real) and base == -1):
+            self._refuse_power()
+        return 1 - 2 * (self % 2)
+
+    def _refuse_power(self) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: a power must be a constant integer from -64 to 64, or 0.5. "
+            f"For others, use numpy.exp and numpy.log.{expression()}"
+        )
+
+    def __matmul__(self, other: object) -> Any:
+        return self.call("matmul", (self, other), {})
+
+    def __rmatmul__(self, other: object) -> Any:
+        return self.call("matmul", (other, self), {})
+
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = map(_product, (_binary("multiply"), _reflected("multiply")))
+    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
+    __mod__, __rmod__ = _binary("remainder"), _reflected("remainder")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _reflected("floor_divide")
+    __iadd__, __isub__, __imul__ = map(_in_place, (__add__, __sub__, __mul__))
+    __itruediv__, __ipow__, __imatmul__ = map(_in_place, (__truediv__, __pow__, __matmul__))
+    __imod__, __ifloordiv__ = map(_in_place, (__mod__, __floordiv__))
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = cast(Any, (_binary("equal"), _binary("not_equal")))
+    __and__ = __rand__ = _binary("logical_and")
+    __or__ = __ror__ = _binary("logical_or")
+    __iand__, __ior__ = _in_mask("logical_and"), _in_mask("logical_or")
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
+    real, imag = _part("real"), _part("imag")
+
+    sum, mean, trace, dot = map(_method, ("sum", "mean", "trace", "dot"))
+    ravel, swapaxes, diagonal = map(_method, ("ravel", "swapaxes", "diagonal"))
+    T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
+
+    def conj(self) -> Any:
+        """As in NumPy, a real array's is the array itself."""
+        if self.uniform or not self.tape.is_users:
+            return apply("conjugate", self)
+        if (is_complex := self.tape.is_complex(self)) is None:
+            return Conjugate(self)
+        return apply("conjugate", self) if is_complex or self.tape.is_number(self) else self
+
+    conjugate = conj
+
+    def transpose(self, *axes: Any) -> Symbol:
+        return self.rearranged(lambda places: places.transpose(*axes))
+
+    def flatten(self) -> Any:
+        return self.ravel().copy()
+
+    def reshape(self, *shape: Any, **options: Any) -> Symbol:
+        return self.rearranged(lambda places: places.reshape(*shape, **options))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> Any:
+        if method != "__call__" or options:
+            self.refuse_numpy(ufunc.__name__)
+        if ufunc.__name__ in _UFUNCS:
+            return apply(ufunc.__name__, *inputs)
+        return self.call(ufunc.__name__, inputs, {})
+
+    def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return self.call(name, args, options)
+
+    def call(self, name: str, args: Any, options: dict[str, Any]) -> Any:
+        try:
+            inspect.signature(FUNCTIONS[name]).bind(self, *args, **options)
+        except (KeyError, TypeError):
+            self.refuse_numpy(name)
+        return FUNCTIONS[name](self, *args, **options)
+
+    def refuse_numpy(self, name: str) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: this use of numpy.{name} cannot be fused.{expression()} Use "
+            "arithmetic, comparisons, latred.blas, or numpy's sqrt, exp, log, sin, cos, maximum, "
+            f"minimum, {', '.join(FUNCTIONS)}."
+        ) from None
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: this call cannot be fused. A fusion can call only latred.blas, "
+            "other fusions and some of NumPy's functions. To build an array, use numpy.stack. "
+            f"An index must be a constant; to choose by a value, use numpy.where.{expression()}"
+        )
+
+    def _refuse_number(self) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: a value is not known while the fusion is traced, so Python cannot "
+            "branch on it, index with it or convert it. Use numpy.where and numpy.sqrt."
+            + expression()
+        )
+
+    __bool__ = __float__ = __complex__ = __index__ = _refuse_number
+
+    @property
+    def even(self) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: a fusion works on whole fields, as in y[...] = x. "
+            "To work on some sites, pass a view, such as y.even."
+        )
+
+    odd = s = even
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            where = "" if name.startswith("_") else expression()
+            raise AttributeError(f".{name} cannot be used in a fusion.{where}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name.startswith("_") or name in self._MEMBERS):
+            raise TypeError(
+                f"{self.tape.name}: .{name} cannot be set in a fusion. Store with y[...] = value."
+            )
+        super().__setattr__(name, value)
+
+
+def _is_whole(index: object) -> bool:
+    return index is Ellipsis or (isinstance(index, slice) and index == slice(None))
+
+
+class Variable(Symbol):
+    """A field argument. It is read anew at each use, since another name for it may have stored."""
+
+    def __init__(self, tape: Trace, position: int) -> None:
+        super().__init__(tape, -1, uniform=False)
+        self._position = position
+
+    def read(self) -> int:
+        return self.tape.record("read", detail=self._position)
+
+    def _store(self, value: object) -> None:
+        self.tape.record("store", self.tape.assigned(self, value), detail=self._position)
+
+
+class View(Symbol):
+    """Some elements of another symbol. As in NumPy, each sees the other's stores."""
+
+    def __init__(self, owner: Symbol, places: Places) -> None:
+        super().__init__(owner.tape, -1, owner.uniform)
+        self._owner, self._places = owner, places
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._places.shape
+
+    def located(self) -> tuple[Symbol, Places]:
+        return self._owner, self._places
+
+    def read(self) -> int:
+        return self.tape.record("gather", self._owner, detail=self._places)
+
+    def _store(self, value: object) -> None:
+        self._owner._store(apply("scatter", self._owner, value, detail=self._places))
+
+
+class Conjugate(Symbol):
+    """The .conj() of what may be complex, and is then a copy, or real, and is then a view."""
+
+    def __init__(self, whole: Symbol) -> None:
+        super().__init__(whole.tape, apply("conjugate", whole).read(), uniform=False)
+        self._whole = whole
+
+    def read(self) -> int:
+        return self.tape.record("if_complex", Symbol(self.tape, self._step, False), self._whole)
+
+    def _store(self, value: object) -> None:
+        self.tape.need_sites()
+
+
+class Part(Symbol):
+    """A real or imaginary part. In NumPy it is a view, so a store must not pass in silence."""
+
+    def __init__(self, whole: Symbol, operation: str) -> None:
+        super().__init__(whole.tape, -1, whole.uniform)
+        self._whole, self._operation = whole, operation
+
+    def read(self) -> int:
+        return self.tape.record(self._operation, self._whole)
+
+    def located(self) -> tuple[Symbol, Places]:
+        """A complex array's part is strided, which decides whether NumPy copies it."""
+        places, gap = super().located()[1], 1 + bool(self.tape.is_complex(self._whole))
+        return self, np.repeat(places[..., None], gap, -1)[..., 0]
+
+    def refuse_store(self, value: object = None) -> None:
+        raise TypeError(
+            f"{self.tape.name}: .real and .imag cannot be stored to. Store the whole value, as in "
+            "y[...] = re + 1j * im, or work on a .copy()."
+        )
+
+    _store = refuse_store
+
+
+class Result(Traceable):
+    """A reduction's result, which exists only once the kernel has ended."""
+
+    def __init__(self, tape: Trace, step: int) -> None:
+        self.tape, self.step = tape, step
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"{self.tape.name}: a reduction's result cannot be used inside its own fusion. "
+            "Return it, and pass it to a second call."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = refuse
+    __truediv__ = __rtruediv__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
+    __bool__ = __float__ = __complex__ = __array_ufunc__ = conjugate = conj = refuse
+    __eq__ = __ne__ = __pos__ = __rpow__ = __int__ = __array_function__ = refuse
+    __getitem__ = __matmul__ = __rmatmul__ = __array__ = sum = reshape = read = refuse
+    real = imag = T = property(refuse)

@@ -1,0 +1,158 @@
+"""Getting each call's coefficients to its kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from latred.arguments.coefficients import (
+    NUMBER_TYPES,
+    Coefficient,
+    dtype_of,
+    needs_complex_fields,
+    shape_of,
+)
+from latred.backends.plan import Area, Handover, Plan, Purpose
+from latred.engine.operation import CoefficientWriter
+from latred.float_mode import in_default_mode
+from latred.storage.storage import Storage
+
+Table = tuple[Any, int]  # a kernel's argument, with its `values` and `sources`, and its members
+
+
+def writer_for(
+    name: str,
+    coefficients: Sequence[Coefficient],
+    tables: Sequence[Table],
+    plan: Plan,
+    first_segment: int = 0,
+) -> CoefficientWriter | None:
+    """Point the tables at what is read by pointer, and return a function that writes the rest.
+
+    A table's segments are members of a batch, or one member's segments from `first_segment` on.
+    """
+    starts = [0, *itertools.accumulate(members for _, members in tables)]
+    columns = [0, *itertools.accumulate(c.parts for c in coefficients)]
+    by_value, steps = [], []
+    for c, column in zip(coefficients, columns, strict=False):
+        source, (member_step, segment_step) = c.value, c.steps or (0, 0)
+        if isinstance(source, Storage | Handover | list):
+            parts = 1 + (dtype_of(source).kind == "c")
+        elif segment_step:  # too many to pass by value
+            shape, parts = shape_of(source), c.parts
+            source = Area(Purpose.INBOX, 8 * parts * math.prod(shape))
+            target = source.host.view((float, complex)[parts - 1]).reshape(shape)
+            steps.append(copier(name, c, target))
+        else:
+            by_value.append((c, column))
+            continue
+        for (arg, _), start in zip(tables, starts, strict=False):
+            array = source[start] if isinstance(source, list) else source
+            first = (start * member_step + first_segment * segment_step) * parts
+            for part in range(min(parts, c.parts)):
+                arg.sources[column + part].stride = (
+                    8 * parts * (segment_step if c.shape else member_step)
+                )
+                plan.point(arg.sources[column + part], "data", array, 8 * (first + part))
+
+    if (
+        len(by_value) == len(coefficients)
+        and starts[-1] == 1
+        and all(map(_is_number, coefficients))
+    ):
+        steps += [_number_writer(coefficients, tables[0][0].values)] if by_value else []
+    elif by_value:
+        steps.append(_table_writer(name, by_value, tables, starts, columns[-1]))
+    return in_turn(steps)
+
+
+def in_turn(steps: Sequence[CoefficientWriter]) -> CoefficientWriter | None:
+    if len(steps) < 2:
+        return next(iter(steps), None)
+    return lambda args: [step(args) for step in steps]
+
+
+def copier(name: str, coefficient: Coefficient, target: Any) -> CoefficientWriter:
+    """Copies a coefficient from the host into an array."""
+    label, position, _, value, *_ = coefficient
+    shape = target.shape if math.prod(shape_of(value)) == target.size else ()
+
+    def copy_as_given(args: Sequence[Any]) -> None:
+        target[...] = args[position]
+
+    def copy_reshaped(args: Sequence[Any]) -> None:
+        target[...] = np.asarray(args[position]).reshape(shape)
+
+    def copy_real(args: Sequence[Any]) -> None:
+        values = np.asarray(args[position])
+        if values.imag.any():
+            raise needs_complex_fields(name, label)
+        target[...] = values.real.reshape(shape)
+
+    if dtype_of(value).kind == "c" and target.dtype.kind != "c":
+        return in_default_mode(copy_real)
+    copy = copy_as_given if shape_of(value) in (shape, ()) else copy_reshaped
+    is_exact = dtype_of(value).char in "dD" and target.dtype.char in "dD"
+    return copy if is_exact or dtype_of(value) == target.dtype else in_default_mode(copy)
+
+
+def _table_writer(
+    name: str,
+    by_value: list[tuple[Coefficient, int]],
+    tables: Sequence[Table],
+    starts: list[int],
+    width: int,
+) -> CoefficientWriter:
+    """A row for each member, which is filled here and then dealt out to the launches."""
+    rows = [np.frombuffer(arg.values)[: members * width] for arg, members in tables]
+    table = rows[0] if len(rows) == 1 else np.zeros(starts[-1] * width)
+    steps = []
+    for c, column in by_value:
+        cells = table.reshape(-1, width)[:, column : column + c.parts]
+        target = cells.view((float, complex)[c.parts - 1])[:, 0]
+        steps.append(copier(name, c, target))
+
+    def deal(args: Sequence[Any]) -> None:
+        for row, start in zip(rows, starts, strict=False):
+            row[:] = table[start * width : start * width + row.size]
+
+    return in_turn(steps + [deal] * (len(rows) > 1)) or deal
+
+
+def _is_number(coefficient: Coefficient) -> bool:
+    value = coefficient.value
+    return type(value) in NUMBER_TYPES and (coefficient.parts == 2 or dtype_of(value).kind != "c")
+
+
+def _number_writer(coefficients: Sequence[Coefficient], values: Any) -> CoefficientWriter:
+    """The short path, for one launch and plain numbers."""
+    pack = struct.Struct(f"{sum(c.parts for c in coefficients)}d").pack_into
+    places = [(c.position, c.parts) for c in coefficients]
+    first, pick = places[0][0], itemgetter(*(position for position, _ in places))
+
+    starts = itertools.accumulate((parts for _, parts in places), initial=0)
+    columns = [(k, start, parts == 2) for (k, parts), start in zip(places, starts, strict=False)]
+
+    def write_one(args: Sequence[Any]) -> None:
+        values[0] = args[first]
+
+    def write_reals(args: Sequence[Any]) -> None:
+        pack(values, 0, *pick(args))
+
+    def write_any(args: Sequence[Any]) -> None:
+        for position, column, is_complex in columns:
+            value = args[position]
+            values[column] = value.real
+            if is_complex:
+                values[column + 1] = value.imag
+
+    are_real = all(parts == 1 for _, parts in places)
+    write = write_any if not are_real else write_one if len(places) == 1 else write_reals
+    widens = any(dtype_of(c.value).char in "fF" for c in coefficients)
+    return in_default_mode(write) if widens else write

@@ -1,0 +1,133 @@
+"""Where a reduction's results go: to Python numbers and NumPy arrays, or to the caller's `out`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latred.backends import backend
+from latred.backends.plan import Area, Handover, Purpose
+from latred.backends.protocol import cannot_wait
+from latred.engine.completion import Ranks, Run, marking, over_ranks, starting
+from latred.engine.records import Records, offsets_of
+from latred.storage import devices
+from latred.storage.storage import Storage, address_of
+
+# More results than this are gathered on the device, and then copied in one piece.
+_MAX_MAILED = 4096
+
+
+class Target(NamedTuple):
+    """Where a kernel writes one real number, or one structure, of each segment."""
+
+    memory: Storage | Area
+    offset: int
+    stride: int
+
+
+class ResultRoute:
+    """The way from the kernel to the caller.
+
+    The kernel writes to `targets` or, over ranks, unrounded to `totals`. With `as_field`, the
+    results stay on the device, in new arrays which that function wraps.
+    """
+
+    def __init__(
+        self,
+        device: str = devices.HOST,
+        dtypes: Sequence[np.dtype[Any]] = (),
+        shape: tuple[int, ...] = (),
+        as_tuple: bool = False,
+        outs: Sequence[Storage | Handover] | None = None,
+        ranks: Ranks | None = None,
+        as_field: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._layout = layout = Records(device, dtypes, shape, as_tuple)
+        self._ranks, self._as_field, self._deferred_on = ranks, as_field, ""
+        self._fresh: list[tuple[Area, np.dtype[Any]]] = []
+        self._area: Area | None = None
+        self.records: Any = None
+        self.totals: Area | None = None
+        self.targets: list[Target] = []
+        count, size = layout.count, layout.nbytes
+        if ranks and count:
+            totals = size // 8 if ranks.reals_apart else count
+            self.totals = Area(Purpose.MAILBOX, totals * ranks.totals.record_bytes)
+        elif outs is not None:
+            self.targets = [
+                Target(out, offset, dtype.itemsize if dtype.shape else out.step)
+                for out, dtype in zip(outs, dtypes, strict=False)
+                for offset in offsets_of(dtype)
+            ]
+        elif as_field:
+            self._fresh = [(Area(Purpose.BORROWED), dtype) for dtype in dtypes]
+            self.targets = [
+                Target(area, offset, dtype.itemsize)
+                for area, dtype in self._fresh
+                for offset in offsets_of(dtype)
+            ]
+        elif dtypes:
+            is_mailed = count <= _MAX_MAILED
+            in_words = all(dtype.base.char in "dDlLqQ" for dtype in dtypes)
+            self._area = Area(Purpose.MAILBOX if is_mailed else Purpose.BORROWED, size, in_words)
+            self.targets = [Target(self._area, *place) for place in layout.places()]
+
+    def defer(self, device: str) -> None:
+        """Have the call return a Pending. Each call under way then needs memory of its own."""
+        self._deferred_on = device
+        if area := self.totals or self._area:
+            area.purpose = Purpose.BORROWED
+
+    def around(self, write: Any, launch: Callable[[], object]) -> Run:
+        """The whole call, once its plan has its memory."""
+        layout, area, read = self._layout, self._area, None
+        is_deferred = bool(self._deferred_on and layout.count)
+        if area and (area.purpose is Purpose.MAILBOX or not layout.count):
+            mail = area.host if layout.count else np.empty(0, np.uint8)
+            self.records = mail.view(layout.dtype)
+            read = layout.reader(self.records)
+
+        def run(args: Sequence[Any], out: Any) -> Any:
+            _held = write and write(args)
+            launch()
+            return read() if read else out
+
+        if is_deferred and (memory := self.totals or area):
+            return starting(layout, run, self._ranks, memory)
+        whole: Run = run
+        if self._ranks and self.totals:
+            self.records = np.zeros(layout.count, layout.dtype)
+            whole = over_ranks(layout, write, launch, self._ranks, self.totals.host, self.records)
+        elif self._fresh and self._as_field:
+            whole = self._into_fields(run, self._as_field)
+        elif area and not read:
+            whole = self._gathering(run, area)
+        return marking(whole, self._deferred_on) if self._deferred_on else whole
+
+    def _into_fields(self, run: Run, as_field: Callable[[Any], Any]) -> Run:
+        fresh, layout = self._fresh, self._layout
+        device, shape, as_tuple = layout.device, layout.shape, layout.as_tuple
+
+        def into_fields(args: Sequence[Any], out: Any) -> Any:
+            arrays = [devices.empty(shape + dtype.shape, dtype.base, device) for _, dtype in fresh]
+            for (area, _), array in zip(fresh, arrays, strict=True):
+                area.lend(address_of(array))
+            run(args, out)
+            return tuple(map(as_field, arrays)) if as_tuple else as_field(arrays[0])
+
+        return into_fields
+
+    def _gathering(self, run: Run, area: Area) -> Run:
+        layout, device = self._layout, self._layout.device
+
+        def gather(args: Sequence[Any], out: Any) -> Any:
+            if backend(device).is_capturing():
+                raise cannot_wait()
+            memory = devices.empty((layout.nbytes,), np.uint8, device)
+            area.lend(address_of(memory))
+            run(args, out)
+            return layout.reader(devices.to_host(memory).view(layout.dtype))()
+
+        return gather

@@ -1,0 +1,93 @@
+"""`latred.fused`, which turns a function into an operation."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+from latred.arguments.roles import Role
+from latred.backends.functor import Functor
+from latred.engine.call import caller, starter
+from latred.engine.reduce_arg import ReduceArg
+from latred.float_mode import default_arithmetic
+from latred.fusions.checked_call import CheckedCall, check_call
+from latred.fusions.formula import Formula
+from latred.fusions.formula_call import FormulaOperation
+from latred.fusions.functors import Functors
+from latred.fusions.protocol import Decorator
+from latred.fusions.sites import Member
+from latred.regions import WHOLE, Region, over_regions
+from latred.storage.storage import distinct
+
+if TYPE_CHECKING:
+    fused: Decorator
+else:
+
+    def fused(function):
+        """Turn a function on fields into one kernel, which makes one pass over them.
+
+        Parameters annotated `Real` or `Complex` are coefficients, and the others are fields, of
+        any mix of precisions and site shapes. In the body, a field is the NumPy array of one site.
+        `y += ...` and `y[...] = ...` store, `blas` calls are inlined, and the function may return
+        reductions. It is traced on its first call; if it sees sites, on the first of each kind.
+        """
+        return _fusion(Formula(function.__name__, function, is_users=True))
+
+
+def built_in(quda: str, higher: str | None = "") -> Decorator:
+    """Like `fused`, with QUDA's name, and the fields that may have a higher precision.
+
+    The other fields must agree. With None, any mix is allowed.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        names = None if higher is None else tuple(higher.split())
+        fusion = _fusion(Formula(function.__name__, function, names))
+        notes = ["Lists of fields are a batch."]
+        if hasattr(fusion, "__signature__"):
+            notes.append("With `out`, results go there and nothing waits.")
+        notes += [f"{label} may have a higher precision." for label in names or ()]
+        if quda:
+            notes.append(f"QUDA calls it {quda}.")
+        fusion.quda, fusion.__doc__ = quda, "\n".join([inspect.getdoc(function) or "", "", *notes])
+        return fusion
+
+    return cast(Decorator, decorate)
+
+
+def variant(fusion: Any, name: str, region: Region = WHOLE, **roles: Role) -> Callable[..., Any]:
+    """A fusion's formula under another name, over a region or with other roles."""
+    return caller(FormulaOperation(name, fusion._formula, region, **roles))
+
+
+def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
+    operation = FormulaOperation(formula.name, formula, region)
+    watched = formula.outside_names.watching
+    fusion: Any = functools.wraps(formula.function)(watched(caller(operation)))
+
+    def checked(args: tuple[Any, ...]) -> CheckedCall | None:
+        values, _ = operation.wrap(operation.positional(args, {}), None)
+        return check_call(formula.name, formula, region, values, None)
+
+    def launches(args: tuple[Any, ...]) -> list[tuple[Functor, list[Member]]]:
+        return list(Functors(call)) if (call := checked(args)) else []
+
+    def traffic(*args: Any) -> int:
+        return sum(f.traffic(distinct(members[0])) * len(members) for f, members in launches(args))
+
+    def reduce_arg(*args: Any, out: Any = None) -> ReduceArg:
+        values, outs = operation.wrap(operation.positional(args, {}), out)
+        return ReduceArg(operation, values, out, outs)
+
+    fusion._formula, fusion.bytes, fusion.reduce_arg = formula, traffic, watched(reduce_arg)
+    fusion.over = over_regions(formula.name, functools.partial(_fusion, formula), region)
+    fusion.start = watched(starter(operation))
+    fusion.flops = lambda *args: call.flops if (call := checked(args)) else 0
+    fusion.source = default_arithmetic()(lambda *args: launches(args)[0][0].source)
+    signature = operation.signature
+    if signature.return_annotation not in (None, "None") and "out" not in operation.roles:
+        out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+        fusion.__signature__ = signature.replace(parameters=[*signature.parameters.values(), out])
+    return fusion

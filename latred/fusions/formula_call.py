@@ -1,0 +1,77 @@
+"""A formula over a region, as an operation for the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from latred.arguments.roles import BATCH, NUMBERS, SEGMENT_NUMBERS, Role
+from latred.compiler.lower import CallKind
+from latred.compiler.primitives import real_only
+from latred.compiler.symbols import Result, Symbol
+from latred.engine.operation import CallSpec, Operation, Outs
+from latred.engine.results import ResultRoute
+from latred.fusions.checked_call import check_call
+from latred.fusions.formula import Formula
+from latred.fusions.planning import plan_calls
+from latred.regions import WHOLE, Region
+from latred.signatures import signature_of
+from latred.storage import devices
+
+
+class FormulaOperation(Operation):
+    """`roles` overrides what some of the formula's parameters take."""
+
+    def __init__(self, name: str, formula: Formula, region: Region = WHOLE, **roles: Role) -> None:
+        numbers = NUMBERS if region is WHOLE else SEGMENT_NUMBERS
+        usual = {label: BATCH if role == "field" else numbers for label, role in formula.parameters}
+        super().__init__(name, usual | roles)
+        self.formula, self.region, self.parameters = formula, region, formula.parameters
+        self.signature = signature_of(formula.function)
+
+    def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
+        return check_and_plan(self.name, self.formula, self.region, values, outs)
+
+    def meets_ranks(self, args: Sequence[Any]) -> bool:
+        return not self.region._is_local and self.formula.reduces
+
+    def intercept(self, args: Sequence[Any], out: Any) -> Any:
+        """Trace a call into the fusion that makes it."""
+        if not (self.waits and any(isinstance(arg, Symbol | Result) for arg in args)):
+            return NotImplemented
+        if self.region is not WHOLE:
+            raise TypeError(
+                f"{self.name}: inside a fusion, an operation has no region of its own. Call the "
+                "plain one, and take the whole fusion .over(region)."
+            )
+        if out is not None:
+            raise TypeError(f"{self.name}: inside a fusion, return the result instead of out=.")
+        inlined = []
+        for (label, role), arg in zip(self.parameters, args, strict=True):
+            if isinstance(arg, Result):
+                arg.refuse()
+            if role == "field" and not isinstance(arg, Symbol):
+                raise TypeError(f"{self.name}: {label} comes from outside the fusion. Pass it in.")
+            if role == "real" and isinstance(arg, complex):
+                raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
+            inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)
+        return self.formula.function(*inlined)
+
+
+def check_and_plan(
+    name: str, formula: Formula, region: Region, values: list[Any], outs: Outs, first_index: int = 0
+) -> CallSpec:
+    """The first call of a kind. `first_index` is that of this rank's share of the fields."""
+    if call := check_call(name, formula, region, values, outs):
+        return plan_calls([replace(call, first_index=first_index)])
+    return _empty_batch(formula, outs)
+
+
+def _empty_batch(formula: Formula, outs: Outs) -> CallSpec:
+    slots = tuple(0 if role == "field" else None for _, role in formula.parameters)
+    dtypes = [
+        output.dtype for output in formula.program(CallKind(slots, "double", 2, False)).outputs
+    ]
+    outs = None if outs is None else []
+    return CallSpec.idle(ResultRoute(devices.HOST, dtypes, (0,), formula.trace.returns_tuple, outs))

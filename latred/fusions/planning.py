@@ -1,0 +1,138 @@
+"""The second half of a fusion's first call: a checked call is planned as launches."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from latred.backends import abi, backend, binaries
+from latred.backends.functor import Functor
+from latred.backends.plan import Plan
+from latred.backends.work import Fused, Stage
+from latred.engine.coefficients import in_turn, writer_for
+from latred.engine.completion import Ranks
+from latred.engine.operation import CallSpec
+from latred.engine.results import ResultRoute
+from latred.fusions import policies
+from latred.fusions.checked_call import CheckedCall
+from latred.fusions.functors import Functors
+from latred.fusions.sites import Member
+from latred.ranks.merge import Totals
+from latred.storage.storage import distinct
+
+# The traced program behind a functor takes about this much for each character of its source.
+_PROGRAM_BYTES = 16
+_NODES_IN_A_SECOND = 2200
+
+
+def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = False) -> CallSpec:
+    """Plan calls that run in turn on the same segments, each handing over to the next.
+
+    A trial of a `policy` runs `alone`, with no word to other ranks.
+    """
+    first, functors = calls[0], list(map(Functors, calls))
+    plan, groups = Plan(first.reference_field.device), list(map(list, functors))
+    # Where each segment is a single work unit, one launch takes it through all the stages.
+    together = len(calls) > 1 and first.segmentation.layout.get("units") == 1
+    types = [functor.arg_type for group in groups for functor, _ in group]
+    joined = abi.struct("Stages", **{f"stage{k}": kind for k, kind in enumerate(types)})()
+    args = (getattr(joined, name) for name, _ in joined._fields_)
+
+    stages, writers = [], []
+    for call, its_functors, group in zip(calls, functors, groups, strict=True):
+        route, own, start = _route(call, group[0][0], alone), [], 0
+        segmentation = call.segmentation
+        for functor, members in group:
+            own.append(_stage(call, its_functors, functor, members, next(args), plan))
+            first_result = start * math.prod(segmentation.result_shape) + segmentation.first
+            _aim(own[-1], route, first_result, plan)
+            start += len(members)
+        tables = [(stage.packed, stage.members) for stage in own]
+        writers.append(writer_for(call.name, call.coefficients, tables, plan, segmentation.first))
+        stages += [(call, stage) for stage in own]
+
+    for call, stage in stages[:1] if together else stages:
+        work = Fused([s for _, s in stages], joined) if together else Fused([stage], stage.packed)
+        with binaries.before_building(partial(_warn_if_long, call)):
+            chosen = policy or policies.choose(call, stage, partial(plan_calls, alone=True))
+            plan.launches.append(backend(plan.device).fused(work, chosen))
+    return CallSpec(
+        plan,
+        [use for call in calls for use in call.uses],
+        in_turn([write for write in writers if write]),
+        route,
+        sum(stage.traffic for _, stage in stages),
+        in_place=functors[0].in_place,
+        cacheable=all(call.segmentation.cacheable for call in calls),
+        extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
+        stage=stages[0][1],
+    )
+
+
+def _warn_if_long(call: CheckedCall) -> None:
+    """Compilers' time grows with the square of a function's length."""
+    count = len(call.program.nodes)
+    if (seconds := (count / _NODES_IN_A_SECOND) ** 2) > 5:
+        warnings.warn(
+            f"{call.name}: this takes {count} operations, and its kernel may take some "
+            f"{seconds:.0f} s to compile. Shorter fusions compile far sooner.",
+            stacklevel=1,
+        )
+
+
+def _route(call: CheckedCall, functor: Functor, alone: bool) -> ResultRoute:
+    dtypes, ranks = [output.dtype for output in call.program.outputs], None
+    field = call.reference_field
+    if dtypes and call.comm is not None and not alone:
+        totals = Totals(functor.source, functor.total_bytes, functor.program.term_types)
+        ranks = Ranks(call.name, call.comm, totals, call.region._meaning(call.name, field))
+    as_field = call.region._field_maker(field)
+    if as_field and call.batched:
+        as_field = partial(_each, as_field)
+    shape, as_tuple = call.result_shape, call.returns_tuple
+    return ResultRoute(field.device, dtypes, shape, as_tuple, call.outs, ranks, as_field)
+
+
+def _each(function: Callable[[Any], Any], members: Any) -> list[Any]:
+    return list(map(function, members))
+
+
+def _stage(
+    call: CheckedCall,
+    functors: Functors,
+    functor: Functor,
+    members: list[Member],
+    packed: Any,
+    plan: Plan,
+) -> Stage:
+    segmentation, reference_field = call.segmentation, call.reference_field
+    fields = [field for member in members for field in distinct(member)]
+    for ref, field in zip(packed.fields, fields, strict=False):
+        plan.point_at_field(ref, field)
+        for k, (extent, stride) in enumerate(functors.axes(field)):
+            ref.axes[k] = extent, abi.inverse(extent), stride
+    row = max(segmentation.elements_in_a_row, 1)
+    indices = {"first_index": call.first_index // row}
+    if functor.has_global_indices and reference_field.domain:
+        indices = reference_field.domain.global_indices(reference_field.site_elements // row)
+    segmentation.pack(
+        packed, reference_field.domain, plan, segments=len(members) * segmentation.count, **indices
+    )
+    return Stage(
+        functor, packed, distinct(members[0]), len(members), segmentation.map, segmentation.run
+    )
+
+
+def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:
+    """Send a stage's results to the route's, from result `first` on."""
+    for complete, (memory, offset, stride) in zip(
+        stage.packed.complete, route.targets, strict=False
+    ):
+        complete.stride = stride
+        plan.point(complete, "data", memory, offset + first * stride)
+    if route.totals:
+        offset = first * stage.functor.total_bytes
+        plan.point(stage.packed.completion, "totals", route.totals, offset)

@@ -1,0 +1,119 @@
+"""The sites of a call that takes them whole, since its body, fields or region look into them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from latred.arguments import checks
+from latred.arguments.checks import Use
+from latred.compiler.site_lowering import SiteKind, SlotSites
+from latred.fusions.formula import Formula
+from latred.regions import Region
+from latred.storage.precision import check_site_size
+from latred.storage.storage import Storage, distinct
+
+Member = tuple[Storage, ...]
+
+
+def sees_sites(formula: Formula, region: Region, member: Member) -> bool:
+    if region.momenta or any(map(region._is_coarse, member)):
+        return True
+    return formula.is_users and (formula.needs_sites or _broadcasts(member))
+
+
+def _broadcasts(member: Member) -> bool:
+    """Whether the fields differ in more than their precisions and parities."""
+    placed = {(field.site_shape, field.domain.ls) for field in member if field.domain}
+    shapes, parts = {field.shape for field in member}, {field.parts for field in member}
+    if len(shapes) > 1:  # which plain arrays alone may not
+        return any(field.site_shape is not None for field in member)
+    return len(parts) > 1 or len(placed) > 1
+
+
+class Sites:
+    """How each field lies on the call's sites. Making one checks that they all do."""
+
+    def __init__(
+        self, name: str, formula: Formula, region: Region, member_uses: list[list[Use]]
+    ) -> None:
+        self._name, self._formula, self._region, first = name, formula, region, member_uses[0]
+        fine = [use for use in first if not region._is_coarse(use.storage)]
+        self._reference = checks.reference(fine or first)
+        self.reference_field = field = self._reference.storage
+        self._axes = field.shape[: len(field.shape) - len(field.site_shape or ())]  # of the sites
+        self._parts = max(use.storage.parts for use in first)
+        region._segmentation(name, field, field.site_elements, False)
+        region._check(name, [use.storage for use in first])
+        self._phased_sites = region._phased_sites(name, field)
+        for uses in member_uses:
+            self._check_member(uses, first)
+        if not formula.is_users:
+            self._check_as_built_in(member_uses)
+
+    def kind(self, member: Member) -> SiteKind:
+        domains = [f.domain for f in member if f.domain and not self._region._is_coarse(f)]
+        is_placed = len({domain.subset for domain in domains}) == 1
+        return SiteKind(
+            self._formula.kind(member, self._parts, self._region),
+            tuple(map(self._slot, distinct(member))),
+            domains[0].lattice.axes if is_placed else "",
+            self.reference_field.site_shape is not None,
+            self._phased_sites,
+        )
+
+    def _slot(self, field: Storage) -> SlotSites:
+        """A plain array's axes after those of the sites are a site."""
+        shape = field.shape[len(self._axes) :] if field.site_shape is None else field.site_shape
+        domain = field.domain or self.reference_field.domain
+        has_fifth = None if self._region._is_coarse(field) else bool(domain and domain.ls)
+        return SlotSites(shape, field.parts, has_fifth, field.is_fixed)
+
+    def _check_member(self, uses: list[Use], first: list[Use]) -> None:
+        name, seen = self._name, dict[object, SlotSites]()
+        checks.same_device(name, [self._reference, *uses])
+        for (label, field, *_), leader in zip(uses, first, strict=True):
+            slot = self._slot(field)
+            checks.floating(name, label, field)
+            if not self._region._is_coarse(field):
+                self._check_place(label, field, slot)
+            if slot[:3] != self._slot(leader.storage)[:3]:
+                raise ValueError(
+                    f"{name}: {label} is unlike the first of its batch, in its sites or type."
+                )
+            check_site_size(f"{name}: {label}", slot.parts * math.prod(slot.shape))
+            if seen.setdefault(field.identity, slot) != slot:
+                raise ValueError(f"{name}: one array is passed with two site shapes.")
+
+    def _check_place(self, label: str, field: Storage, slot: SlotSites) -> None:
+        name, (other, reference, *_) = self._name, self._reference
+        if field.domain and reference.domain:
+            ours, theirs = (
+                d._replace(ls=field.domain.ls and d.ls) for d in (field.domain, reference.domain)
+            )
+            if not checks.same_places(ours, theirs):
+                difference = checks.difference(field, reference)
+                raise ValueError(f"{name}: {label} and {other} have different sites. {difference}")
+        elif field.shape != self._axes + slot.shape or (
+            slot.shape and reference.site_shape is None
+        ):
+            raise ValueError(
+                f"{name}: {label} has shape {field.shape} but the sites of {other} have the axes "
+                f"{self._axes}. Those must come first. To name the axes of a plain array's "
+                "site, use as_field(array, site_shape=...)."
+            )
+
+    def _check_as_built_in(self, member_uses: list[list[Use]]) -> None:
+        """Its fields do not broadcast, but for one that has a value for each box."""
+        fine = [
+            [use._replace(storage=self._as_fine(use.storage)) for use in m] for m in member_uses
+        ]
+        checks.same_sites(self._name, [use for uses in fine for use in uses])
+        if self._formula.higher is not None:
+            checks.precisions(self._name, fine[0], self._formula.higher)
+
+    def _as_fine(self, field: Storage) -> Storage:
+        if not self._region._is_coarse(field):
+            return field
+        shape = self._axes + (field.site_shape or ())
+        return replace(field, shape=shape, domain=self.reference_field.domain)

@@ -1,0 +1,70 @@
+"""`reduce` and `transform_reduce`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from latred.arguments.roles import BATCH, FIELD
+from latred.compiler.annotations import Array
+from latred.reductions.reduce_call import Op, Reductions
+from latred.reductions.transforms import Transform, steps_of
+from latred.regions import WHOLE, Columns, Region
+from latred.storage.storage import Storage
+
+
+def _region_along(axis: int | None, field: Storage) -> Region:
+    if axis == 0 and field.shape and (len(field.shape) > 1 or field.site_shape is not None):
+        return Columns()
+    if axis is None or (len(field.shape) == 1 and not field.site_shape):
+        return WHOLE
+    raise _bad_axis(axis)
+
+
+def _bad_axis(axis: object) -> ValueError:
+    return ValueError(f"reduce: axis is {axis!r}. Use None, or 0 after moving your axis first.")
+
+
+_ALONG = {
+    axis: Reductions("reduce", {"array": FIELD}, partial(_region_along, axis))
+    for axis in (None, 0, -1)
+}
+_PLAIN = _ALONG[None].plain
+_TRANSFORMED = Reductions("transform_reduce", {"arrays": BATCH}, lambda field: WHOLE)
+
+
+def reduce(
+    array: Array, op: Op = "sum", axis: int | None = None, *, init: Any = None, out: Any = None
+) -> Any:
+    """Reduce with "sum", "min", "max", "argmin", "argmax" or a Reducer.
+
+    `axis=0` reduces over the first axis, or over a field's sites, and keeps the other axes.
+    Floating-point sums are float64, and integer sums wrap at 64 bits. NaN propagates, and the
+    first index wins a tie. `init` is combined once with a sum, min or max.
+    """
+    if axis is None and init is None and type(op) is str:
+        return _PLAIN[op](array) if out is None else _PLAIN[op](array, out=out)
+    if axis not in (None, 0, -1):
+        raise _bad_axis(axis)
+    return _ALONG[axis if axis is None else int(axis)].run(array, op, None, init, out)
+
+
+def transform_reduce(
+    arrays: Sequence[Array] | Array,
+    transform: Transform | None,
+    op: Op = "sum",
+    init: Any = None,
+    *,
+    out: Any = None,
+) -> Any:
+    """Reduce transform(element) over each of a list of like arrays, and return a result for each.
+
+    The transform is traced, as a fusion is: `lambda z: abs(z)`, for example.
+    A single array, not in a list, gives a single result.
+    """
+    if transform is None:
+        return _TRANSFORMED.run(arrays, op, None, init, out)
+    if not callable(transform):
+        raise TypeError(f"transform_reduce: transform is {transform!r}. Pass a function, or None.")
+    return _TRANSFORMED.run(arrays, op, steps_of("transform_reduce", transform), init, out)
