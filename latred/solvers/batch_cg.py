@@ -14,7 +14,8 @@ from latred.solvers.operators import is_function
 from latred.solvers.problem import Problem
 from latred.solvers.result import Result
 
-_FEW, _MOST = 16, 64  # the members of one call
+# A batch of each new length must be prepared, at the cost of moving so much for each member.
+_PREPARING_BYTES = 16 << 10
 
 
 class _Member:
@@ -26,10 +27,14 @@ class _Member:
         self.z = self.r if problem.M is None else problem.space.zeros()
         self.rr = self.rz = self.alpha = 0.0
         self._cycles = problem.cycles()
+        self.result: Result | None = None
 
     def restarts(self) -> bool:
         """Start from the true residual, unless the solve has ended."""
         if (rr := next(self._cycles, None)) is None:
+            self.result = self.problem.result()
+            for vector in (self.r, self.z, self.p, self.ap):  # so that it may idle in the batch
+                blas.zero(vector)
             return False
         self.rr = self.rz = rr
         if self.problem.M:
@@ -78,58 +83,61 @@ def batch_cg(
                 "Pass sources of one kind."
             )
 
-    running = [member for member in members if member.restarts()]
+    batch = running = [member for member in members if member.restarts()]
     while running:
-        _iterate(A, M, running)
+        _iterate(A, M, running, batch)
         if due := [m for m in running if not m.problem.goes_on(m.rr)]:
             for member in due:
                 member.problem.claim_product()
             _apply(A, [m.problem.A for m in due], due, [m.r for m in due], [m.x for m in due])
-            ended = {member for member in due if not member.restarts()}
-            running = [member for member in running if member not in ended]
-    return [member.problem.result() for member in members]
+            for member in due:
+                member.restarts()
+            running = [member for member in running if not member.result]
+            batch = batch if _may_idle(len(batch) - len(running), batch) else running
+    return [member.result for member in members if member.result]
 
 
-def _in_chunks(operation: Any, *columns: list[Any]) -> list[float]:
-    """A batch of each new length must be prepared, so a long one goes in chunks of few lengths."""
-    count, start, results = len(columns[0]), 0, list[float]()
-    while left := count - start:
-        end = start + (left if left <= _FEW else min(_MOST, 1 << left.bit_length() - 1))
-        found = operation(*(column[start:end] for column in columns))
-        results += [] if found is None else found.tolist()
-        start = end
-    return results
+def _may_idle(count: int, batch: list[_Member]) -> bool:
+    """Whether so many members that have ended cost less than a new batch. Ranks must agree."""
+    x = batch[0].x
+    if x.comm is not None or x.precision in ("half", "quarter"):  # which would be encoded anew
+        return False
+    return count * max(x.nbytes, 2 * _PREPARING_BYTES) < len(batch) * _PREPARING_BYTES
 
 
-def _iterate(A: Any, M: Any, members: list[_Member]) -> None:
-    p, ap = [m.p for m in members], [m.ap for m in members]
-    _apply(A, [m.problem.A for m in members], members, ap, p)
+def _iterate(A: Any, M: Any, running: list[_Member], batch: list[_Member]) -> None:
+    """The batch may have idle members too. Their p is 0, and a step of −0 keeps every bit of x."""
+    p, ap = [m.p for m in batch], [m.ap for m in batch]
+    _apply(
+        A, [m.problem.A for m in running], running, [m.ap for m in running], [m.p for m in running]
+    )
     going = []
-    for m, pap in zip(members, _in_chunks(blas.re_dot_product, p, ap), strict=True):
-        if 0 < pap < math.inf and 0 < m.rz < math.inf:
-            m.alpha = m.rz / pap
+    for m, pap in zip(batch, blas.re_dot_product(p, ap).tolist(), strict=True):
+        if m.result or (0 < pap < math.inf and 0 < m.rz < math.inf):
+            m.alpha = -0.0 if m.result else m.rz / pap
             going.append(m)
             continue
         if pap == 0 == m.problem.iterations:
             m.problem.A(m.ap, m.p)  # which raises if A sets nothing
         m.problem.fail(pap, m.rz)
 
-    steps, ap, r = [-m.alpha for m in going], [m.ap for m in going], [m.r for m in going]
-    for m, rr in zip(going, _in_chunks(blas.axpy_norm, steps, ap, r), strict=True):
+    norms = blas.axpy_norm([-m.alpha for m in going], [m.ap for m in going], [m.r for m in going])
+    for m, rr in zip(going, norms.tolist(), strict=True):
         m.rr = rr
         if not rr < math.inf:
             m.problem.fail(rr)
     going = [m for m in going if m.rr < math.inf]
-    z, rz = [m.z for m in going], [m.rr for m in going]
-    if M is not None and going:
-        _apply(M, [m.problem.M for m in going], going, z, [m.r for m in going])
-        rz = _in_chunks(blas.re_dot_product, [m.r for m in going], z)
+    z, rz, busy = [m.z for m in going], [m.rr for m in going], [m for m in going if not m.result]
+    if M is not None and busy:
+        _apply(M, [m.problem.M for m in busy], busy, [m.z for m in busy], [m.r for m in busy])
+        rz = blas.re_dot_product([m.r for m in going], z).tolist()
 
-    alpha, beta = [m.alpha for m in going], [new / m.rz for m, new in zip(going, rz, strict=True)]
-    _in_chunks(blas.axpy_zpbx, alpha, [m.p for m in going], [m.x for m in going], z, beta)
+    beta = [0.0 if m.result else new / m.rz for m, new in zip(going, rz, strict=True)]
+    blas.axpy_zpbx([m.alpha for m in going], [m.p for m in going], [m.x for m in going], z, beta)
     for m, new in zip(going, rz, strict=True):
-        m.rz = new
-        m.problem.count(m.rr)
+        if not m.result:
+            m.rz = new
+            m.problem.count(m.rr)
 
 
 def _apply(

@@ -95,7 +95,7 @@ def test_a_shrinking_batch_prepares_few_calls():
     with scope(), watch as prepared:
         results = solvers.batch_cg(matrix, sources)
     assert len({result.iterations for result in results}) > 25
-    assert sum(len(call.args[3]) for call in prepared.call_args_list) < 10 * len(sources)
+    assert sum(len(call.args[3]) for call in prepared.call_args_list) < 25 * len(sources)
     for b, result in zip(sources[::37], results[::37], strict=True):
         assert np.array_equal(result.x, solvers.cg(matrix, b).x)
 
