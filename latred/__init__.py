@@ -2,11 +2,12 @@
 
 from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.annotations import Array, Complex, Constant, Real
 from latred.compiler.numpy_functions import coordinate
 from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
 from latred.engine.reduce_arg import ReduceArg
+from latred.fields.components import stack as stack
 from latred.fields.field import Field
 from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
@@ -16,6 +17,10 @@ from latred.files.saving import save
 from latred.float_mode import default_arithmetic
 from latred.fusions.decorators import fused
 from latred.fusions.protocol import Fusion
+from latred.fusions.site_functions import expm as expm
+from latred.fusions.site_functions import extent as extent
+from latred.fusions.site_functions import fma as fma
+from latred.fusions.site_functions import shift as shift
 from latred.fusions.site_sum import sum as sum
 from latred.geometry.lattice import Lattice
 from latred.multigrid.aggregates import Aggregates
@@ -32,12 +37,14 @@ from latred import solvers  # last, since it is written with the names above
 
 __version__ = "0.1.0"
 
-# `sum` is public too. Listed here, it would hide Python's own after `from latred import *`.
+# `sum`, `shift`, `extent`, `stack`, `fma` and `expm` are public too. Listed here, they would hide
+# Python's, NumPy's or a program's own after `from latred import *`.
 __all__ = [
     "Aggregates",
     "Array",
     "CompileError",
     "Complex",
+    "Constant",
     "CpuPolicy",
     "Field",
     "Fusion",

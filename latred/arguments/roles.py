@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latred.arguments import coefficients
+from latred.arguments import coefficients, constants
 from latred.arguments.coefficients import NUMBER_TYPES
 from latred.storage import devices
 from latred.storage.foreign import is_cupy, storage_of
@@ -98,8 +98,16 @@ def _numbers_or_fields(value: Any, what: str) -> Any:
     return coefficients.wrap(value, what)
 
 
+def flattened(out: Any) -> list[Any]:
+    """The arrays of an `out`. In a batch, that has a list of fields for each returned value."""
+    entries = out if isinstance(out, tuple | list) else (out,)
+    return [
+        x for entry in entries for x in (entry if isinstance(entry, tuple | list) else (entry,))
+    ]
+
+
 def _outs(value: Any, what: str) -> list[Storage]:
-    return [_out(x, what) for x in (value if isinstance(value, tuple | list) else (value,))]
+    return [_out(x, what) for x in flattened(value)]
 
 
 def _out(out: Any, what: str) -> Storage:
@@ -109,6 +117,20 @@ def _out(out: Any, what: str) -> Storage:
     return storage_of(out, what)
 
 
+def _integer_key(value: Any) -> Any:
+    return (int, int(value)) if isinstance(value, int | np.integer) else _fields_key(value)
+
+
+def _integer(value: Any, what: str) -> Any:
+    if isinstance(value, int | np.integer):
+        return constants.wrap(int(value), what)
+    if isinstance(value, numbers.Number | str):
+        raise TypeError(f"{what} is {value!r}. Pass an integer, or annotate it latred.Constant.")
+    return _batch(value, what)
+
+
+CONSTANT = Role(constants.key, constants.wrap)
+INTEGER = Role(_integer_key, _integer)  # a constant, or else what BATCH takes
 FIELD = Role(_fields_key, _field)
 BATCH = Role(_fields_key, _batch)  # a field, or a list with one for each member
 SET = Role(_fields_key, _set)  # a list, or a field as a list of one

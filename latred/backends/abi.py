@@ -32,6 +32,7 @@ TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks
 
 ALL_SITES, INTERIOR, BOUNDARY = range(3)  # what a launch sweeps
+MAX_LOCAL_REALS = 1024  # that a GPU thread buffers for itself
 MAX_HALO_MOVES, HALO_THREADS = 60, 256
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.
 LISTED_FIELDS, INLINED_BYTES = 64, 1280
@@ -106,7 +107,7 @@ Layout = struct(
 
 Geometry = struct(
     "Geometry",
-    **_integers("sites even_odd half_volume slices first_parity backwards sweep"),
+    **_integers("sites even_odd half_volume slices first_parity backwards sweep is_alone"),
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,
@@ -202,9 +203,11 @@ def reduce_arg_type(members: int, slots: int, rank: int, coefficients: int, outp
 
 
 @cache
-def with_geometry(arg_type: Any) -> Any:
+def with_geometry(arg_type: Any, halos: int) -> Any:
     """The argument of a fused kernel that takes whole sites."""
-    return struct("Arg", **dict(arg_type._fields_), geometry=Geometry, momenta=Momenta)
+    more = {"geometry": Geometry, "momenta": Momenta, "buffers": c_void_p}
+    more |= {"halos": HaloRef * halos} if halos else {}
+    return struct("Arg", **dict(arg_type._fields_), **more)
 
 
 @cache

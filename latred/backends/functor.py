@@ -34,7 +34,7 @@ class Functor:
         if not self.batched:
             return 1
         one, two = (ctypes.sizeof(self._arg_type(members)) for members in (1, 2))
-        return min(_MAX_MEMBERS, 1 + (abi.MAX_ARG_BYTES - one - 8) // (two - one))
+        return min(_MAX_MEMBERS, 1 + max(0, abi.MAX_ARG_BYTES - one - 8) // (two - one))
 
     def _arg_type(self, members: int) -> Any:
         outputs = sum(len(output.parts) for output in self.program.outputs)

@@ -28,6 +28,7 @@ class Launch:
     completion: Any = None  # the part of arg that is to be given scratch memory
     partial_bytes: int = 0
     counters: int = 0
+    buffers: Area | None = None  # that arg.buffers is to point at
     turn: Pointer | None = None  # a member, and the value that makes the kernel run backwards
 
 

@@ -10,28 +10,35 @@ from typing import Any
 from latred.backends import abi
 from latred.backends.functor import Functor
 from latred.compiler import site_printer
-from latred.compiler.ir import SiteProgram
+from latred.compiler.site_program import SiteProgram, SlotRead
 from latred.lazy import lazy
 from latred.storage.storage import Storage
 
 
 @dataclass(eq=False)
 class SiteFunctor(Functor):
-    """For each slot, the `reals` of its site, and which of the call's sites share one."""
+    """For each slot: the `reals` of its site, which of the call's sites share one, and which sites
+    it holds. The `reads` are the program's, by the shortest way round this lattice."""
 
     program: SiteProgram
     reals: tuple[int, ...] = ()
     sharing: tuple[str, ...] = ()
+    holding: tuple[str, ...] = ()
+    reads: tuple[SlotRead, ...] = ()
+    has_halos: bool = False
 
     def _arg_type(self, members: int) -> Any:
-        return abi.with_geometry(super()._arg_type(members))
+        halos = members * len(self.reals) * self.has_halos
+        return abi.with_geometry(super()._arg_type(members), halos)
 
     @lazy
     def moved(self) -> list[tuple[range, range]]:
-        """For each slot, the runs of a site's reals that come in and that go out."""
+        """For each slot, the runs of a site's reals that are staged on the way in and out."""
+        if self.program.fetches:
+            return [(range(0), range(0))] * len(self.reals)
         runs = []
         for slot, reals in enumerate(self.reals):
-            loaded, stored = (self.program.touched(kind, slot) for kind in ("load", "store"))
+            loaded, stored = self.program.loaded(slot), self.program.stored(slot)
             outward = _hull(stored, reals)
             kept = [] if len(stored) == len(outward) else [outward[0], outward[-1]]
             runs.append((_hull(loaded + kept, reals), outward))
@@ -46,22 +53,43 @@ class SiteFunctor(Functor):
     def _slot(self, slot: int) -> str:
         runs = *self.moved[slot], self.held(slot)
         bounds = ", ".join(f"Reals<{run.start}, {run.stop}>" for run in runs)
-        return f"Touched<{self.formats[slot]}, {bounds}, Sharing::{self.sharing[slot]}>"
+        sites = f"Sharing::{self.sharing[slot]}, Holding::{self.holding[slot]}"
+        return f"Touched<{self.formats[slot]}, {bounds}, {sites}>"
 
     def _print(self, members: list[str]) -> str:
-        return site_printer.functor(self.program, "Op", members)
+        reads = self.reads if self.program.fetches else ()
+        listed = (f"{{{read.slot}, {{{{{', '.join(map(str, read.offset))}}}}}}}" for read in reads)
+        members = [
+            *members,
+            f"static constexpr int read_count = {len(reads)};",
+            f"static constexpr bool has_halos = {str(self.has_halos).lower()};",
+            "LATRED_INLINE static const Read& read(int k) { return reads[k]; }",
+        ]
+        table = f"LATRED_TABLE Read reads[] = {{{', '.join(listed) or '{}'}}};\n"
+        return table + site_printer.functor(self.program, "Op", members)
 
     def traffic(self, fields: Sequence[Storage]) -> int:
+        """Each component that is touched counts once, however many sites read it."""
         total = 0
         for slot, field in enumerate(fields):
             sites = field.size * field.parts // self.reals[slot]
             real_bytes = (
                 field.array.itemsize if field.is_fixed else field.dtype.itemsize // field.parts
             )
-            for kind in ("load", "store"):
-                if count := len(self.program.touched(kind, slot)):
-                    total += sites * (count * real_bytes + 4 * field.is_fixed)
+            site_bytes = [
+                count * real_bytes + 4 * field.is_fixed * bool(count)
+                for count in self._touched(slot)
+            ]
+            total += sites * sum(site_bytes) // (1 + (self.holding[slot] == "BOTH_PARITIES"))
         return total
+
+    def _touched(self, slot: int) -> list[int]:
+        """How many reals are stored, and how many are loaded of each parity that counts apart."""
+        halves: dict[int, set[int]] = {}
+        for read in (read for read in self.program.slot_reads.values() if read.slot == slot):
+            parity = sum(read.offset[:4]) % 2 * (self.holding[slot] == "BOTH_PARITIES")
+            halves.setdefault(parity, set()).update(read.reals)
+        return [len(self.program.stored(slot)), *map(len, halves.values())]
 
 
 def _hull(reals: list[int], site_reals: int) -> range:

@@ -30,6 +30,7 @@ class Stage:
     members: int
     map: str
     run: int  # a vector load must divide this many elements, unless it is 0
+    sweeps: int = 1  # 2 if its interior and its boundary each have a launch
 
     @property
     def traffic(self) -> int:
@@ -74,6 +75,7 @@ class Fused:
         if first.is_short:
             layout.units, layout.unit_length, layout.short_units = 1, layout.length, layout.segments
         elif not first.is_listed:
+            units *= first.sweeps
             layout.units, layout.unit_stride, layout.unit_length = units, stride, length
             layout.tile_stride, layout.long_units = tile_stride, units * layout.segments
 

@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     Real: TypeAlias = Symbol | Any
     Complex: TypeAlias = Symbol | Any
     Array: TypeAlias = Symbol | Any
+    Constant: TypeAlias = Any
 else:
     Real, Complex, Array = (Annotated[Any, role] for role in ("real", "complex", "field"))
+    Constant = Annotated[Any, "constant"]
 
-_COEFFICIENTS: tuple[tuple[Role, tuple[object, ...]], ...] = (
+_MARKS: tuple[tuple[Role, tuple[object, ...]], ...] = (
     ("real", (Real, float, "Real", "float")),
     ("complex", (Complex, complex, "Complex", "complex")),
+    ("constant", (Constant, "Constant")),
+    ("integer", (int, "int")),
 )
 
 
@@ -31,7 +35,9 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     parameters = signature_of(function).parameters.values()
     for parameter in parameters:
         positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        if not positional or (parameter.name == "out" and _role(function, parameter) != "field"):
+        if not positional or (
+            parameter.name == "out" and _role(function, parameter) not in ("field", "integer")
+        ):
             raise TypeError(
                 f"{function.__name__}: the parameter {parameter} cannot be fused. "
                 "Give each field and coefficient a positional parameter of its own."
@@ -45,4 +51,4 @@ def _role(function: Callable[..., Any], parameter: inspect.Parameter) -> Role:
         # Postponed annotations are text, and may name things that exist only in a local scope.
         name = annotation.rpartition(".")[2]
         annotation = getattr(function, "__globals__", {}).get(name, name)
-    return next((role for role, marks in _COEFFICIENTS if annotation in marks), "field")
+    return next((role for role, marks in _MARKS if annotation in marks), "field")

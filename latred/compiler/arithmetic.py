@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 from latred.compiler.ir import Level, Node
@@ -10,9 +13,9 @@ from latred.compiler.ir import Level, Node
 Number: TypeAlias = tuple[Node, ...]
 
 FLOATS = ("float", "double")
-_RANK = ("bool", "i64", "u64", "float", "double")
+RANKED_TYPES = ("bool", "i64", "u64", "float", "double")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_INEXACT = ("divide", "sqrt", "exp_times", "logarithm_of", "sine", "cosine")
+_INEXACT = ("divide", "sqrt", "exp_times", "logarithm_of", "sine", "cosine", "angle_of")
 
 # What NumPy makes of these, on masks alone.
 _ON_MASKS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", "absolute": "and"}
@@ -24,6 +27,7 @@ class Arithmetic:
     def __init__(self, name: str) -> None:
         self._name = name
         self._nodes: dict[tuple[object, ...], Node] = {}
+        self.made: list[Node] = []
 
     def node(
         self,
@@ -35,12 +39,16 @@ class Arithmetic:
     ) -> Node:
         if level is None:
             level = max(node.level for node in inputs)
-        key = (operation, inputs, type, level, repr(detail))
-        return self._nodes.setdefault(key, Node(self.count, operation, inputs, type, level, detail))
+        # As numbers, 0 and −0 are equal, and NaN is not even itself.
+        key = operation, inputs, type, level, repr(detail) if operation == "constant" else detail
+        if (found := self._nodes.get(key)) is None:
+            found = self._nodes[key] = Node(len(self.made), operation, inputs, type, level, detail)
+            self.made.append(found)
+        return found
 
     @property
     def count(self) -> int:
-        return len(self._nodes)
+        return len(self.made)
 
     def _constant(self, value: float, type: str = "double") -> Node:
         return self.node("constant", type=type, level=Level.CONSTANT, detail=value)
@@ -51,7 +59,7 @@ class Arithmetic:
     def _common_type(self, nodes: tuple[Node, ...]) -> str:
         """Coefficients and coordinates are rounded to the type of the field that they meet."""
         varying = [node for node in nodes if node.level >= Level.ELEMENT and node.type in FLOATS]
-        widest = max((node.type for node in varying or nodes), key=_RANK.index)
+        widest = max((node.type for node in varying or nodes), key=RANKED_TYPES.index)
         return "i64" if widest == "bool" else widest
 
     def _scalar(self, operation: str, *inputs: Node) -> Node:
@@ -123,6 +131,85 @@ class Arithmetic:
         rr, ri, ir, ii = products
         return self._scalar("subtract", rr, ii), self._scalar("add", ri, ir)
 
+    def complexified(self, x: Number) -> Number:
+        return x[:1] + self.imag(x)
+
+    def fma(self, x: Number, y: Number, z: Number) -> Number:
+        """The chain of kernels/common/complex.h, less the steps of parts that are not there."""
+
+        def fused(a: Node, b: Node, c: Node | None) -> Node:
+            if c is None or self._common_type((a, b, c)) not in FLOATS:
+                product = self._scalar("multiply", *self.number((a, b)))
+                return product if c is None else self._scalar("add", product, c)
+            return self._scalar("fma", a, b, c)
+
+        re, im = fused(x[0], y[0], z[0]), next(iter(z[1:]), None)
+        if len(x + y) == 4:
+            re = fused(self.negative(x[1:])[0], y[1], re)
+        for a, b in [(x[0], part) for part in y[1:]] + [(part, y[0]) for part in x[1:]]:
+            im = fused(a, b, im)
+        return (re,) if im is None else self._alike((re, im))
+
+    def accumulated(
+        self, total: Number, factor: complex, operands: Sequence[Number], fuses: bool
+    ) -> Number:
+        """A contraction's total so far, if any, with one more term.
+
+        A zero part of the factor drops its products, and ±1 and ±i cost nothing.
+        """
+        *others, last = map(self.number, operands)
+        size: Any = factor if factor.real and factor.imag else factor.imag or factor.real
+        is_turned = not factor.real
+        if fuses and others and size in (1, -1):
+            first = reduce(self.multiply, others)
+            first = self._times_i(first) if is_turned else first
+            return self._fused(first if size == 1 else self.negative(first), last, total)
+        product = reduce(self.multiply, [*others, last])
+        product = self._times_i(product) if is_turned else product
+        if size not in (1, -1):
+            return self._with_product(total, self.constant(size), product, fuses)
+        term = product if size == 1 else self.negative(product)
+        return self.add(total, term) if total else term
+
+    def accumulated_varying(
+        self,
+        total: Number,
+        factor: Number,
+        forms: Sequence[complex],
+        operands: Sequence[Number],
+        fuses: bool,
+    ) -> Number:
+        """The same in a loop, whose factors are real (1), imaginary (1j) or both (1 + 1j)."""
+        *others, last = map(self.number, operands)
+        re, im, zero = factor[:1], self.imag(factor), self.constant(0)
+        product, results = reduce(self.multiply, [*others, last]), []
+        for form in forms:
+            size = factor if form == 1 + 1j else im if form == 1j else re
+            result = self._with_product(
+                total, size, self._times_i(product) if form == 1j else product, fuses
+            )
+            if fuses and others and len(size) == 1:
+                first = reduce(self.multiply, others)
+                first = self.multiply(size, self._times_i(first) if form == 1j else first)
+                is_unit = self.compare("equal", self.absolute(size), self.constant(1))
+                result = self.where(is_unit, self._fused(first, last, total), result)
+            results.append((self.compare("equal", re if form == 1j else im, zero), result))
+        return reduce(
+            lambda other, p: self.where(p[0], p[1], other), results[-2::-1], results[-1][1]
+        )
+
+    def _times_i(self, x: Number) -> Number:
+        return (*self.negative(x[1:]), x[0]) if len(x) == 2 else (*self.imag(x), *x)
+
+    def _with_product(self, total: Number, x: Number, y: Number, fuses: bool) -> Number:
+        if total and fuses:
+            return self.fma(x, y, total)
+        return self.add(total, self.multiply(x, y)) if total else self.multiply(x, y)
+
+    def _fused(self, x: Number, y: Number, total: Number) -> Number:
+        """A chain of fmas starts from zero."""
+        return self.fma(x, y, total or self.constant(0) * max(len(x), len(y)))
+
     def square(self, x: Number) -> Number:
         return self.multiply(self.number(x), x)
 
@@ -161,18 +248,35 @@ class Arithmetic:
     def cos(self, x: Number) -> Number:
         return (self._scalar("cosine", *self._real("cos", x)),)
 
-    def _on_integers(self, operation: str, x: Number, y: Number) -> Number:
-        if any(part.type not in ("bool", "i64") for part in x + y):
-            raise TypeError(
-                f"{self._name}: %, // and (-1) ** need signed integers, as coordinates are."
-            )
+    def arctan2(self, y: Number, x: Number) -> Number:
+        return (self._scalar("angle_of", *self._real("arctan2", y, x)),)
+
+    def arccos(self, x: Number) -> Number:
+        (wide,) = (self._cast(part, "double") for part in self._real("arccos", x))
+        sine = self.sqrt(self.fma(self.negative((wide,)), (wide,), self.constant(1.0)))
+        angle = self._scalar("angle_of", *sine, wide)
+        return (self._cast(angle, "float") if x[0].type == "float" else angle,)
+
+    def _signed(self, operation: str, x: Number, y: Number) -> Number:
+        if any(part.type == "u64" for part in self._real("% and //", x, y)):
+            raise TypeError(f"{self._name}: %, // and (-1) ** do not take unsigned integers.")
         return (self._scalar(operation, *x, *y),)
 
     def remainder(self, x: Number, y: Number) -> Number:
-        return self._on_integers("floor_remainder", x, y)
+        return self._signed("floor_remainder", x, y)
 
     def floor_divide(self, x: Number, y: Number) -> Number:
-        return self._on_integers("floor_quotient", x, y)
+        return self._signed("floor_quotient", x, y)
+
+    def minus_one_to(self, x: Number) -> Number:
+        """NaN if the power is not whole."""
+        rest, one = self.remainder(x, self.constant(2)), self.constant(1)
+        sign = self.subtract(one, self.multiply(self.constant(2), rest))
+        if rest[0].type not in FLOATS:
+            return sign
+        return self.where(
+            self.compare("equal", self.absolute(sign), one), sign, self.constant(math.nan)
+        )
 
     def maximum(self, x: Number, y: Number) -> Number:
         return (self._scalar("maximum", *self._real("maximum", x, y)),)

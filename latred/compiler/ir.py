@@ -15,8 +15,8 @@ C_TYPES = {"f8": "double", "f4": "float", "b1": "u8"} | {
     f"{kind}{size}": f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
 }
 
-_ONE_FLOP = "add subtract multiply divide sqrt exp_times logarithm_of sine cosine"
-_FLOPS = dict.fromkeys(_ONE_FLOP.split(), 1) | {"fma": 2, "modulus": 4}
+_ONE_FLOP = "add subtract multiply divide sqrt exp_times logarithm_of sine cosine angle_of"
+FLOPS = dict.fromkeys(_ONE_FLOP.split(), 1) | {"fma": 2, "modulus": 4}
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -128,39 +128,6 @@ class Program:
 
     def flops(self, level: Level) -> int:
         """Operations for each element or site. Adding a term to a sum counts as one."""
-        arithmetic = sum(_FLOPS.get(n.operation, 0) for n in self.nodes if n.level == level)
+        arithmetic = sum(FLOPS.get(n.operation, 0) for n in self.nodes if n.level == level)
         terms = [node.inputs[0] for node in self.reductions + self.find("fold")]
         return arithmetic + sum(max(term.level, Level.ELEMENT) == level for term in terms)
-
-
-class SiteProgram(Program):
-    """One that takes a whole site at once.
-
-    A load or a store has the detail (slot, real number of the site), and a reduction may have
-    several terms. A result that is an array is one node, of the `summands` for all its reals.
-    With momenta every sum is complex, and made of summands.
-    """
-
-    @lazy
-    def summands(self) -> list[Node]:
-        parts = (part for output in self.outputs for part in output.parts)
-        return [term for part in parts if part.operation == "sums" for term in part.inputs]
-
-    def touched(self, operation: str, slot: int) -> list[int]:
-        """The reals of a slot's site that it loads, or stores."""
-        return sorted(node.detail[1] for node in self.find(operation) if node.detail[0] == slot)
-
-    @property
-    def term_types(self) -> list[str]:
-        return super().term_types + ["double"] * len(self.summands)
-
-    def record_bytes(self, of_sum: int) -> int:
-        return super().record_bytes(of_sum) + of_sum * len(self.summands)
-
-    @lazy
-    def site_flops(self) -> int:
-        varying = (n for n in self.nodes if Level.UNIFORM < n.level < Level.RESULT)
-        arithmetic = sum(
-            _FLOPS.get(n.operation, 0) for n in varying if n.type in ("float", "double")
-        )
-        return arithmetic + sum(len(node.inputs) for node in self.reductions) + len(self.summands)

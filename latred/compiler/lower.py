@@ -160,6 +160,12 @@ class Lowering(Arithmetic):
         terms = [self.node("term", *part, type=type) for part in zip(*columns, strict=True)]
         return self.node("merged", *terms, type=type) if len(terms) == 2 else terms[0]
 
+    def as_term(self, *columns: Number, detail: str) -> Number:
+        return (self.term(detail, *columns),)
+
+    def merged(self, x: Number, y: Number) -> Number:
+        return (self.node("merged", *x, *y, type=x[0].type),)
+
     def largest(self, x: Number) -> Number:
         x = self._alike(x)
         best = self._reduce(self.term(f"Largest<{x[0].type}>", x))

@@ -7,25 +7,16 @@ from __future__ import annotations
 
 import math
 import string
-from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache, partial, reduce
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from latred.compiler.symbols import FUNCTIONS, Places, Result, Symbol, apply
-from latred.compiler.tape import current, expression
-
-_MAX_COMBINATIONS = 1 << 22  # of a contraction's indices, before zeros drop any
-
-
-class Contraction(NamedTuple):
-    """A row for each element of the result, and a column for each of its terms."""
-
-    shape: tuple[int, ...]
-    factors: NDArray[Any]  # the product of the constants
-    places: list[Places]  # in each symbol
+from latred.compiler import contractions
+from latred.compiler.positions import Places
+from latred.compiler.symbols import FUNCTIONS, Result, Symbol, apply
+from latred.compiler.tape import Trace, current, expression
 
 
 def coordinate(axis: int | str) -> Any:
@@ -33,16 +24,21 @@ def coordinate(axis: int | str) -> Any:
 
     `axis` is a number or a letter. "s", or 4, is the fifth dimension.
     """
-    if (tape := current.get()) is None or not tape.is_users:
-        raise TypeError(
-            "coordinate: there is no site here. Call it inside a latred.fused function."
-        )
-    tape.need_sites()
+    tape = users_tape("coordinate")
     return Symbol(tape, tape.record("coordinate", detail=axis), False)
 
 
+def users_tape(function: str) -> Trace:
+    if (tape := current.get()) is None or not tape.is_users:
+        raise TypeError(
+            f"{function}: there is no site here. Call it inside a latred.fused function."
+        )
+    tape.need_sites()
+    return tape
+
+
 def _numpys(function: Callable[..., Any]) -> Callable[..., Any]:
-    FUNCTIONS[function.__name__.strip("_")] = function
+    FUNCTIONS[function.__name__.strip("_").replace("linalg_", "linalg.")] = function
     return function
 
 
@@ -98,7 +94,7 @@ FUNCTIONS.update({name: _moving(name) for name in ("diagonal", "squeeze", "expan
 def _summed(a: Symbol, terms: Places, shape: tuple[int, ...]) -> Any:
     """`terms` has the result's axes first."""
     rows = terms.reshape(math.prod(shape), terms.size // max(1, math.prod(shape)))
-    return apply("contract", a, detail=Contraction(shape, np.ones(rows.shape, int), [rows]))
+    return apply("contract", a, detail=(contractions.sum_of(rows, shape), False))
 
 
 @_numpys
@@ -128,52 +124,39 @@ def _einsum(symbol: Symbol, subscripts: Any, *operands: Any, optimize: object = 
     if not isinstance(subscripts, str):
         symbol.refuse_numpy("einsum, with lists of indices,")
     arrays, places = _places(symbol, operands)
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    counts = Counter(letter for letter in inputs if letter.isalpha())
-    if not arrow:
-        output = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
-    summed = "".join(letter for letter in counts if letter not in output)
-    _check_size(symbol, inputs, places)
-    shape = np.shape(symbol.on_places(lambda *p: np.einsum(subscripts, *p), *places))
-    if len(arrays) == 1 and not summed:  # NumPy gives a view
+    symbol.on_places(partial(_check_einsum, subscripts), *places)
+    labelled, output = contractions.labels_of(subscripts, [x.shape for x in arrays])
+    if len(arrays) == 1 and set(labelled[0]) <= set(output):  # NumPy gives a view
         return arrays[0].rearranged(lambda own: np.einsum(subscripts, own))
-
-    def spread(k: int, values: NDArray[Any]) -> Any:
-        """Operand k's values, for each element and term."""
-        factors = [values if j == k else np.ones_like(own) for j, own in enumerate(places)]
-        terms = np.einsum(f"{inputs}->{output}{summed}", *factors)
-        return terms.reshape(math.prod(shape), terms.size // max(1, math.prod(shape)))
-
-    symbols = {k: x for k, x in enumerate(arrays) if isinstance(x, Symbol)}
-    chosen = [spread(k, places[k]) for k in symbols]
-    factors: Any = np.ones(chosen[0].shape, int)
-    for k in (k for k in range(len(arrays)) if k not in symbols):
-        factors = _product(factors, arrays[k].ravel()[spread(k, places[k])])
-    return apply("contract", *symbols.values(), detail=Contraction(shape, factors, chosen))
-
-
-def _product(a: NDArray[Any], b: NDArray[Any]) -> Any:
-    """In double, and by parts: NumPy's complex product fuses on some processors."""
-    a, b = (
-        x.astype(np.promote_types(x.dtype, float)) if x.dtype.kind in "fc" else x for x in (a, b)
-    )
-    if a.dtype.kind != "c" or b.dtype.kind != "c":
-        return a * b
-    return (a.real * b.real - a.imag * b.imag) + 1j * (a.real * b.imag + a.imag * b.real)
-
-
-def _check_size(symbol: Symbol, inputs: str, places: list[Places]) -> None:
-    extents: dict[object, int] = {}
-    for labels, own in zip(inputs.split(","), places, strict=False):
-        before, _, after = labels.partition("...")
-        axes = [*before, *range(own.ndim - len(before + after), 0, -1), *after]
-        for axis, extent in zip(axes, own.shape, strict=False):
-            extents[axis] = max(extent, extents.get(axis, 0))
-    if (count := math.prod(extents.values())) > _MAX_COMBINATIONS:
-        raise ValueError(
-            f"{symbol.tape.name}: a contraction may have {_MAX_COMBINATIONS} terms, but this has "
-            f"{count}. Contract two operands at a time.{expression()}"
+    try:
+        terms = contractions.einsum(
+            subscripts, [x.shape if isinstance(x, Symbol) else x for x in arrays]
         )
+    except contractions.TooLarge as error:
+        raise ValueError(
+            f"{symbol.tape.name}: {error}. Contract two operands at a time.{expression()}"
+        ) from None
+    symbols = (x for x in arrays if isinstance(x, Symbol))
+    return apply("contract", *symbols, detail=(terms, symbol.tape.uses_fma))
+
+
+def _check_einsum(subscripts: str, *arrays: Places) -> None:
+    """Have NumPy find what is wrong, without working through the terms."""
+    _check_einsum_of(subscripts, *(array.shape for array in arrays))
+
+
+@lru_cache(256)
+def _check_einsum_of(subscripts: str, *shapes: tuple[int, ...]) -> None:
+    np.einsum_path(subscripts, *map(np.empty, shapes), optimize=False)
+    labelled, _ = contractions.labels_of(subscripts, shapes)
+    extents = {
+        label: n
+        for ls, s in zip(labelled, shapes, strict=True)
+        for label, n in zip(ls, s, strict=True)
+        if n > 1
+    }
+    if math.prod(extents.values()) <= 1 << 16:
+        np.einsum(subscripts, *map(np.zeros, shapes))
 
 
 @_numpys
@@ -205,3 +188,89 @@ def _vdot(symbol: Symbol, a: Any, b: Any) -> Any:
 def _outer(symbol: Symbol, a: Any, b: Any) -> Any:
     (a, b), _ = _places(symbol, (a, b))
     return _einsum(symbol, "i,j->ij", a.ravel(), b.ravel())
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, int | np.integer)
+
+
+@_numpys
+def _tensordot(symbol: Symbol, a: Any, b: Any, axes: Any = 2) -> Any:
+    (a, b), places = _places(symbol, (a, b))
+    symbol.on_places(lambda p, q: np.tensordot(p, q, axes), *places)
+    pairs = (range(-axes, 0), range(axes)) if _is_integer(axes) else map(np.atleast_1d, axes)
+    ours, theirs = list(string.ascii_uppercase[: a.ndim]), list(string.ascii_lowercase[: b.ndim])
+    for i, j in zip(*pairs, strict=True):
+        theirs[j] = ours[i]
+    kept = "".join(letter for letter in ours + theirs if (ours + theirs).count(letter) == 1)
+    return _einsum(symbol, f"{''.join(ours)},{''.join(theirs)}->{kept}", a, b)
+
+
+@_numpys
+def _kron(symbol: Symbol, a: Any, b: Any) -> Any:
+    (a, b), _ = _places(symbol, (a, b))
+    axes = max(a.ndim, b.ndim)
+    a, b = (x.reshape((1,) * (axes - x.ndim) + x.shape) for x in (a, b))
+    ours, theirs = string.ascii_uppercase[:axes], string.ascii_lowercase[:axes]
+    product = _einsum(symbol, f"{ours},{theirs}->{''.join(map(str.__add__, ours, theirs))}", a, b)
+    return product.reshape(np.multiply(a.shape, b.shape).astype(int).tolist())
+
+
+@_numpys
+def _cross(
+    symbol: Symbol,
+    a: Any,
+    b: Any,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Any:
+    (a, b), _ = _places(symbol, (a, b))
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    if (a.shape[-1], b.shape[-1]) != (3, 3):
+        raise ValueError(
+            f"{symbol.tape.name}: numpy.cross takes vectors of 3 elements.{expression()}"
+        )
+    ahead, behind = [1, 2, 0], [2, 0, 1]
+    return np.moveaxis(a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead], -1, axisc)
+
+
+@_numpys
+def _angle(symbol: Symbol, z: Symbol, deg: bool = False) -> Any:
+    angle = np.arctan2(z.imag, z.real)
+    return angle * (180 / math.pi) if deg else angle
+
+
+@_numpys
+def _linalg_inv(symbol: Symbol, a: Symbol) -> Any:
+    return matrix_function(a, "inverse")
+
+
+@_numpys
+def _linalg_det(symbol: Symbol, a: Symbol) -> Any:
+    return matrix_function(a, "determinant")
+
+
+def matrix_function(a: Symbol, function: str) -> Any:
+    a.tape.shape_of(a)  # which refuses what has no sites
+    return apply("matrices", a, detail=function)
+
+
+@_numpys
+def _linalg_norm(
+    symbol: Symbol, x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Any:
+    shape = x.on_places(lambda p: np.linalg.norm(p, ord, axis, keepdims), x.located()[1]).shape
+    axes = [int(k) % x.ndim for k in np.ravel(range(x.ndim) if axis is None else axis)]
+    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
+        return np.sqrt(_sum(symbol, x.real * x.real + x.imag * x.imag, tuple(axes))).reshape(shape)
+    if ord not in (1, np.inf, -np.inf) and (ord, len(axes)) != (-1, 2):
+        symbol.refuse_numpy(f"linalg.norm, with ord={ord!r},")
+    sizes, extreme = abs(x), axes[-1 if abs(ord) == 1 else 0]
+    if len(axes) == 2 or ord == 1:
+        sizes = _sum(symbol, sizes, axes[0 if abs(ord) == 1 else -1], keepdims=True)
+    return reduce(np.maximum if ord > 0 else np.minimum, np.moveaxis(sizes, extreme, 0)).reshape(
+        shape
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,19 +118,19 @@ def braced(heading: str, lines: list[str]) -> list[str]:
     return [heading + " {", *(f"  {line}" for line in lines), "}"]
 
 
-def expression_of(node: Node) -> str:
+def expression_of(node: Node, inputs: Sequence[str] | None = None) -> str:
     if node.operation == "constant":
-        return _literal(node.detail, node.type)
-    inputs = [f"v{source.number}" for source in node.inputs]
+        return literal(node.detail, node.type)
+    inputs = [f"v{source.number}" for source in node.inputs] if inputs is None else inputs
     rule = _RULES.get(node.operation, node.operation + "({all})")
     return rule.format(*inputs, all=", ".join(inputs), type=node.type, detail=node.detail)
 
 
-def _literal(value: float, type: str) -> str:
+def literal(value: float, type: str) -> str:
     if type in ("i64", "u64", "bool"):
         return f"{type}({value % 2**64}ull)"
     if np.isfinite(value):
-        return value.hex()
+        return float(value).hex()
     return f"bit_cast<double>({struct.unpack('Q', struct.pack('d', value))[0]}ull)"
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from latred.compiler.ir import SiteProgram
+from latred.compiler.ir import Program
 from latred.compiler.parameters import Parameter
-from latred.compiler.site_lowering import SiteKind, SiteLowering, Value
+from latred.compiler.site_lowering import SiteKind, SiteLowering, SlotSites, Value
+from latred.compiler.site_program import SiteProgram, site_program
 from latred.compiler.symbols import apply
-from latred.compiler.tape import Trace, Traceable, expression
-from latred.lazy import lazy
+from latred.compiler.tape import NeedsExtents, Trace, Traceable, expression
+from latred.float_mode import default_arithmetic
 from latred.storage.foreign import host_values
 
 _MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
@@ -24,16 +25,17 @@ _NO_SITES = (
 class SiteTrace(Trace):
     def __init__(self, name: str, parameters: tuple[Parameter, ...], kind: SiteKind) -> None:
         super().__init__(name, parameters, is_users=True, phased_sites=kind.phased_sites)
-        self._lowering = SiteLowering(self, kind)
+        self._kind, self.lowering = kind, SiteLowering(self, kind)
         # Without sites, NumPy would give a body's axes another meaning: the whole array's.
         self._has_sites = kind.has_sites
         self._values: list[Value] = []
+        self._programs: dict[object, SiteProgram] = {}
 
     def record(self, operation: str, *inputs: object, detail: object = None) -> int:
         number = super().record(operation, *inputs, detail=detail)
         operands = [self._values[step] for step in self.steps[number].inputs]
         try:
-            self._values.append(self._lowering.evaluate(operation, operands, detail))
+            self._values.append(self.lowering.evaluate(operation, operands, detail))
         except Exception:
             self.steps.pop()  # the body may catch this, and go on
             self._lines.pop(number, None)
@@ -73,11 +75,48 @@ class SiteTrace(Trace):
 
     def is_complex(self, value: Traceable) -> bool:
         step = value.read()
-        return any(len(item) == 2 for item in self._values[step].items[:1])
+        return self._values[step].array.parts == 2
 
     def assigned(self, target: Traceable, value: object) -> object:
         return apply("scatter", target, value)
 
-    @lazy
-    def program(self) -> SiteProgram:
-        return self._lowering.program(self._values[step] for step in self.results)
+    def extent(self, axis: object) -> int:
+        number = self.lowering.axis("extent", axis)
+        if not self._kind.extents:
+            raise NeedsExtents
+        return self._kind.extents[number]
+
+    @property
+    def returned_values(self) -> list[Value]:
+        """The results that are fields."""
+        return [
+            self._values[step]
+            for step, is_field in zip(self.results, self.are_fields, strict=True)
+            if is_field
+        ]
+
+    def program(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> SiteProgram:
+        """The returned values go to the `targets`, which may be slots beyond the arguments'."""
+        if (slots, targets) not in self._programs:
+            with default_arithmetic():
+                self._programs[slots, targets] = self._program(slots, targets)
+        return self._programs[slots, targets]
+
+    def _program(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> SiteProgram:
+        lowering, call = self.lowering, self._kind.call
+        pairs = enumerate(zip(lowering.loaded, lowering.fields, strict=True))
+        values = {slot: after.array for slot, (before, after) in pairs if after is not before}
+        for slot, value in zip(targets, self.returned_values, strict=True):
+            values[slot] = lowering.as_stored(value, slots[slot], "out").array
+        reduced = (
+            step
+            for step, is_field in zip(self.results, self.are_fields, strict=True)
+            if not is_field
+        )
+        outputs = tuple(lowering.output(self._values[step]) for step in reduced)
+        if self.phased_sites and not outputs:
+            raise ValueError(f"{self.name}: momenta go only with sums, and this returns none.")
+        shell = Program(
+            call.work, call.parts, True, lowering.coefficients, {}, outputs, bool(self.phased_sites)
+        )
+        return site_program(self.name, lowering, slots, values, shell)

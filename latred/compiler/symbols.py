@@ -9,11 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from latred.compiler.positions import Places
 from latred.compiler.tape import Trace, Traceable, expression
-
-Places = NDArray[np.int64]  # of some elements, among those of an array in C order
 
 # NumPy's functions that have a meaning on symbols, by name. numpy_functions.py adds most.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -22,7 +20,7 @@ _UFUNCS = {
     "add", "subtract", "multiply", "divide", "negative", "absolute", "conjugate", "sqrt", "square",
     "maximum", "minimum", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
     "logical_and", "logical_or", "logical_not", "isnan", "exp", "log", "sin", "cos", "remainder",
-    "floor_divide",
+    "floor_divide", "arctan2", "arccos",
 }  # fmt: skip
 
 
@@ -187,7 +185,7 @@ class Symbol(Traceable):
         self.refuse_matrix(base)
         if not (isinstance(base, numbers.Real) and base == -1):
             self._refuse_power()
-        return 1 - 2 * (self % 2)
+        return apply("minus_one_to", self)
 
     def _refuse_power(self) -> NoReturn:
         raise TypeError(
@@ -263,8 +261,8 @@ class Symbol(Traceable):
     def refuse_numpy(self, name: str) -> NoReturn:
         raise TypeError(
             f"{self.tape.name}: this use of numpy.{name} cannot be fused.{expression()} Use "
-            "arithmetic, comparisons, latred.blas, or numpy's sqrt, exp, log, sin, cos, maximum, "
-            f"minimum, {', '.join(FUNCTIONS)}."
+            "arithmetic, comparisons, latred.blas, or numpy's sqrt, exp, log, sin, cos, arccos, "
+            f"arctan2, maximum, minimum, {', '.join(FUNCTIONS)}."
         ) from None
 
     def __array__(self, *_: object, **__: object) -> NoReturn:

@@ -15,8 +15,8 @@ import numpy as np
 from latred.compiler.parameters import Parameter
 from latred.storage.foreign import refuse_hidden
 
-# Far above any solver's step, and low enough that a runaway loop is refused at once.
-MAX_STEPS = 20_000
+# Low enough that a runaway loop is refused at once. Steps that compute nothing count an eighth.
+MAX_STEPS = 65_536
 
 # Steps that matter whether or not a later one uses them, and steps that compute nothing.
 _ENDS = {"store", "total", "largest", "tagged", "site_total"}
@@ -32,6 +32,10 @@ class Step(NamedTuple):
 
 class NeedsSites(BaseException):
     """Ends the tracing of a body that looks into sites, which is then traced with their shapes."""
+
+
+class NeedsExtents(BaseException):
+    """Ends that of a body that asks for an extent, which is then traced for each lattice."""
 
 
 class Traceable:
@@ -56,14 +60,18 @@ class Trace:
     is_users: bool = False
     steps: list[Step] = field(default_factory=list)
     results: tuple[int, ...] = ()
+    are_fields: tuple[bool, ...] = ()  # for each result, whether it is a value and not a reduction
     returns_tuple: bool = False
     phased_sites: int = 0  # of a slice, if there are momenta
+    uses_fma: bool = False  # in the contractions of the function that is running
+    length: float = 0.0
     _lines: dict[int, tuple[str, int]] = field(default_factory=dict)
 
     def record(self, operation: str, *inputs: object, detail: object = None) -> int:
         """Append a step, and return its number."""
         step = Step(operation, tuple(self._step_of(value) for value in inputs), detail)
-        if len(self.steps) == MAX_STEPS:
+        self.length += 0.125 if operation in _IDLE else 1
+        if self.length > MAX_STEPS:
             raise ValueError(f"{self.name}: a fusion may have {MAX_STEPS} steps. Split it.")
         is_varying = any(not getattr(value, "uniform", True) for value in inputs)
         if self.is_users and is_varying and operation not in _IDLE and (frame := _users_frame()):
@@ -108,6 +116,9 @@ class Trace:
         """Whether it stands for one of NumPy's scalars, which nothing changes in place."""
         return False
 
+    def extent(self, axis: object) -> int:
+        raise NeedsSites
+
     def is_complex(self, value: Traceable) -> bool | None:
         """None if that is not known while tracing."""
         return None
@@ -120,7 +131,9 @@ class Trace:
     def written(self) -> tuple[bool, ...]:
         """For each field parameter, whether it is stored to."""
         stored = {step.detail for step in self.steps if step.operation == "store"}
-        return tuple(k in stored for k, (_, role) in enumerate(self.parameters) if role == "field")
+        return tuple(
+            k in stored for k, (_, role, _) in enumerate(self.parameters) if role == "field"
+        )
 
     def warn_of_lost_values(self) -> None:
         used = {number for step in self.steps for number in step.inputs}
@@ -128,7 +141,7 @@ class Trace:
         for number, step in enumerate(self.steps):
             if step.operation in _ENDS or summed.intersection(step.inputs):
                 summed.add(number)
-        kept = used | summed
+        kept = used | summed | set(self.results)
         if lost := [line for number, line in self._lines.items() if number not in kept]:
             message = (
                 f"{self.name}: this value is neither stored nor summed, so it has no effect. "

@@ -13,35 +13,46 @@ from latred.float_mode import default_arithmetic
 Tape = TypeVar("Tape", bound=Trace)
 
 
-def trace(tape: Tape, function: Callable[..., Any]) -> Tape:
+def trace(tape: Tape, function: Callable[..., Any], uses_fma: bool = False) -> Tape:
     """Fill an empty tape."""
     name, token = tape.name, current.set(tape)
-    symbols = [
-        Variable(tape, position)
-        if role == "field"
-        else Symbol(tape, tape.record("coefficient", detail=position), uniform=True)
-        for position, (_, role) in enumerate(tape.parameters)
-    ]
+    symbols = [_argument(tape, position) for position in range(len(tape.parameters))]
+    tape.uses_fma = uses_fma
     try:
         with default_arithmetic():
             returned = function(*symbols)
     finally:
         current.reset(token)
     results = [] if returned is None else _flattened(returned)
-    if not all(isinstance(result, Result) for result in results):
+    tape.are_fields = tuple(isinstance(x, Symbol) and tape.is_users for x in results)
+    if not all(
+        isinstance(x, Result) or is_field
+        for x, is_field in zip(results, tape.are_fields, strict=True)
+    ):
         raise TypeError(
-            f"{name}: a fusion can return only reductions, such as blas.norm2(x) or latred.sum(x). "
-            "To keep a field, store it with y[...] = value."
+            f"{name}: a fusion can return only reductions, such as blas.norm2(x) or latred.sum(x), "
+            "and values made from its arguments."
         )
+    if any(tape.are_fields):
+        tape.need_sites()
     if not results and not any(tape.written):
         raise TypeError(
             f"{name}: the fusion stores nothing and returns nothing. "
             "Store with y += value or y[...] = value; y = value only moves the name."
         )
-    tape.results = tuple(result.step for result in results)
+    tape.results = tuple(x.step if isinstance(x, Result) else x.read() for x in results)
     tape.returns_tuple = isinstance(returned, tuple | list)
     tape.warn_of_lost_values()
     return tape
+
+
+def _argument(tape: Trace, position: int) -> Any:
+    _, role, value = tape.parameters[position]
+    if role == "constant":
+        return value
+    if role == "field":
+        return Variable(tape, position)
+    return Symbol(tape, tape.record("coefficient", detail=position), uniform=True)
 
 
 def _flattened(returned: object) -> list[Any]:

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from latred.arguments.roles import OUTS
+from latred.arguments.roles import OUTS, flattened
 from latred.engine.completion import Run
 from latred.engine.kinds import kind_of
 from latred.engine.operation import Operation
@@ -122,7 +122,7 @@ def _telling_owners(run: Run, values: list[Any], owned: list[Storage]) -> Run:
 
     def tell_and_run(args: Sequence[Any], out: Any) -> Any:
         for position, k in places:
-            field = args[position] if position < len(args) else out
+            field = args[position] if position < len(args) else flattened(out)
             (field[k] if isinstance(field, (list, tuple)) else field)._storage.owner.note_write()
         return run(args, out)
 

@@ -12,6 +12,7 @@ from latred.arguments.checks import Use
 from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
 from latred.backends.plan import Plan
 from latred.backends.work import Stage
+from latred.engine.completion import Run
 from latred.engine.results import ResultRoute
 from latred.ranks.halo import Halos
 from latred.storage.devices import HOST
@@ -35,6 +36,7 @@ class CallSpec:
     cacheable: bool = True  # whether it may serve a later call
     extra_bytes: int = 0  # that it keeps beside its plan
     stage: Stage | None = None  # the first, if it runs the fused kernel
+    around: Callable[[Run], Run] | None = None  # a step round the whole call
     halos: Halos | None = None  # which travel while the interior is computed
 
     @classmethod

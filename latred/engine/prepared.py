@@ -48,7 +48,8 @@ class PreparedCall:
 
         exchange = spec.halos.prepared(plan, scratch) if spec.halos else None
         launch = backend(plan.device).runner(plan, scratch, exchange)
-        self.unobserved = spec.route.around(spec.write, launch)
+        run = spec.route.around(spec.write, launch)
+        self.unobserved = spec.around(run) if spec.around else run
         self.run = observed(self.unobserved, name, plan.device, spec.traffic)
         self.records = spec.route.records
         self._links = [(*pointer, numbers[array], which) for pointer, array, which in plan.links]

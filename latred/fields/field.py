@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
 from latred.fields import arithmetic, pickling
+from latred.fields.components import SiteParts
 from latred.fields.shares import wrapped
 from latred.lazy import lazy
 from latred.storage import devices
@@ -90,6 +91,16 @@ class Field(Operand):
     def local(self) -> Self:
         """A view whose reductions cover this rank alone, and do not communicate."""
         return self._of(replace(self._storage, comm=None))
+
+    @property
+    def site(self) -> SiteParts[Self]:
+        """Part of each site, as a field: `U.site[mu]` is a view, which can be assigned to.
+
+        In half and quarter it is an exact copy in single, which cannot.
+        """
+        if self.site_shape is None:
+            raise TypeError("a plain array has no sites. Wrap it with as_field(site_shape=...).")
+        return SiteParts(self)
 
     @property
     def data(self) -> Any:

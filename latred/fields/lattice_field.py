@@ -22,7 +22,7 @@ from latred.lazy import lazy
 from latred.storage import devices
 from latred.storage.foreign import host_values, refuse_hidden, refuse_mask, storage_of
 from latred.storage.precision import Precision, decoded_type
-from latred.storage.storage import Storage
+from latred.storage.storage import Operand, Storage
 
 Sliced = TypeVar("Sliced", bound="LatticeField")
 
@@ -282,6 +282,9 @@ class LatticeField(Field):
         site += "" if self._storage.is_complex else " real"
         traits = ", ".join((extents, site, self.subset, self.precision, self.device))
         return f"{type(self).__name__}({traits})"
+
+
+Operand._on_lattice = LatticeField._of
 
 
 class FifthSlices(Generic[Sliced]):

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from latred.backends.sources import KERNELS
 from latred.site_kernel.kernel import SiteKernel
-from latred.storage.precision import check_site_size
+from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
 
 Kind: TypeAlias = Literal["gaussian", "uniform", "z2", "z4"]
 KINDS = get_args(Kind)
@@ -23,7 +23,7 @@ def fill(field: Any, seed: int | None, kind: str) -> None:
         raise ValueError(f"random: noise is {kind!r}. Use one of {', '.join(KINDS)}.")
     if kind == "z4" and field.dtype.kind != "c":
         raise ValueError('random: "z4" noise is complex. For a real field, use "z2".')
-    check_site_size("random", field._storage.site_reals)
+    check_site_size("random", field._storage.site_reals, MAX_PLAIN_SITE_REALS)
     if seed is None:
         seed = secrets.randbits(64)
         seed = seed if field.comm is None else field.comm.bcast(seed)

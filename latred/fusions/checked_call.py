@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
 from latred.backends.segmentation import Segmentation
-from latred.compiler.ir import Level, Program, SiteProgram
-from latred.compiler.tape import Trace
+from latred.compiler.ir import Level, Program
+from latred.compiler.parameters import COEFFICIENT_ROLES
+from latred.compiler.site_program import SiteProgram
+from latred.compiler.site_trace import SiteTrace
 from latred.fusions.formula import Formula
-from latred.fusions.sites import Member, Sites, sees_sites
+from latred.fusions.sites import Member, Sites, halves_of, sees_sites
+from latred.fusions.tracing import Traced, fields_of, on_elements, on_sites
+from latred.geometry.domain import Domain
 from latred.regions import WHOLE, Region
-from latred.storage.precision import check_site_size
 from latred.storage.storage import Storage
 
 
@@ -41,6 +44,10 @@ class CheckedCall:
     coefficients: list[Coefficient]
     segmentation: Segmentation
     comm: Any  # that the results are merged over
+    domains: dict[Member, Domain | None] = field(default_factory=dict)  # of each member's sites
+    halo_comm: Any = None
+    are_fields: tuple[bool, ...] = ()  # for each result, if any is a returned value
+    new_fields: Sequence[Storage] = ()  # in which those are stored, without `out`
     first_index: int = 0  # of this rank's share of the fields
     may_step: bool = True  # through strided fields, in place of copying them
 
@@ -61,13 +68,14 @@ class CheckedCall:
 
     @property
     def flops(self) -> int:
-        program, field = self.program, self.reference_field
+        program, reference = self.program, self.reference_field
         if isinstance(program, SiteProgram):
-            phased = len(program.summands) * (4 * self.segmentation.momenta - 1)
-            each = (program.site_flops + program.has_momenta * phased) * field.sites
+            phased = program.summands * (4 * self.segmentation.momenta - 1)
+            each = (program.site_flops + program.has_momenta * phased) * reference.sites
         else:
             each = (
-                program.flops(Level.ELEMENT) * field.size + program.flops(Level.SITE) * field.sites
+                program.flops(Level.ELEMENT) * reference.size
+                + program.flops(Level.SITE) * reference.sites
             )
         return each * len(self.members)
 
@@ -77,67 +85,69 @@ def check_call(
 ) -> CheckedCall | None:
     """None stands for an empty batch."""
     arguments = list(zip(formula.parameters, values, strict=True))
-    fields = {label: value for (label, role), value in arguments if role == "field"}
+    fields = {label: value for (label, role, _), value in arguments if role == "field"}
     batched = any(isinstance(value, list) for value in fields.values())
     if not (member_uses := checks.members(name, fields)):
         return None
-    members = [tuple(use.storage for use in uses) for uses in member_uses]
+    is_on_sites = sees_sites(formula, region, fields_of(member_uses[0]))
+    traced = (on_sites if is_on_sites else on_elements)(name, formula, region, member_uses, outs)
+    program, reference, member_uses = traced.program, traced.reference_field, traced.member_uses
 
-    program: Program
-    trace: Trace
-    if sees_sites(formula, region, members[0]):
-        sites = Sites(name, formula, region, member_uses)
-        trace = site_trace = formula.site_trace(sites.kind(members[0]))
-        reference_field, program = sites.reference_field, site_trace.program
-    else:
-        sites, trace = None, formula.trace
-        reference_field = _check_elements(name, formula, member_uses)
-        program = formula.program(formula.kind(members[0], reference_field.parts, region))
-        _check_per_site(name, program, member_uses[0][0].label, reference_field)
-    pairs = (pair for uses in member_uses for pair in zip(uses, trace.written, strict=True))
-    field_uses = [use._replace(written=True) if is_written else use for use, is_written in pairs]
-    for column in range(len(fields) if batched else 0):
-        checks.precisions(name, field_uses[column :: len(fields)], ())
+    field_uses, width = [use for uses in member_uses for use in uses], len(member_uses[0])
+    for column in range(width if batched else 0):
+        checks.precisions(name, field_uses[column::width], ())
+    has_shift = isinstance(traced.trace, SiteTrace) and traced.trace.lowering.has_shift
+    spread = checks.communicator(name, field_uses) if has_shift or not region._is_local else None
+    comm = None if region._is_local else spread
+    item_elements = reference.site_elements if program.by_site else 1
+    segmentation = region._segmentation(name, reference, item_elements, comm is not None)
+    region._check(name, traced.placed)
 
-    comm = None if region._is_local else checks.communicator(name, field_uses)
-    item_elements = reference_field.site_elements if program.by_site else 1
-    segmentation = region._segmentation(name, reference_field, item_elements, comm is not None)
-    region._check(name, [use.storage for use in field_uses])
-
-    coefficients, count = [], len(members) if batched else None
-    for position, ((label, role), value) in enumerate(arguments):
-        if role != "field":  # real fields take real coefficients
+    coefficients, count = [], len(member_uses) if batched else None
+    for position, ((label, role, _), value) in enumerate(arguments):
+        if role in COEFFICIENT_ROLES:  # real fields take real coefficients
             parts = program.parts if role == "complex" else 1
             coefficients.append(
                 Coefficient(label, position, parts, value, segmentation.shape, count)
             )
             coefficients[-1].check(name, role == "real")
+            _check_shifted(name, coefficients[-1], traced, region)
 
     call = CheckedCall(
-        *(name, formula, region, values, outs, batched, members, reference_field, sites),
-        *(program, trace.returns_tuple, field_uses, coefficients, segmentation, comm),
+        *(name, formula, region, values, traced.outs, batched, list(map(fields_of, member_uses))),
+        *(reference, traced.sites, program, traced.trace.returns_tuple, field_uses, coefficients),
+        *(segmentation, comm, traced.domains, spread if has_shift else None),
+        traced.trace.are_fields if any(traced.trace.are_fields) else (),
+        traced.new_fields,
     )
-    if all(isinstance(out, Storage) for out in outs or ()):
-        checks.results(name, outs, [output.dtype for output in program.outputs], call.result_shape)
+    if all(isinstance(out, Storage) for out in call.outs or ()):
+        checks.results(
+            name, call.outs, [output.dtype for output in program.outputs], call.result_shape
+        )
     checks.same_device(name, call.uses)
-    checks.outputs(name, call.uses)
+    checks.outputs(name, [half for use in call.uses for half in _by_halves(use, traced)])
     return call
 
 
-def _check_elements(name: str, formula: Formula, member_uses: list[list[Use]]) -> Storage:
-    """The fields must pair element by element. Return the one that says most about the sites."""
-    uses = [use for member in member_uses for use in member]
-    checks.same_sites(name, uses, formula.takes_integers)
-    if formula.higher is not None:
-        checks.precisions(name, member_uses[0], formula.higher)
-    return checks.reference(uses).storage
+def _by_halves(use: Use, traced: Traced) -> list[Use]:
+    """A full field that is read in a call on one parity may have a stored half as its view."""
+    domain = traced.reference_field.domain
+    halves = halves_of(use.storage) if traced.sites and domain and domain.subset != "full" else []
+    return [use._replace(storage=half) for half in halves] or [use]
 
 
-def _check_per_site(name: str, program: Program, label: str, field: Storage) -> None:
-    if program.by_site:
-        if field.site_shape is None:
-            raise TypeError(
-                f"{name}: this works site by site, but {label} is a plain array, which has no "
-                "sites. Wrap it with as_field(array, site_shape=...)."
-            )
-        check_site_size(name, field.site_reals)
+def _check_shifted(name: str, coefficient: Coefficient, traced: Traced, region: Region) -> None:
+    """A kernel has only its own segment's value of a coefficient."""
+    if (
+        isinstance(traced.trace, SiteTrace)
+        and coefficient.shape
+        and (coefficient.steps or (0, 0))[1]
+    ):
+        for position, axis in traced.trace.lowering.shifted_coefficients:
+            if position == coefficient.position and region._varies_along(
+                name, traced.reference_field, axis
+            ):
+                raise ValueError(
+                    f"{name}: {coefficient.label} has a value for each slice or box, and cannot be "
+                    "shifted to another. Shift the fields alone, or pass it as a field."
+                )

@@ -25,15 +25,20 @@ if TYPE_CHECKING:
     fused: Decorator
 else:
 
-    def fused(function):
+    def fused(function=None, *, fma=False):
         """Turn a function on fields into one kernel, which makes one pass over them.
 
-        Parameters annotated `Real` or `Complex` are coefficients, and the others are fields, of
-        any mix of precisions and site shapes. In the body, a field is the NumPy array of one site.
-        `y += ...` and `y[...] = ...` store, `blas` calls are inlined, and the function may return
-        reductions. It is traced on its first call; if it sees sites, on the first of each kind.
+        Parameters annotated `Real` or `Complex` are coefficients, those annotated `int` or
+        `Constant` are known while tracing, and the others are fields, of any mix of precisions
+        and site shapes. In the body, a field is the NumPy array of one site, and `latred.shift`
+        reaches others. `y += ...` and `y[...] = ...` store, and `blas` calls are inlined. The
+        function may return reductions, and values, which become new fields.
+
+        With `@fused(fma=True)`, its contractions are chains of fused multiply-adds.
         """
-        return _fusion(Formula(function.__name__, function, is_users=True))
+        if function is None:
+            return functools.partial(fused, fma=fma)
+        return _fusion(Formula(function.__name__, function, is_users=True, uses_fma=bool(fma)))
 
 
 def built_in(quda: str, higher: str | None = "") -> Decorator:
@@ -69,7 +74,7 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
 
     def checked(args: tuple[Any, ...]) -> CheckedCall | None:
         values, _ = operation.wrap(operation.positional(args, {}), None)
-        return check_call(formula.name, formula, region, values, None)
+        return check_call(formula.name, formula.for_constants(values), region, values, None)
 
     def launches(args: tuple[Any, ...]) -> list[tuple[Functor, list[Member]]]:
         return list(Functors(call)) if (call := checked(args)) else []

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from latred.arguments.roles import BATCH, NUMBERS, SEGMENT_NUMBERS, Role
+from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NUMBERS, Role
 from latred.compiler.lower import CallKind
 from latred.compiler.primitives import real_only
 from latred.compiler.symbols import Result, Symbol
 from latred.engine.operation import CallSpec, Operation, Outs
 from latred.engine.results import ResultRoute
 from latred.fusions.checked_call import check_call
-from latred.fusions.formula import Formula
+from latred.fusions.formula import Formula, constants_key
 from latred.fusions.planning import plan_calls
 from latred.regions import WHOLE, Region
 from latred.signatures import signature_of
@@ -25,13 +25,20 @@ class FormulaOperation(Operation):
 
     def __init__(self, name: str, formula: Formula, region: Region = WHOLE, **roles: Role) -> None:
         numbers = NUMBERS if region is WHOLE else SEGMENT_NUMBERS
-        usual = {label: BATCH if role == "field" else numbers for label, role in formula.parameters}
+        taken = {"field": BATCH, "constant": CONSTANT, "integer": INTEGER}
+        usual = {label: taken.get(role, numbers) for label, role, _ in formula.parameters}
         super().__init__(name, usual | roles)
         self.formula, self.region, self.parameters = formula, region, formula.parameters
+        self._has_constants = bool({CONSTANT, INTEGER} & set(usual.values()))
         self.signature = signature_of(formula.function)
 
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
-        return check_and_plan(self.name, self.formula, self.region, values, outs)
+        return check_and_plan(
+            self.name, self.formula.for_constants(values), self.region, values, outs
+        )
+
+    def variant(self, values: list[Any]) -> Hashable:
+        return constants_key(values) if self._has_constants else None
 
     def meets_ranks(self, args: Sequence[Any]) -> bool:
         return not self.region._is_local and self.formula.reduces
@@ -48,15 +55,31 @@ class FormulaOperation(Operation):
         if out is not None:
             raise TypeError(f"{self.name}: inside a fusion, return the result instead of out=.")
         inlined = []
-        for (label, role), arg in zip(self.parameters, args, strict=True):
+        for (label, role, _), arg in zip(self.parameters, args, strict=True):
             if isinstance(arg, Result):
                 arg.refuse()
+            if role == "constant" and isinstance(arg, Symbol):
+                raise TypeError(f"{self.name}: {label} must be a constant, but is a traced value.")
             if role == "field" and not isinstance(arg, Symbol):
                 raise TypeError(f"{self.name}: {label} comes from outside the fusion. Pass it in.")
             if role == "real" and isinstance(arg, complex):
                 raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
             inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)
-        return self.formula.function(*inlined)
+        tape = next(arg.tape for arg in args if isinstance(arg, Symbol))
+        outer, tape.uses_fma = tape.uses_fma, self.formula.uses_fma
+        try:
+            return _as_new(self.formula.function(*inlined))
+        finally:
+            tape.uses_fma = outer
+
+
+def _as_new(returned: Any) -> Any:
+    """A returned value is a new field, and no view of an argument."""
+    if isinstance(returned, tuple | list):
+        return (
+            type(returned)(map(_as_new, returned)) if type(returned) in (tuple, list) else returned
+        )
+    return returned.copy() if isinstance(returned, Symbol) else returned
 
 
 def check_and_plan(
@@ -69,7 +92,7 @@ def check_and_plan(
 
 
 def _empty_batch(formula: Formula, outs: Outs) -> CallSpec:
-    slots = tuple(0 if role == "field" else None for _, role in formula.parameters)
+    slots = tuple(0 if role == "field" else None for _, role, _ in formula.parameters)
     dtypes = [
         output.dtype for output in formula.program(CallKind(slots, "double", 2, False)).outputs
     ]

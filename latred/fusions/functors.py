@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
+
+import numpy as np
 
 from latred.backends import abi, backend
 from latred.backends.formats import storage_format
 from latred.backends.functor import Functor
 from latred.backends.site_functor import SiteFunctor
 from latred.fusions.checked_call import CheckedCall
+from latred.fusions.parities import periods_of, shortest
 from latred.fusions.sites import Member, Sites
+from latred.geometry import halo
+from latred.geometry.domain import Domain
 from latred.regions import WHOLE
 from latred.storage import views
 from latred.storage.storage import Storage, distinct
@@ -39,7 +43,10 @@ class Functors:
 
     def __iter__(self) -> Iterator[tuple[Functor, list[Member]]]:
         """A batch needs several launches if it is long, or its members are unalike."""
-        for functor, group in itertools.groupby(self._call.members, key=self._functor):
+        domains = self._call.domains
+        for (functor, _), group in itertools.groupby(
+            self._call.members, lambda m: (self._functor(m), domains.get(m))
+        ):
             members = list(group)
             for start in range(0, len(members), functor.members):
                 yield functor, members[start : start + functor.members]
@@ -59,15 +66,22 @@ class Functors:
         return formula.functors.setdefault((kind, formats, call.in_one_launch, is_global), functor)
 
     def _on_sites(self, sites: Sites, member: Member) -> Functor:
-        formula, batched, kind = self._call.formula, self._call.in_one_launch, sites.kind(member)
-        reals = [slot.parts * math.prod(slot.shape) for slot in kind.slots]
-        formats, rank = self._formats(member, reals)
-        without = "FIFTH" if any(slot.has_fifth for slot in kind.slots) else "NONE"
-        names = {True: "NONE", False: without, None: "BOX"}
-        sharing = tuple(names[slot.has_fifth] for slot in kind.slots)
-        program = formula.site_trace(kind).program
-        functor = SiteFunctor(program, formats, 1, batched, False, rank, tuple(reals), sharing)
-        return formula.functors.setdefault((kind, formats, batched), functor)
+        call, slots, program = self._call, sites.slots(member), sites.program(member)
+        reals, domain = tuple(slot.reals for slot in slots), call.domains[member]
+        formats, rank = self._formats(member, list(reals))
+        without = "FIFTH" if any(slot.has_fifth for slot in slots) else "NONE"
+        sharing = tuple(
+            {True: "NONE", False: without, None: "BOX"}[slot.has_fifth] for slot in slots
+        )
+        holding = tuple(_holding(field, domain) for field in distinct(member))
+        periods = periods_of(call.reference_field)
+        reads = tuple(shortest(read, periods) for read in program.slot_reads.values())
+        split = halo.split_axes(domain) if domain and call.halo_comm else ()
+        has_halos = any(read.offset[axis] for read in reads for axis in np.flatnonzero(split))
+        traits = call.in_one_launch, False, rank, reals, sharing, holding, reads, has_halos
+        return call.formula.functors.setdefault(
+            (program, formats, traits), SiteFunctor(program, formats, 1, *traits)
+        )
 
     def _formats(self, member: Member, reals: list[int]) -> tuple[tuple[str, ...], int]:
         """Each slot's, given the reals of its site; and the most axes of a view among them."""
@@ -77,3 +91,9 @@ class Functors:
             for (field, axes), count in zip(slots, reals, strict=False)
         )
         return formats, max(len(axes) for _, axes in slots)
+
+
+def _holding(field: Storage, sites: Domain | None) -> str:
+    if not sites or sites.subset == "full":
+        return "ALL"
+    return "BOTH_PARITIES" if field.domain and len(field.domain.parities) == 2 else "ONE_PARITY"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import warnings
@@ -46,7 +47,7 @@ class OutsideNames:
 
     def note(self) -> None:
         values = [(name, name.value()) for name in _names(self._function, set())]
-        self._seen = [
+        self._seen = self._seen or [
             (
                 name,
                 value if isinstance(value, int | float | complex | str) else self,
@@ -85,7 +86,7 @@ def _names(function: Any, visited: set[object]) -> Iterator[_Name]:
         holder: Callable[[], Any]
         if scope == "global":
             holder = functools.partial(function.__globals__.get, first, _UNBOUND)
-            if first not in function.__globals__ and first in function.__builtins__:
+            if first not in function.__globals__ and hasattr(builtins, first):
                 continue
         elif first in cells:
             holder = functools.partial(getattr, cells[first], "cell_contents")

@@ -11,6 +11,7 @@ from typing import Any
 from latred.backends import abi, backend, binaries
 from latred.backends.functor import Functor
 from latred.backends.plan import Plan
+from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
 from latred.engine.coefficients import in_turn, writer_for
 from latred.engine.completion import Ranks
@@ -19,13 +20,18 @@ from latred.engine.results import ResultRoute
 from latred.fusions import policies
 from latred.fusions.checked_call import CheckedCall
 from latred.fusions.functors import Functors
+from latred.fusions.new_fields import ReturnedFields
 from latred.fusions.sites import Member
+from latred.geometry.domain import Domain
+from latred.geometry.halo import Read
+from latred.ranks.halo import Halos
 from latred.ranks.merge import Totals
 from latred.storage.storage import distinct
 
 # The traced program behind a functor takes about this much for each character of its source.
 _PROGRAM_BYTES = 16
-_NODES_IN_A_SECOND = 2200
+_UNREAD = Read((0,) * 5, frozenset())
+_NODES_IN_A_SECOND = 4000
 
 
 def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = False) -> CallSpec:
@@ -42,11 +48,13 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
     args = (getattr(joined, name) for name, _ in joined._fields_)
 
     stages, writers = [], []
+    halos = Halos(first.name, None if alone else first.halo_comm, functors[0].in_place)
     for call, its_functors, group in zip(calls, functors, groups, strict=True):
         route, own, start = _route(call, group[0][0], alone), [], 0
         segmentation = call.segmentation
         for functor, members in group:
             own.append(_stage(call, its_functors, functor, members, next(args), plan))
+            _find_halos(own[-1], members, call.domains.get(members[0]), halos)
             first_result = start * math.prod(segmentation.result_shape) + segmentation.first
             _aim(own[-1], route, first_result, plan)
             start += len(members)
@@ -59,6 +67,16 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
         with binaries.before_building(partial(_warn_if_long, call)):
             chosen = policy or policies.choose(call, stage, partial(plan_calls, alone=True))
             plan.launches.append(backend(plan.device).fused(work, chosen))
+        if buffers := plan.launches[-1].buffers:
+            plan.point(stage.packed, "buffers", buffers)
+    returned = first.are_fields and ReturnedFields(
+        first.name,
+        plan,
+        first.are_fields,
+        first.returns_tuple,
+        len(first.members) if first.batched else None,
+        first.new_fields,
+    )
     return CallSpec(
         plan,
         [use for call in calls for use in call.uses],
@@ -69,16 +87,18 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
         cacheable=all(call.segmentation.cacheable for call in calls),
         extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
         stage=stages[0][1],
+        around=returned.around if returned else None,
+        halos=halos or None,
     )
 
 
 def _warn_if_long(call: CheckedCall) -> None:
-    """Compilers' time grows with the square of a function's length."""
+    """What is not rolled into loops takes a compiler some time for each operation."""
     count = len(call.program.nodes)
-    if (seconds := (count / _NODES_IN_A_SECOND) ** 2) > 5:
+    if (seconds := count / _NODES_IN_A_SECOND) > 15:
         warnings.warn(
-            f"{call.name}: this takes {count} operations, and its kernel may take some "
-            f"{seconds:.0f} s to compile. Shorter fusions compile far sooner.",
+            f"{call.name}: this takes {count} operations that do not repeat, and its kernel may "
+            f"take some {seconds:.0f} s to compile. Shorter fusions compile sooner.",
             stacklevel=1,
         )
 
@@ -108,7 +128,7 @@ def _stage(
     packed: Any,
     plan: Plan,
 ) -> Stage:
-    segmentation, reference_field = call.segmentation, call.reference_field
+    segmentation, reference = call.segmentation, call.reference_field
     fields = [field for member in members for field in distinct(member)]
     for ref, field in zip(packed.fields, fields, strict=False):
         plan.point_at_field(ref, field)
@@ -116,14 +136,30 @@ def _stage(
             ref.axes[k] = extent, abi.inverse(extent), stride
     row = max(segmentation.elements_in_a_row, 1)
     indices = {"first_index": call.first_index // row}
-    if functor.has_global_indices and reference_field.domain:
-        indices = reference_field.domain.global_indices(reference_field.site_elements // row)
-    segmentation.pack(
-        packed, reference_field.domain, plan, segments=len(members) * segmentation.count, **indices
+    if functor.has_global_indices and reference.domain:
+        indices = reference.domain.global_indices(reference.site_elements // row)
+    domain, segments = (
+        call.domains.get(members[0], reference.domain),
+        len(members) * segmentation.count,
     )
+    segmentation.pack(packed, domain, plan, segments=segments, **indices)
+    if call.sites:
+        packed.geometry.is_alone = reference.comm is None
     return Stage(
         functor, packed, distinct(members[0]), len(members), segmentation.map, segmentation.run
     )
+
+
+def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos: Halos) -> None:
+    functor = stage.functor
+    if not (isinstance(functor, SiteFunctor) and functor.has_halos and sites):
+        return
+    fields = [field for member in members for field in distinct(member)]
+    for slot in functor.program.reads:
+        reads = [Read(r.offset, r.reals) if r.slot == slot else _UNREAD for r in functor.reads]
+        for k in range(slot, len(fields), len(functor.reals)):
+            halos.need(stage.packed, k, fields[k], sites, reads)
+    stage.sweeps = 1 + bool(halos)
 
 
 def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:

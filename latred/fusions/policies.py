@@ -67,12 +67,14 @@ def _on_copies(call: CheckedCall) -> CheckedCall:
     def stand_in(value: Any, role: str) -> Any:
         if isinstance(value, list) and role == "field":
             return [stand_in(field, role) for field in value]
+        if role == "constant":
+            return value
         if role == "field":
             return copies.get(value.identity, value)
         is_resident = isinstance(value, Storage | Handover | list)
         return value if not is_resident or (isinstance(value, Storage) and is_wide(value)) else 1.0
 
-    roles = (role for _, role in call.formula.parameters)
+    roles = (role for _, role, _ in call.formula.parameters)
     outs = [Handover.of(call.result_shape, o.dtype) for o in call.program.outputs]
     values = list(map(stand_in, call.values, roles))
     trial = cast(

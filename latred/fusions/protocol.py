@@ -73,6 +73,9 @@ class Batchable(Fusion[P, R_co], Protocol[P, R_co, B_co]):
 
 class Decorator(Protocol):
     @overload
+    def __call__(self, *, fma: bool = False) -> Decorator: ...
+
+    @overload
     def __call__(self, function: Callable[P, None]) -> Batchable[P, None, None]: ...
     @overload
     def __call__(

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from latred.backends.segmentation import Segmentation
+from latred.geometry.lattice import FIFTH_AXIS
 from latred.storage.storage import Storage
 
 Made = TypeVar("Made")
@@ -28,6 +29,10 @@ class Region:
 
     def _check(self, name: str, fields: Sequence[Storage]) -> None:
         """Refuse fields whose segments do not correspond."""
+
+    def _varies_along(self, name: str, reference: Storage, axis: int) -> bool:
+        """Whether a step along an axis may lead into another segment."""
+        return axis != FIFTH_AXIS
 
     def _meaning(self, name: str, reference: Storage) -> object:
         """What ranks must agree on, beyond the shape of the results."""

@@ -66,6 +66,9 @@ class Slices(Region):
             segmentation.phases = phases_of(name, self.momenta, domain.lattice.dims, others)
         return segmentation
 
+    def _varies_along(self, name: str, reference: Storage, axis: int) -> bool:
+        return axis == self._axis(name, reference)
+
     def _meaning(self, name: str, reference: Storage) -> object:
         return int(self._axis(name, reference)), self.momenta
 

@@ -20,7 +20,7 @@ from latred.geometry.domain import Domain
 from latred.geometry.halo import Read
 from latred.geometry.lattice import FIFTH_AXIS
 from latred.ranks.halo import Halos
-from latred.storage.precision import check_site_size
+from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
 from latred.storage.storage import Storage, distinct_bytes
 
 COEFFICIENT_PARTS = {"real": 1, "complex": 2}
@@ -103,7 +103,7 @@ class SiteOperation(Operation):
         sites = _domain(name, output)
         for use in uses:
             domain = _domain(name, use)
-            check_site_size(f"{name}: {use.label}", use.storage.site_reals)
+            check_site_size(f"{name}: {use.label}", use.storage.site_reals, MAX_PLAIN_SITE_REALS)
             if domain.lattice.local != sites.lattice.local or domain.ls not in (sites.ls, None):
                 raise ValueError(
                     f"{name}: {use.label} and {output.label} lie on different lattices."

@@ -12,6 +12,7 @@ CODE_TYPES: dict[str, np.dtype[Any]] = {"quarter": np.dtype(np.int8), "half": np
 
 # A thread holds a whole site of a fixed-point field. A propagator has 288 reals.
 MAX_SITE_REALS = 2048
+MAX_PLAIN_SITE_REALS = 1 << 16  # of a double or single field that is worked through in loops
 
 
 def decoded_type(precision: str, is_complex: bool) -> np.dtype[Any]:
@@ -22,9 +23,9 @@ def decoded_type(precision: str, is_complex: bool) -> np.dtype[Any]:
     return np.dtype(f"c{2 * size}" if is_complex else f"f{size}")
 
 
-def check_site_size(what: str, reals: int) -> None:
-    if not 0 < reals <= MAX_SITE_REALS:
+def check_site_size(what: str, reals: int, most: int = MAX_SITE_REALS) -> None:
+    if not 0 < reals <= most:
         raise ValueError(
-            f"{what}: a site has {reals} real numbers, but this takes from 1 to {MAX_SITE_REALS}. "
+            f"{what}: a site has {reals} real numbers, but this takes from 1 to {most}. "
             "Use a smaller site shape."
         )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -69,14 +69,16 @@ class Storage:
         precision: str,
         is_complex: bool,
         device: str,
+        is_cleared: bool = True,
         **place: Any,
     ) -> Storage:
         """`place` has any of the domain, the communicator and the ranks' sizes."""
-        dtype = decoded_type(precision, is_complex)
+        dtype, make = (
+            decoded_type(precision, is_complex),
+            devices.zeros if is_cleared else devices.empty,
+        )
         if precision not in CODE_TYPES:
-            return cls(
-                devices.zeros(shape, dtype, device), device, shape, dtype, None, site_shape, **place
-            )
+            return cls(make(shape, dtype, device), device, shape, dtype, None, site_shape, **place)
         if site_shape is None:
             raise ValueError(
                 f"{precision} precision keeps a scale for each site, but a plain array has no "
@@ -88,13 +90,17 @@ class Storage:
         sites = math.prod(shape) // math.prod(site_shape)
         # A GPU thread loads up to 16 bytes of a site at once, and a CPU lane one element.
         chunk = parts if device == "cpu" else math.gcd(reals, 8)
-        codes = devices.zeros(
-            (reals // chunk, dense_plane_stride(sites, device), chunk),
-            CODE_TYPES[precision],
-            device,
+        planes = reals // chunk, dense_plane_stride(sites, device), chunk
+        codes, scales = (
+            make(planes, CODE_TYPES[precision], device),
+            make((sites,), np.float32, device),
         )
-        scales = devices.zeros((sites,), np.float32, device)
         return cls(codes[:, :sites], device, shape, dtype, scales, site_shape, **place)
+
+    def maker(self) -> Callable[[], Storage]:
+        """A function that makes others like it, whose values are yet to be written."""
+        kind = self.shape, self.site_shape, self.precision, self.is_complex, self.device
+        return partial(Storage.zeros, *kind, False, domain=self.domain, comm=self.comm)
 
     def blank(self, precision: str | None = None, device: str | None = None) -> Storage:
         """Zeros with the same sites."""
@@ -314,6 +320,7 @@ class Operand:
     """What Field is to the layers below it."""
 
     _storage: Storage
+    _on_lattice: ClassVar[Callable[[Storage], Any]]  # makes a LatticeField, once that exists
     _key: str | None  # the storage's key, or None if its owner must be asked first
 
     def _hold(self, storage: Storage) -> None:

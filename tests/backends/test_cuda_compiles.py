@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import stencils
 from reducers import Fragments
 
 import latred
@@ -34,6 +35,10 @@ def site_algebra(x, y, z):
     return latred.sum(x.conj() @ y.T), blas.norm2(y), blas.max_abs(z)
 
 
+def sites(*shape, precision="double"):
+    return latred.LatticeField.zeros(LATTICE, shape, precision=precision, device="cuda")
+
+
 CALLS = {
     "update": lambda: blas.caxpy(1j, field("single"), field()),
     "reduction": lambda: blas.axpy_norm(1, field(), field()),
@@ -63,6 +68,10 @@ CALLS = {
     "boxes": lambda: blas.axpy_norm.over(BOXES)(1, field().odd, field().odd),
     "restriction": lambda: BOXES.restrict(coarse(), [field("half")], field()),
     "prolongation": lambda: BOXES.prolong(field("single"), [field("single")], coarse()),
+    "stencil": lambda: stencils.laplace(field("half"), sites(4, 3, 3), field("single")),
+    "loops": lambda: stencils.charge.over(MOMENTA)(sites(4, 3, 3, precision="single")),
+    "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
+    "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
 
@@ -91,6 +100,7 @@ def test_kernels_compile_for_hopper(name):
         "rotation",
         "site algebra",
         "phased products",
+        "stencil",
     ],
 )
 def test_kernels_compile_for_turing(name):

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,10 @@ TAKES = {
     "concatenate": [lambda a: np.concatenate([a])],
     **{f: [lambda a, f=f: getattr(np, f)(a, a)] for f in ("matmul", "dot", "vdot", "outer")},
     **{f: [getattr(np, f)] for f in ("copy", "zeros_like", "ones_like", "trace", "squeeze")},
+    **{f: [lambda a, f=f: getattr(np, f)(a, a)] for f in ("kron", "tensordot")},
+    "cross": [lambda a: np.cross(a.ravel()[:3], a.ravel()[1:])],
+    **{f: [lambda a, f=f: attrgetter(f)(np)(a) != 7] for f in ("angle", "linalg.inv")},
+    **{f: [lambda a, f=f: attrgetter(f)(np)(a) != 7] for f in ("linalg.det", "linalg.norm")},
     **{f: [getattr(np, f)] for f in ("transpose", "matrix_transpose", "diagonal")},
 }
 

@@ -234,7 +234,7 @@ def store_complex(x, c):
         (lambda x, c: latred.sum(x @ x), ValueError, r"\(4, 3\) and \(4, 3\).*`x @ x`"),
         (lambda x, c: latred.sum(x[4]), ValueError, r"\(4, 3\).*`x\[4\]`"),
         (lambda x, c: latred.sum(x[c]), TypeError, r"`x\[c\]`"),
-        (lambda x, c: latred.sum(np.linalg.det(x[:3])), TypeError, r"`np.linalg.det\(x\[:3\]\)`"),
+        (lambda x, c: latred.sum(np.linalg.det(x)), ValueError, r"square.*`np.linalg.det\(x\)`"),
         (lambda x, c: latred.sum(np.linalg.trace(x)), TypeError, "linalg.trace"),
         (lambda x, c: latred.sum(x) * 2, TypeError, "result"),
         (lambda x, c: latred.sum(c * latred.coordinate("s")), ValueError, "fifth"),
@@ -251,7 +251,7 @@ def test_errors_name_the_expression_and_the_shapes(body, error, message):
 
 def test_fields_must_have_the_same_sites():
     x, five = SpinorField.zeros(LATTICE), SpinorField.zeros(LATTICE, ls=2)
-    others = [SpinorField.zeros(Lattice(LATTICE.dims, order="lexicographic")), x.even, x.data[0]]
+    others = [SpinorField.zeros(Lattice(LATTICE.dims, order="lexicographic")), x.data[0]]
     for other in others:
         with pytest.raises(ValueError, match="sites"):
             g5_dot(x, other)

@@ -13,16 +13,30 @@ import threading
 import traceback
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from common import bits, host
+import stencils
+from common import bits, gaussian_integers, host
 from lime_writer import ildg_records, lime_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from wilson_reference import wilson_matrix
 
 import latred
-from latred import Lattice, SpinorField, blas, block, qcd, settings, solvers, timeslice
+from latred import (
+    Lattice,
+    LatticeField,
+    SpinorField,
+    blas,
+    block,
+    qcd,
+    settings,
+    shift,
+    solvers,
+    timeslice,
+)
+from latred.ranks.channel import channel_of
 
 # On four ranks, the local extents in t and z are odd, and that in y is 1.
 DIMS = (8, 4, 12, 12)
@@ -732,6 +746,102 @@ def regions_ignore_the_grid(job):
             job.is_part_of(part, whole)
     with pytest.raises(ValueError, match="a rank's part"):
         latred.Aggregates(job.lattices[0], (2, 2, 2, 12))
+
+
+@check
+def random_stencils_ignore_the_grid(job):
+    """They reach up to 15 sites, which is past the next rank, and round the lattice."""
+    arrays = [gaussian_integers(k, *DIMS[::-1], *s) for k, s in enumerate([(2, 3), (3,), (3, 3)])]
+    for seed in range(3):
+        stencil, expected = stencils.random_stencil(seed), stencils.random_reference(seed, *arrays)
+        for lattice in job.lattices:
+            parts = [array[lattice.local_slices] for array in arrays]
+            x, y, m = (LatticeField.from_numpy(lattice, p, device=job.device) for p in parts)
+            total, dot = stencil(out := x.zeros_like(), x, y, m)
+            job.equal(out.to_numpy(), expected[lattice.local_slices])
+            job.equal(total, expected.reshape(-1, 2, 3).sum(0))
+            job.equal(dot, np.vdot(arrays[0], expected))
+
+
+@latred.fused
+def corners(out, x, y):
+    out[...] = shift(shift(x[::-1], "x"), "t", -2) * shift(latred.coordinate("t"), "t", 5)
+    out += shift(shift(y, "z", 3), "s")
+    return blas.norm2(out)
+
+
+@check
+def parities_precisions_and_batches_ignore_the_grid(job):
+    def run(lattice):
+        x, *outs = (job.random(lattice, k, precision="half", ls=2) for k in range(3))
+        y = job.random(lattice, 3, precision="single")
+        norms = corners.over(latred.Slices("z"))([out.even for out in outs], x.odd, y)
+        return norms, outs[1], shift(x, "y", -3)
+
+    expected, *wholes = run(job.whole)
+    for lattice in job.lattices:
+        norms, *parts = run(lattice)
+        job.same_bits(norms, expected)
+        for part, whole in zip(parts, wholes, strict=True):
+            job.is_part_of(part, whole)
+
+
+@check
+def a_local_shift_wraps_round_the_ranks_share(job):
+    body = latred.fused(lambda x: shift(x + latred.coordinate("t"), "t") * latred.extent("t"))
+    x = job.random(lattice := job.lattices[0], 1)
+    times = np.arange(DIMS[3])[lattice.local_slices[0]].reshape(-1, 1, 1, 1, 1, 1)
+    job.equal(body(x.local).to_numpy(), np.roll(x.to_numpy() + times, -1, 0) * DIMS[3])
+
+
+@check
+def only_what_is_read_travels(job):
+    sent = []
+
+    class Watched(type(job.comm)):
+        def Isend(self, buffer, *args):
+            sent.append(buffer.nbytes)
+            return super().Isend(buffer, *args)
+
+    x = job.random(Lattice(DIMS, comm := job.comm.Dup()), 0)
+    channel = channel_of("", comm)
+    with patch.object(type(channel), "private", Watched(channel.private)):
+        latred.fused(lambda x: shift(x[1, :2], "t", 2) + shift(x[0], "x").sum())(x)
+    job.equal(sent, [2 * math.prod(DIMS[:3]) * 2 * 16])
+    comm.Free()
+
+
+@check
+def a_stencil_is_refused_on_all_ranks(job):
+    @latred.fused
+    def advance(x):
+        x[...] = shift(x, "t")
+
+    before = (x := job.random(job.lattices[0], 1)).to_numpy()
+    with pytest.raises(ValueError, match="second field"):
+        advance(x)
+    with pytest.raises(ValueError, match="parity"):
+        advance(x.odd)
+    job.equal(x.to_numpy(), before)
+
+
+@check
+def a_flow_and_its_plaquette_ignore_the_grid(job):
+    folder = os.environ.get("LATRED_TEST_DATA")
+
+    def run(comm, grid):
+        if folder and job.size != 3:
+            path = Path(folder, "lat.sample.l4448.scidac")
+            U = qcd.read_ildg(path, device=job.device, comm=comm, grid=grid).to("double")
+        else:
+            U = qcd.weak_field(Lattice((4, 4, 4, 6), comm, grid), 1, job.device)
+        stencils.flow_step(U, flowed := U.zeros_like(), U.zeros_like(), 0.1)
+        return flowed, [stencils.plaquette(U), stencils.charge(flowed), *stencils.energies(flowed)]
+
+    whole, expected = run(None, None)
+    part, found = run(job.comm, (1, 2, 1, 2) if job.size == 4 else None)
+    job.is_part_of(part, whole)
+    job.same_bits(found, expected)
 
 
 @check

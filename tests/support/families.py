@@ -29,6 +29,20 @@ def mixing(x, y):
     return latred.sum(x.conj().T @ y), blas.norm2(y)
 
 
+@latred.fused
+def smoothing(out, x, mu: int):
+    out[...] = x + latred.shift(latred.shift(x, mu, 2)[:, ::-1], "t", -1) * latred.coordinate(mu)
+    return blas.re_dot_product(x, out)
+
+
+@latred.fused
+def propagation(x, y):
+    """Its contractions are long enough for loops and buffers."""
+    m = np.outer(x, np.tile(y[0], 4))
+    square = m.conj().T @ m / 64
+    y[...] = (square @ square)[:1, :3] @ latred.expm(np.linalg.inv(m[:, :3] + 9 * np.eye(3)))
+
+
 class Work:
     """Fresh, seeded inputs. Each method in FAMILIES changes them, or writes to `outs`."""
 
@@ -99,6 +113,12 @@ class Work:
 
     def site_fusion(self):
         mixing(*self.fields[:2], out=(self.outs["colours"], self.outs["number"]))
+
+    def stencil(self):
+        smoothing(*self.fields[:2], 1, out=self.outs["number"])
+
+    def loops(self):
+        propagation(*self.fields[:2])
 
     def momenta(self):
         x, y, z = self.fields[:3]

@@ -15,6 +15,7 @@ from latred.compiler.vector_printer import vector_terms
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
+_UNIT_FLOPS = 1 << 20
 _TILE_BYTES = 24 << 10  # which stay in the first
 
 # Past these, forming the terms outweighs what a shortcut saves.
@@ -24,6 +25,7 @@ _FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
 _MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
 _PHASED_SUMS_BYTES = 16 << 20
 _SUM_BYTES = 256  # a running sum on the widest vectors
+_WIDE_BYTES = 128  # a double for each of the most lanes
 _GROUP, _WAITING_BYTES, _MAX_STAGED_BYTES = 4, 1 << 18, 1 << 24
 _CHUNK_BYTES, _BLOCK_BYTES = 1 << 10, 1 << 16  # of each field in a block update
 
@@ -69,15 +71,19 @@ def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
     program, packed = functor.program, work.stages[0].packed
     length, momenta = packed.layout.length, packed.momenta.count
     rows = sum(max(1, len(functor.held(slot))) for slot in range(len(functor.reals))) + 8
-    rows += len(program.summands) + sum(len(node.inputs) + 1 for node in program.reductions)
+    rows += program.summands + sum(program.counts[node] + 1 for node in program.reductions)
+    rows += (2 + len(program.slot_reads)) * program.fetches  # of places
     tile = next((n for n in (128, 64, 32) if 8 * n * rows <= _TILE_BYTES), 16)
     longest = tile * max(1, 8 * _UNIT_ELEMENTS // rows // tile)
+    if program.fetches:  # whose rows say little of the work
+        longest = min(longest, tile * max(1, _UNIT_FLOPS // max(1, program.site_flops) // tile))
     if program.has_momenta:  # which make partials large
         longest = max(longest, _few_units(length * packed.layout.segments, tile))
     work.divide(max(1, -(-length // longest)), longest, longest)
     kernel = cpu.load("site_algebra", work.site_definitions(str(tile)))
-    sums = len(program.summands) * momenta
-    buffer_bytes = 8 * tile * rows + _SUM_BYTES * (sums + 4)
+    sums = program.summands * momenta
+    buffered = sum(buffer.size for buffer in program.buffers) + 8
+    buffer_bytes = 8 * tile * rows + _SUM_BYTES * (sums + 4) + _WIDE_BYTES * buffered
     launch = work.site_launch(kernel, buffer_bytes, functor.partial_bytes * momenta)
     launch.work = max(
         launch.work, (program.site_flops + 4 * sums) * length * packed.layout.segments

@@ -9,7 +9,8 @@ from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Stage
-from latred.compiler.ir import Program, SiteProgram
+from latred.compiler.ir import Program
+from latred.compiler.site_program import SiteProgram
 from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
 
 _SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
@@ -24,7 +25,8 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     streams = writes and stage.footprint in _JUST_OVERFLOWING
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if isinstance(stage.functor, SiteFunctor):
-        threads = 128 if stage.functor.program.summands or program.stores else 256
+        is_heavy = stage.functor.program.summands or stage.functor.program.fetches
+        threads = 128 if is_heavy or program.stores else 256
         return Policy(_for_boxes(stage, threads), 1, 1)
     if program.by_site:
         return _by_site(gpu, stage, modifier)

@@ -7,7 +7,7 @@ from typing import Any
 
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
-from latred.backends.plan import Launch, Pointer
+from latred.backends.plan import Area, Launch, Pointer, Purpose
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
 
@@ -15,7 +15,7 @@ HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
-_PHASED_PARTIALS_BYTES = 256 << 20
+_PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -65,14 +65,27 @@ def _with_room_to_merge(stage: Stage, threads: int) -> int:
     return min(threads, 32 * max(1, most - 1)) if count > 8 else threads
 
 
-def _divide(gpu: Gpu, work: Fused, resident: int, threads: int, tile: int, deposits: int) -> None:
-    """Share out the tiles, each of which costs a thread's sums so many deposits."""
+def _divide(
+    gpu: Gpu,
+    work: Fused,
+    resident: int,
+    threads: int,
+    tile: int,
+    deposits: int,
+    keeps_blocks: bool = False,
+) -> None:
+    """Share out the tiles, each of which costs a thread's sums so many deposits.
+
+    With `keeps_blocks`, each block costs memory, so there are no more than need be.
+    """
     first = work.stages[0]
     program, layout = first.functor.program, first.packed.layout
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     unit_bytes = 1 << 18 if first.footprint >= HUGE_FOOTPRINT else 1 << 20
     wanted = first.traffic // unit_bytes if program.stores else 0
-    wanted = 0 if program.has_momenta else wanted if program.outputs else _MAX_BLOCKS
+    wanted = (
+        0 if program.has_momenta or keeps_blocks else wanted if program.outputs else _MAX_BLOCKS
+    )
     if program.outputs and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
         # From the cache, a few threads load as fast as many, and leave less to merge.
         resident = min(resident, gpu.multiprocessors * max(1, _CACHED_THREADS // threads))
@@ -98,7 +111,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         * format.startswith("Plain")
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
-    width = min(len(program.summands), 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
+    width = min(program.summands, 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
     taken = max(1, min(width // 2, abi.PHASED_TERMS))
     board = -(-width * abi.BOARD_PITCH // 4) * 32
     if program.has_momenta:  # each site has a row of complex terms, and its coordinates
@@ -110,19 +123,29 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         32 * sum(pitches) + board, program.has_momenta * 64 * taken * abi.TOTAL_SUM_BYTES
     )
     threads = min(threads, 256, 32 * (room // max(warp_bytes, 1)))
+    if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
+        threads = 32
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
     kernel = gpu.load("site_algebra", work.site_definitions(text))
     shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
     resident = gpu.resident_blocks(kernel, shared)
-    deposits = max([32 if board else 1, *(len(node.inputs) for node in program.reductions)])
+    deposits = max([32 if board else 1, *(program.counts[x] for x in program.reductions)])
     if program.has_momenta:  # see cuda/phased_sums.h
         passes = -(-first.packed.momenta.count // (threads // -(-width // (2 * taken))))
-        sums = -(-len(program.summands) // width) * passes * threads * 2 * taken
+        sums = -(-program.summands // width) * passes * threads * 2 * taken
         partial_bytes, deposits = sums * abi.PARTIAL_SUM_BYTES, 1
         resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
-    _divide(gpu, work, resident, threads, threads, deposits)
-    return _turning(work.site_launch(kernel, shared, partial_bytes), first, threads)
+    buffered = sum(buffer.size for buffer in program.buffers)
+    block_bytes = 8 * threads * buffered * (buffered > abi.MAX_LOCAL_REALS)
+    resident = min(resident, max(1, _BUFFERS_BYTES // (block_bytes or 1)))
+    _divide(
+        gpu, work, resident, threads, threads, min(deposits, abi.MAX_DEPOSITS), bool(block_bytes)
+    )
+    launch = work.site_launch(kernel, shared, partial_bytes)
+    if block_bytes:
+        launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
+    return _turning(launch, first, threads)
 
 
 def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:

@@ -6,7 +6,9 @@
 namespace latred {
 
 #ifdef __CUDACC__
+using ::copysign;
 using ::fma;
+using ::fmod;
 using ::sqrt;
 LATRED_INLINE double absolute(double x) { return ::fabs(x); }
 LATRED_INLINE float absolute(float x) { return ::fabsf(x); }
@@ -15,6 +17,8 @@ LATRED_INLINE double nearest_integer(double x) { return ::rint(x); }
 #else
 LATRED_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 LATRED_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+LATRED_INLINE double fmod(double a, double b) { return __builtin_fmod(a, b); }
+LATRED_INLINE double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 LATRED_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
 LATRED_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 LATRED_INLINE double absolute(double x) { return __builtin_fabs(x); }
@@ -46,6 +50,29 @@ LATRED_INLINE i64 floor_quotient(i64 a, i64 b) {
 }
 LATRED_INLINE i64 floor_remainder(i64 a, i64 b) {
   return b == 0 ? 0 : subtract(a, multiply(b, floor_quotient(a, b)));
+}
+
+// What is left of a after whole multiples of b toward zero. It is exact, in either type.
+LATRED_INLINE double truncated_remainder(double a, double b) {
+  const double quotient = a / b, rest = fma(-nearest_integer(quotient), b, a);
+  if (!(absolute(quotient) < 0x1p51 && absolute(b) < 0x1p1023)) return fmod(a, b);
+  return rest != 0 && (rest < 0) != (a < 0) ? rest + copysign(b, a) : rest;
+}
+
+LATRED_INLINE double floor_remainder(double a, double b) {
+  const double rest = truncated_remainder(a, b);
+  return rest == 0 ? copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+LATRED_INLINE double floor_quotient(double a, double b) {
+  const double rest = truncated_remainder(a, b);
+  const double whole = nearest_integer((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  return b == 0 ? a / b : whole == 0 ? copysign(0.0, a / b) : whole;
+}
+LATRED_INLINE float floor_remainder(float a, float b) {
+  return floor_remainder(double(a), double(b));
+}
+LATRED_INLINE float floor_quotient(float a, float b) {
+  return floor_quotient(double(a), double(b));
 }
 
 template <class T>

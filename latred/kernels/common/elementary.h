@@ -131,6 +131,36 @@ LATRED_INLINE double cosine(double x) {
   return absolute(x) < infinity() ? value : not_a_number();
 }
 
+// The angle of the point (x, y). In the first octant it is the arctangent of a ratio under 1/2,
+// from the x axis or from the diagonal. The ratio and the angle of that line each have a second
+// part.
+LATRED_INLINE double angle_of(double y, double x) {
+  const bool is_steep = absolute(y) > absolute(x), is_left = bit_cast<i64>(x) < 0;
+  const double larger = is_steep ? absolute(y) : absolute(x),
+               smaller = is_steep ? absolute(x) : absolute(y);
+  const double scale = larger > 0x1p1000 ? 0.25 : larger < 0x1p-900 ? 0x1p200 : 1;
+  const bool is_plain = (larger > 0) & (larger < infinity());
+  const double far = is_plain ? larger * scale : 1, near = is_plain                ? smaller * scale
+                                                           : smaller == infinity() ? 1
+                                                                                   : 0;
+
+  const bool is_diagonal = 2 * near > far;
+  const double above = is_diagonal ? near - far : near, below = is_diagonal ? far + near : far;
+  const double lost = is_diagonal ? near - (below - far) : 0, ratio = above / below;
+  const double z = multiply(ratio, ratio),
+               rest = fma(-ratio, lost, fma(-ratio, below, above)) / fma(below, z, below);
+  double series = 0;
+  each<27>([&](auto n) { series = fma(series, -z, 1.0 / (55 - 2 * n.value)); });
+
+  const double from_axis = is_steep ? 1 - 0.5 * is_diagonal : 0.5 * is_diagonal;
+  const double quarters = is_left ? 2 - from_axis : from_axis, sign = is_steep != is_left ? -1 : 1;
+  const double small = fma(sign, fma(-ratio * z, series, rest), quarters * half_pi_low);
+  const double line = multiply(quarters, half_pi_high), large = fma(sign, ratio, line);
+  const double error = fma(sign, ratio, line - large) + fma(quarters, half_pi_high, -line);
+  return (x != x) | (y != y) ? not_a_number() : copysign(large + (small + error), y);
+}
+
+LATRED_INLINE float angle_of(float y, float x) { return angle_of(double(y), double(x)); }
 LATRED_INLINE float exp_times(float x, float factor) {
   return exp_times(double(x), double(factor));
 }

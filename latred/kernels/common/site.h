@@ -14,6 +14,15 @@ struct Place {
 // The steps along four axes and the fifth dimension. Each is shorter than the way round.
 struct Offset {
   int step[5];
+
+  LATRED_INLINE bool is_zero() const { return !(step[0] | step[1] | step[2] | step[3] | step[4]); }
+  LATRED_INLINE bool may_leave(const Geometry& geometry, int axis) const {
+    return step[axis] > 0 ? geometry.ahead[axis] : step[axis] < 0 && geometry.behind[axis];
+  }
+  LATRED_INLINE bool may_leave(const Geometry& geometry) const {
+    return may_leave(geometry, 0) || may_leave(geometry, 1) || may_leave(geometry, 2) ||
+           may_leave(geometry, 3);
+  }
 };
 
 // If a site lies on another rank, `face` is the lowest axis on which the way there leaves this one,
@@ -51,6 +60,9 @@ struct Site : Place {
     }
     local[0] = (u32(index) % row << even_odd) + (sum & even_odd);
   }
+
+  LATRED_INLINE Site(const Geometry& geometry, const Place& place, const int (&at)[4])
+      : Place(place), geometry(geometry), local{at[0], at[1], at[2], at[3]} {}
 
   // Coordinates and extents are those of the whole lattice, whatever the ranks.
   LATRED_INLINE int coordinate(int axis) const {
@@ -94,7 +106,7 @@ struct Site : Place {
     for (int d = 3; d >= 0; --d) {
       const int length = geometry.extent[d], step = offset.step[d], x = local[d] + step;
       const int wrap = step > 0 && x >= length ? -length : step < 0 && x < 0 ? length : 0;
-      if (MayLeave && wrap && (step > 0 ? geometry.ahead[d] : geometry.behind[d])) face = d;
+      if (MayLeave && wrap && offset.may_leave(geometry, d)) face = d;
       volume = volume * length + (x + wrap), sum += u32(geometry.origin[d]) + (x + wrap);
     }
     const int slices = geometry.slices, s = slice + offset.step[4];
@@ -127,6 +139,18 @@ struct Site : Place {
     return number;
   }
 };
+
+// A coordinate, so many steps on. On `.local` fields, the way leads round this rank's share.
+LATRED_INLINE i64 moved_coordinate(const Geometry& geometry, int axis, int coordinate, int steps) {
+  const i64 start = axis < 4 && geometry.is_alone ? geometry.origin[axis] : 0;
+  const i64 period = axis == 4           ? geometry.slices
+                     : geometry.is_alone ? geometry.extent[axis]
+                                         : geometry.global_extent[axis];
+  const i64 moved = coordinate - start + steps, near = moved < 0         ? moved + period
+                                                       : moved >= period ? moved - period
+                                                                         : moved;
+  return start + (u64(near) < u64(period) ? near : (moved % period + period) % period);
+}
 
 // Where a field keeps a site of this rank. It holds all sites, or with `is_half` one parity.
 LATRED_INLINE i64 place_in_field(const Geometry& geometry, const Place& place, bool is_half,

@@ -3,6 +3,7 @@
 // the results that are arrays, whose accumulators end each record.
 #pragma once
 
+#include "common/matrices.h"
 #include "common/momenta.h"
 #include "common/segments.h"
 #include "common/storage.h"
@@ -17,20 +18,57 @@ struct Reals {
 // Which of the call's sites have one value of a field: those along a fifth dimension, or a box's.
 enum class Sharing { NONE, FIFTH, BOX };
 
-// A field, with the reals of its site that come in, that go out, and that need room between.
-template <class Format, class In, class Out, class Held, Sharing Shared>
+// Which sites a field holds: those of the call on all sites or on one parity, or more than that.
+enum class Holding { ALL, ONE_PARITY, BOTH_PARITIES };
+
+// A field, with the reals of its site that are staged: those that come in, that go out, and that
+// need room between.
+template <class Format, class In, class Out, class Held, Sharing Shared, Holding Holds>
 struct Touched : Format {
   using Inward = In;
   using Outward = Out;
   using Room = Held;
   static constexpr Sharing sharing = Shared;
+  static constexpr bool has_the_calls_sites =
+      Shared == Sharing::NONE && Holds != Holding::BOTH_PARITIES;
 
+  // Where it keeps site i of the call.
   LATRED_INLINE static i64 site_of(const Geometry& geometry, i64 i, i64 segment) {
-    if (Shared != Sharing::FIFTH) return Shared == Sharing::BOX ? segment : i;
+    if (Shared == Sharing::BOX) return segment;
+    if (Holds == Holding::BOTH_PARITIES) i += geometry.first_parity * geometry.sites;
+    if (Shared == Sharing::NONE) return i;
     const u32 run = u64(i) / u64(geometry.half_volume);
     return i - (run - run / u32(geometry.slices)) * geometry.half_volume;
   }
+
+  LATRED_INLINE static i64 place_of(const Geometry& geometry, const Place& place) {
+    return place_in_field(geometry, place, Holds == Holding::ONE_PARITY, Shared == Sharing::NONE);
+  }
 };
+
+// A functor that fetches has a list of the fields and offsets that it reads.
+struct Read {
+  int slot;
+  Offset offset;
+};
+
+template <class Op>
+LATRED_INLINE const HaloRef* halo_of(const typename Op::Arg& arg, const Bound<Op>& bound,
+                                     int slot) {
+  if constexpr (Op::has_halos) return arg.halos + (bound.fields - arg.fields) + slot;
+  else return nullptr;
+}
+
+// Over ranks, each stretch of sites has a unit for its interior and one for its boundary, and each
+// of two launches takes one kind. Returns whether this launch takes the unit with this index.
+template <class Op>
+LATRED_INLINE bool sweeps(const typename Op::Arg& arg, u32 index, Unit& unit) {
+  if (!Op::has_halos || arg.geometry.sweep == all_sites) return true;
+  const u32 number = index / u32(arg.layout.segments);
+  unit.begin = number / 2 * arg.layout.unit_stride;
+  unit.end = lesser(unit.begin + arg.layout.unit_length, arg.layout.length);
+  return number % 2 == (arg.geometry.sweep == boundary);
+}
 
 template <class Op, class = void>
 constexpr int site_sums_of = 0;

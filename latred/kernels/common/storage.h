@@ -16,7 +16,8 @@ namespace latred {
 template <class T, int Reals, int Alignment>
 struct Plain {
   using Stored = T;
-  static constexpr bool fixed = false, stepped = false;
+  using Dense = Plain;  // the format of its halo
+  static constexpr bool fixed = false, stepped = false, in_a_row = true;
   static constexpr int reals = Reals;
   static constexpr int run = Alignment / sizeof(T);  // numbers that one access may cover
 
@@ -29,7 +30,7 @@ struct Plain {
 // A view: elements of Parts numbers along Rank axes with any strides, the fastest axis first.
 template <class T, int Reals, int Alignment, int Parts, int Rank>
 struct Stepped : Plain<T, Reals, Alignment> {
-  static constexpr bool stepped = true;
+  static constexpr bool stepped = true, in_a_row = false;
 
   // Also says how many elements from there on lie along the first axis.
   template <class Ref>
@@ -58,7 +59,8 @@ struct Stepped : Plain<T, Reals, Alignment> {
 template <class Code, int Reals, int Chunk>
 struct Fixed {
   using Stored = Code;
-  static constexpr bool fixed = true, stepped = false;
+  using Dense = Fixed;
+  static constexpr bool fixed = true, stepped = false, in_a_row = false;
   static constexpr int reals = Reals;
   static constexpr int run = Chunk;
   static constexpr float largest_code = sizeof(Code) == 1 ? 127 : 32767;

@@ -90,9 +90,9 @@ struct BlockDotKernel {
   template <class Format>
   __attribute__((flatten, noinline)) static void load_stage(const FieldRef field, const i64* sites,
                                                             int count, Staged& staged) {
-    using Rows =
-        SiteRows<Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE>,
-                 width, double, false>;
+    using Rows = SiteRows<
+        Touched<Format, Reals<0, reals>, Reals<0, 0>, Reals<0, reals>, Sharing::NONE, Holding::ALL>,
+        width, double, false>;
     if (count < lanes) __builtin_memset(staged, 0, sizeof staged);
     LATRED_NO_UNROLL
     for (int lane = 0; lane < count; lane += width) {

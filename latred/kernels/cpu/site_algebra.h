@@ -1,7 +1,9 @@
 // The fused kernel on whole sites. A tile of sites is turned into rows, the functor runs along them
-// on vector lanes, and the accumulators take its rows of terms.
+// on vector lanes, and the accumulators take its rows of terms. A functor that fetches is told
+// where the sites lie instead, and fills its vectors itself.
 #pragma once
 
+#include "cpu/fetching.h"
 #include "cpu/site_rows.h"
 #include "cpu/site_sums.h"
 
@@ -28,6 +30,9 @@ struct SiteTile {
   decltype(term_rows(Terms{}, typename Op::Counts{})) terms;
   alignas(64) double summands[greater(Op::site_sums, 1)][Tile];
   alignas(64) i32 coordinates[5][Tile];
+  Places<Op, Op::fetches ? Tile : 1> places;
+  typename SiteLanes<typename Op::Work>::template Wide<double>
+      buffers[greater(Op::buffered_reals, 1)];
 
   // What the functor sees.
   struct Lane {
@@ -92,7 +97,8 @@ struct SiteAlgebraKernel {
   __attribute__((flatten)) static void run(const Arg& arg, i64 index, void* buffer) {
     auto& tile = *static_cast<Buffer*>(buffer);
     const Geometry geometry = arg.geometry;
-    const Unit unit = regular_unit<Map>(arg.layout, index);
+    Unit unit = regular_unit<Map>(arg.layout, index);
+    if (!sweeps<Op>(arg, index, unit)) return;
     const Bound<Op> bound(arg, unit.segment);
     Accumulators<Terms> accumulators;
     typename Accumulators<Terms>::Partial partial;
@@ -101,20 +107,10 @@ struct SiteAlgebraKernel {
     SiteSums<Op, Tile> sums(arg, index, reinterpret_cast<Sum*>(&tile + 1));
 
     for (i64 item = unit.begin; item < unit.end;) {
-      i64 sites[Slots::size][Map::contiguous ? 1 : Tile];
-      const int count = find_sites(arg.layout, geometry, unit, item, sites, tile);
-      const auto move = [&](auto inward) {
-        each<Slots::size>([&](auto s) {
-          const If<Map::contiguous, InARow, const i64*> where = [&] {
-            if constexpr (Map::contiguous) return InARow{sites[s.value][0]};
-            else return sites[s.value];
-          }();
-          tile.fields[s].template move<inward.value>(bound.fields[s.value], where, count);
-        });
-      };
-      move(Index<true>{});
-      tile.apply(bound.op);
-      move(Index<false>{});
+      int count;
+      if constexpr (Op::fetches) count = apply_fetching(arg, geometry, unit, bound, item, tile);
+      else count = apply_staged(arg.layout, geometry, unit, bound, item, tile);
+      if (Op::fetches && count == 0) break;
 
       each<Terms::size>([&](auto r) {
         auto& running = accumulators.running[r];
@@ -138,8 +134,50 @@ struct SiteAlgebraKernel {
     }
   }
 
-  // Takes a tile's sites from `item` on, and returns their number. Of a contiguous run it notes the
-  // first.
+  // These two take a tile's sites from `item` on, and return their number.
+  LATRED_INLINE static int apply_fetching(const Arg& arg, const Geometry& geometry,
+                                          const Unit& unit, const Bound<Op>& bound, i64& item,
+                                          Buffer& tile) {
+    const int count =
+        tile.places.template find_own<Map>(arg.layout, geometry, unit, item, tile.coordinates);
+    LATRED_NO_UNROLL
+    for (int read = 0; count && read < Op::read_count; ++read) {
+      each<Slots::size>([&](auto s) {
+        if (Op::read(read).slot != s.value) return;
+        tile.places.template find_read<At<decltype(s), Slots>>(
+            geometry, read, unit.segment, tile.coordinates, halo_of(arg, bound, s.value));
+      });
+    }
+    using Seen = FetchingSite<Op, Tile, Buffer>;
+    LATRED_NO_UNROLL
+    for (int lane = 0; lane < count; lane += Seen::lanes) {
+      Seen site{arg, bound, tile, lane, count - lane};
+      bound.op.apply(site);
+    }
+    return count;
+  }
+
+  LATRED_INLINE static int apply_staged(const Layout& layout, const Geometry& geometry,
+                                        const Unit& unit, const Bound<Op>& bound, i64& item,
+                                        Buffer& tile) {
+    i64 sites[Slots::size][Map::contiguous ? 1 : Tile];
+    const int count = find_sites(layout, geometry, unit, item, sites, tile);
+    const auto move = [&](auto inward) {
+      each<Slots::size>([&](auto s) {
+        const If<Map::contiguous, InARow, const i64*> where = [&] {
+          if constexpr (Map::contiguous) return InARow{sites[s.value][0]};
+          else return sites[s.value];
+        }();
+        tile.fields[s].template move<inward.value>(bound.fields[s.value], where, count);
+      });
+    };
+    move(Index<true>{});
+    tile.apply(bound.op);
+    move(Index<false>{});
+    return count;
+  }
+
+  // Of a contiguous run it notes the first site.
   template <int Noted>
   LATRED_INLINE static int find_sites(const Layout& layout, const Geometry& geometry,
                                       const Unit& unit, i64& item, i64 (*sites)[Noted],

@@ -1,5 +1,5 @@
 // The host's side of a reduction over ranks: between a kernel's unrounded totals and messages of
-// 64-bit words, which MPI's own SUM and MAX can merge. ranks/exchange.py says which are sent when.
+// 64-bit words, which MPI's own SUM and MAX can merge. ranks/merge.py says which are sent when.
 #pragma once
 
 #include "common/site_algebra.h"

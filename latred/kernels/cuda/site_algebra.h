@@ -1,46 +1,34 @@
-// The fused kernel on whole sites, a thread to each. A warp moves its 32 sites of a plain field
-// through shared memory, in the order in which they lie.
+// The fused kernel on whole sites, a thread to each. Unless the functor fetches, a warp moves its
+// 32 sites of a plain field through shared memory, in the order in which they lie.
 #pragma once
 
 #include "cuda/completion.h"
 #include "cuda/elements.h"
-#include "cuda/phased_sums.h"
-#include "cuda/site_sums.h"
-#include "cuda/warp_copy.h"
+#include "cuda/fetching.h"
 
 namespace latred {
 
 // What the functor sees.
 template <class Op, class Policy, class Map>
-struct ThreadSite {
+struct StagedSite : ThreadSums<Op, Policy> {
   using Slots = typename Op::Slots;
   using Terms = typename Op::Terms;
   using Work = typename Op::Work;
-  using Sums = If<Op::has_momenta, PhasedSums<Op, Policy::threads>, SiteSums<Op, Policy::threads>>;
+  using Sums = ThreadSums<Op, Policy>;
+  using Sums::Sums, Sums::arg, Sums::unit, Sums::bound, Sums::lane, Sums::number, Sums::exists,
+      Sums::accumulators;
   static constexpr int terms_at_once = 12;
   struct AsHeld {
     template <class Slot>
     using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1];
   };
 
-  const typename Op::Arg& arg;
-  const Unit& unit;
-  const Bound<Op> bound{arg, unit.segment};
-  char* const shared =
-      dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;  // this warp's
-  const int lane = threadIdx.x % 32;
-  i64 number = 0;
-  bool exists = false;
-  Accumulators<Terms> accumulators;
-  Sums sums{arg, dynamic_shared<char>() + Policy::threads * Policy::staged_bytes};
+  char* const shared = dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;
   TermTile<Terms, terms_at_once> terms;
   Mapped<AsHeld, Slots> held;
 
-  // A thread without a site works on another, and drops what it finds.
   LATRED_INLINE void take(i64 first, int count) {
-    number = Map::locate(arg.layout, unit, first + lesser(lane, count - 1)).index;
-    exists = lane < count && (!Map::gaps || number >= 0);
-    if (Map::gaps) number = greater<i64>(number, 0);
+    this->template find<Map>(first, count);
     move_staged<true>(first, count);
     bound.op.apply(*this);
     move_staged<false>(first, count);
@@ -93,14 +81,8 @@ struct ThreadSite {
     }
   }
 
-  template <int K>
-  LATRED_INLINE void summand(double value) {
-    sums.template add<K>(exists ? value : 0, number);
-  }
-
-  LATRED_INLINE void forget_loads() const {
-    __syncwarp();
-  }  // which no compiler moves a load across
+  // No compiler moves a load across this.
+  LATRED_INLINE void forget_loads() const { __syncwarp(); }
 
   LATRED_INLINE int coordinate(int axis) const {
     return Site(arg.geometry, number).coordinate(axis);
@@ -114,7 +96,7 @@ struct ThreadSite {
       using Slot = At<decltype(s), Slots>;
       using Moved = If<Inward, typename Slot::Inward, typename Slot::Outward>;
       if constexpr (Policy::pitch(s.value) > 0 && Moved::count > 0) {
-        constexpr bool in_a_row = Map::contiguous && Slot::sharing == Sharing::NONE;
+        constexpr bool in_a_row = Map::contiguous && Slot::has_the_calls_sites;
         const i64 own = Slot::site_of(arg.geometry, number, unit.segment);
         const u32 existing = Map::gaps ? __ballot_sync(~0u, exists) : 0;
         auto* start = Slot::address(bound.fields[s.value], in_a_row ? first : 0, Moved::first);
@@ -138,14 +120,16 @@ struct ThreadSite {
 template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
-  static constexpr int threads = Policy::threads,
-                       min_blocks = Policy::staged_bytes > 512 ||
-                                    Op::has_momenta;  // then registers are plenty
+  static constexpr int threads = Policy::threads;
+  static constexpr bool needs_registers =
+      Policy::staged_bytes > 512 || Op::has_momenta || Op::fetches;
+  static constexpr int min_blocks = needs_registers;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
-    const Unit unit = regular_unit<Map>(layout, blockIdx.x);
-    ThreadSite<Op, Policy, Map> site{arg, unit};
+    Unit unit = regular_unit<Map>(layout, blockIdx.x);
+    if (!sweeps<Op>(arg, blockIdx.x, unit)) return;
+    If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
 #pragma unroll 1
     for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
       const bool is_turned = layout.mirror && tile + threads <= unit.end;
@@ -162,7 +146,7 @@ struct SiteAlgebraKernel {
       }
     }
     if constexpr (Op::Terms::size > 0) {
-      auto partial = site.accumulators.partial();
+      auto partial = site.partial();
       Completer<Op, Policy>{arg, unit, blockIdx.x}.for_block(partial);
     }
   }

@@ -1,0 +1,83 @@
+"""latred's own functions for the body of a fusion. Outside one, most take fields and return one."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from latred.compiler.annotations import Array, Constant
+from latred.compiler.numpy_functions import matrix_function, users_tape
+from latred.compiler.symbols import Result, Symbol, apply
+from latred.compiler.tape import current, expression
+from latred.fusions.decorators import fused
+from latred.storage.foreign import storage_of
+from latred.storage.storage import Operand
+
+
+def shift(value: Array, axis: int | str, steps: int = 1) -> Any:
+    """The value at the site `steps` further along `axis`, on the periodic lattice.
+
+    `axis` is a number or a letter; "s" is the fifth dimension. Inside a fusion the value is any
+    expression, and the result is still one kernel. Outside, it is a field, and so is the result.
+    """
+    tape = current.get()
+    name = "shift" if tape is None else tape.name
+    if isinstance(axis, Symbol | Result) or not isinstance(steps, numbers.Integral):
+        raise TypeError(
+            f"{name}: the axis and the steps of a shift must be constant, and the steps an "
+            f"integer. Annotate a parameter for them with int.{expression() if tape else ''}"
+        )
+    if isinstance(value, Result):
+        value.refuse()
+    if tape is None:
+        return _shifted(value, axis, int(steps))
+    users_tape("shift")
+    return Symbol(tape, tape.record("shift", value, detail=(axis, int(steps))), uniform=False)
+
+
+def _shifted(field: Any, axis: Any, steps: int) -> Any:
+    storage = storage_of(field, "shift: value")
+    if not storage.domain:
+        raise TypeError("shift: a plain array has no neighbours. Pass a LatticeField.")
+    result = _shift_field(field, axis, steps) if steps else Operand._on_lattice(storage).copy()
+    own_class: Any = type(field)
+    return own_class._of(result._storage) if isinstance(field, Operand) else result
+
+
+def extent(axis: int | str) -> int:
+    """Inside a fusion, the whole lattice's extent along an axis, as a Python integer."""
+    return users_tape("extent").extent(axis)
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once. For complex values it is a chain of four real ones."""
+    if any(isinstance(x, Symbol | Result) for x in (a, b, c)):
+        return apply("fma", a, b, c)
+    if tape := current.get():
+        return Symbol(tape, tape.record("fma", a, b, c), uniform=True)
+    return _fma_of_fields(a, b, c)
+
+
+def expm(m: Array) -> Any:
+    """The exponential of the square matrix at each site, or of each matrix in its last two axes."""
+    if isinstance(m, Result):
+        m.refuse()
+    if not isinstance(m, Symbol) and current.get():
+        m = Symbol(
+            tape := users_tape("expm"), tape.record("constants", detail=tape.constants(m)), False
+        )
+    return matrix_function(m, "exponential") if isinstance(m, Symbol) else _expm_of_field(m)
+
+
+def _on_fields(name: str, function: Any) -> Any:
+    function.__name__ = name
+    return fused(function)
+
+
+def _shift(value: Array, axis: Constant, steps: Constant) -> Any:
+    return shift(value, axis, steps)
+
+
+_shift_field = _on_fields("shift", _shift)
+_fma_of_fields = _on_fields("fma", lambda a, b, c: fma(a, b, c))
+_expm_of_field = _on_fields("expm", lambda m: expm(m))

@@ -1,0 +1,256 @@
+// A tile of sites for a functor that fetches. It takes a vector of them at a time.
+#pragma once
+
+#include "common/site_algebra.h"
+#include "cpu/site_lanes.h"
+
+namespace latred {
+
+// Where each of the functor's reads finds each site of the tile. A halo's site k is noted as ~k.
+template <class Op, int Tile>
+struct Places {
+  alignas(64) i64 own[Tile];
+  alignas(64) i64 of_read[greater(Op::read_count, 1)][Tile];
+  alignas(64) i32 parity[Tile];
+
+  // Takes the swept sites from `item` on, and returns their number. The last fills the other lanes.
+  template <class Map>
+  LATRED_INLINE int find_own(const Layout& layout, const Geometry& geometry, const Unit& unit,
+                             i64& item, i32 (*coordinates)[Tile]) {
+    int count = 0;
+    while (count < Tile && item < unit.end) {
+      const Run run = Map::locate(layout, unit, item);
+      i64 taken = lesser(lesser<i64>(Tile - count, run.count), unit.end - item);
+      if constexpr (Op::has_coordinates) {
+        if (!Map::gaps || run.index >= 0)
+          taken = take_row(Site(geometry, run.index), run.index, taken, count, coordinates);
+      } else {
+        for (int k = 0; k < taken && (!Map::gaps || run.index >= 0); ++k)
+          own[count++] = run.index + k;
+      }
+      item += taken;
+    }
+    for (int lane = count; count && lane < Tile; ++lane) {
+      own[lane] = own[count - 1], parity[lane] = parity[count - 1];
+      each<5>(
+          [&](auto axis) { coordinates[axis.value][lane] = coordinates[axis.value][count - 1]; });
+    }
+    return count;
+  }
+
+  // Along a row of the lattice, only the first coordinate changes.
+  LATRED_INLINE i64 take_row(Site site, i64 number, i64 most, int& count,
+                             i32 (*coordinates)[Tile]) {
+    const int step = 1 + site.geometry.even_odd;
+    const i64 taken =
+        lesser<i64>(most, (site.geometry.extent[0] - site.local[0] + step - 1) >> (step - 1));
+    for (int k = 0; k < taken; ++k, site.local[0] += step) {
+      if (Op::has_halos && !is_swept(site)) continue;
+      each<5>([&](auto axis) { coordinates[axis.value][count] = site.coordinate(axis.value); });
+      own[count] = number + k, parity[count++] = site.parity;
+    }
+    return taken;
+  }
+
+  LATRED_INLINE Site site_at(const Geometry& geometry, const i32 (*coordinates)[Tile],
+                             int lane) const {
+    const auto local = [&](int axis) {
+      return coordinates[axis][lane] - int(geometry.origin[axis]);
+    };
+    return {
+        geometry, {parity[lane], coordinates[4][lane]}, {local(0), local(1), local(2), local(3)}};
+  }
+
+  template <class Slot>
+  __attribute__((noinline, flatten)) void find_read(const Geometry geometry, int number,
+                                                    i64 segment, const i32 (*coordinates)[Tile],
+                                                    const HaloRef* halo) {
+    const Offset offset = Op::read(number).offset;
+    i64* __restrict const found = of_read[number];
+    if (!Op::has_coordinates || offset.is_zero()) {
+      for (int lane = 0; lane < Tile; ++lane)
+        found[lane] = Slot::site_of(geometry, own[lane], segment);
+      return;
+    }
+    LATRED_LANES_APART
+    for (int lane = 0; lane < Tile; ++lane) {
+      found[lane] = Slot::place_of(
+          geometry, site_at(geometry, coordinates, lane).template shifted<false>(offset, number));
+    }
+    if (!Op::has_halos || geometry.sweep != boundary || !offset.may_leave(geometry)) return;
+    for (int lane = 0; lane < Tile; ++lane) {
+      const Neighbour there = site_at(geometry, coordinates, lane).shifted(offset, number);
+      if (there.is_remote()) found[lane] = ~there.in_halo(*halo);
+    }
+  }
+};
+
+// What the functor sees.
+template <class Op, int Tile, class Rows>
+struct FetchingSite {
+  using Work = typename Op::Work;
+  using Lanes = SiteLanes<Work>;
+  template <class T>
+  using Wide = typename Lanes::template Wide<T>;
+  template <int S>
+  using Slot = At<Index<S>, typename Op::Slots>;
+  static constexpr int lanes = Lanes::count;
+
+  const typename Op::Arg& arg;
+  const Bound<Op>& bound;
+  Rows& tile;
+  const int lane, count;  // the first, and how many from there on have a site of their own
+  int deposited[Op::Terms::size + 1] = {};
+
+  template <class T, int Start, int Size>
+  struct Buffer {
+    FetchingSite& site;
+    Wide<T>* const values = reinterpret_cast<Wide<T>*>(site.tile.buffers + Start);
+    LATRED_INLINE Wide<T>& operator[](int k) const { return values[k]; }
+  };
+
+  template <int S, int Count, int Multiple>
+  LATRED_INLINE void fetch(int read, int first, Wide<Work>* to) const {
+    const i64* sites = tile.places.of_read[read] + lane;
+    if constexpr (Count <= 4) gather<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
+    else gather_apart<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
+  }
+
+  template <int S, int Count, int Multiple>
+  LATRED_INLINE void put(int first, const Wide<Work> (&from)[Count]) const {
+    using Stored = typename Slot<S>::Stored;
+    using Turn = Transposer<typename Numbered<Stored, lanes>::Type>;
+    const auto& field = bound.fields[S];
+    const i64* sites = tile.places.own + lane;
+    Wide<Stored> values[Count];
+    for (int k = 0; k < Count; ++k) values[k] = Lanes::template cast<Stored, Work>(from[k]);
+    if constexpr (Slot<S>::in_a_row && Turn::is_possible && Count >= Turn::run) {
+      if (count >= lanes) {
+        Stored* starts[lanes];
+        each<lanes>(
+            [&](auto l) { starts[l.value] = Slot<S>::address(field, sites[l.value], first); });
+        for (int k = 0; k < Count; k += Turn::run) {
+          const int from = lesser(k, Count - Turn::run);
+          Turn::store(starts, from, values + from);
+        }
+        return;
+      }
+    }
+    LATRED_NO_UNROLL
+    for (int l = 0; l < lesser(count, lanes); ++l) {
+      LATRED_NO_UNROLL
+      for (int k = 0; k < Count; ++k) *Slot<S>::address(field, sites[l], first + k) = values[k][l];
+    }
+  }
+
+  template <int S, class Values>
+  __attribute__((noinline, flatten)) void encode(const Values& values) const {
+    using Format = Slot<S>;
+    const auto single = [&](int k) { return Lanes::template cast<float, Work>(values[k]); };
+    Wide<i32> peak = {};
+    for (int k = 0; k < Format::reals; ++k) {
+      const Wide<i32> magnitude = Wide<i32>(single(k)) & 0x7fffffff;
+      peak = peak < magnitude ? magnitude : peak;
+    }
+    const auto factor =
+        Lanes::template each<float>([](i32 peak) { return Format::factor(peak); }, peak);
+    const i64* sites = tile.places.own + lane;
+    const int taken = lesser(count, lanes);
+    for (int l = 0; l < taken; ++l) bound.fields[S].scales[sites[l]] = Format::scale(peak[l]);
+    LATRED_NO_UNROLL
+    for (int k = 0; k < Format::reals; ++k) {
+      const auto codes = Lanes::template each<i32>(
+          [](float x, float factor) { return Format::encode(x, factor); }, single(k), factor);
+      auto* plane = Format::address(bound.fields[S], 0, k);
+      for (int l = 0; l < taken; ++l) plane[sites[l] * Format::run] = codes[l];
+    }
+  }
+
+  // Encoding a site anew could move its scale by a rounding.
+  template <int S, int From>
+  LATRED_INLINE void move(int read) const {
+    for (int l = 0; l < lesser(count, lanes); ++l) {
+      const i64 site = tile.places.of_read[read][lane + l];
+      Pack<Slot<S>, Slot<S>::reals> pack;
+      if (site < 0) pack.load(halo(From)->field, ~site);
+      else pack.load(bound.fields[From], site);
+      pack.store(bound.fields[S], tile.places.own[lane + l]);
+    }
+  }
+
+  template <int R, class... Term>
+  LATRED_INLINE void deposit(const Term&... terms) {
+    (LATRED_MEMCPY(tile.terms[Index<R>{}].rows[deposited[R]++] + lane, &terms, sizeof terms), ...);
+  }
+
+  template <int K>
+  LATRED_INLINE void summand(Wide<double> value) const {
+    LATRED_MEMCPY(tile.summands[K] + lane, &value, sizeof value);
+  }
+
+  LATRED_INLINE Wide<i64> coordinate(int axis, int steps) const {
+    Wide<i32> here;
+    LATRED_MEMCPY(&here, tile.coordinates[axis] + lane, sizeof here);
+    if (!steps) return Lanes::template cast<i64, i32>(here);
+    return Lanes::template each<i64>(
+        [&](int x) { return moved_coordinate(arg.geometry, axis, x, steps); }, here);
+  }
+
+ private:
+  LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
+
+  template <class Format, int Count, class Ref>
+  __attribute__((noinline, flatten)) static void gather_apart(const Ref& field, const HaloRef* halo,
+                                                              const i64* sites, int first,
+                                                              Wide<Work>* __restrict to) {
+    gather<Format, Count>(field, halo, sites, first, to);
+  }
+
+  template <class Format, int Count, class Ref>
+  LATRED_INLINE static void gather(const Ref& field, const HaloRef* halo, const i64* sites,
+                                   int first, Wide<Work>* to) {
+    using Stored = typename Format::Stored;
+    using Turn = Transposer<typename Numbered<If<Format::fixed, float, Stored>, lanes>::Type>;
+    const auto address = [&](int l, int k) {
+      if (Op::has_halos && sites[l] < 0) return Format::Dense::address(halo->field, ~sites[l], k);
+      return Format::address(field, sites[l], k);
+    };
+    if constexpr (Format::fixed) {
+      const auto scales = by_lanes<float>([&](int l) {
+        return Op::has_halos && sites[l] < 0 ? halo->field.scales[~sites[l]]
+                                             : field.scales[sites[l]];
+      });
+      LATRED_NO_UNROLL
+      for (int k = 0; k < Count; ++k) {
+        const Wide<i32> codes = by_lanes<i32>([&](int l) { return *address(l, first + k); });
+        to[k] = Lanes::template cast<Work, float>(Lanes::template cast<float, i32>(codes) * scales);
+      }
+    } else if constexpr (Format::in_a_row && Turn::is_possible && Count >= Turn::run) {
+      Stored* starts[lanes];
+      each<lanes>([&](auto l) { starts[l.value] = address(l.value, first); });
+      LATRED_UNROLL_FULLY
+      for (int k = 0; k < Count; k += Turn::run) {
+        const int from = lesser(k, Count - Turn::run);
+        Wide<Stored> values[Turn::run];
+        Turn::load(starts, from, values);
+        each<Turn::run>([&](auto j) {
+          to[from + j.value] = Lanes::template cast<Work, Stored>(values[j.value]);
+        });
+      }
+    } else {
+      for (int k = 0; k < Count; ++k)
+        to[k] = by_lanes<Work>([&](int l) { return *address(l, first + k); });
+    }
+  }
+
+  template <class T, class Value, int... L>
+  LATRED_INLINE static Wide<T> by_lanes(const Value& value, latred::Lanes<T, L...>*) {
+    return Wide<T>{T(value(L))...};
+  }
+  template <class T, class Value>
+  LATRED_INLINE static Wide<T> by_lanes(const Value& value) {
+    return by_lanes<T>(value, static_cast<typename Numbered<T, lanes>::Type*>(nullptr));
+  }
+};
+
+}  // namespace latred

@@ -1,0 +1,174 @@
+// A site for a functor that fetches. A thread has one, so its values have a single lane.
+#pragma once
+
+#include "cuda/thread_sums.h"
+#include "cuda/warp_copy.h"
+
+namespace latred {
+
+struct OneLane {
+  template <class T>
+  using Wide = T;
+
+  template <class T>
+  LATRED_INLINE static T spread(T x) {
+    return x;
+  }
+  LATRED_INLINE static bool mask(bool x) { return x; }
+  LATRED_INLINE static bool any(bool x) { return x; }
+  template <class T>
+  LATRED_INLINE static T select(bool is_first, T x, T y) {
+    return is_first ? x : y;
+  }
+  template <class To, class From>
+  LATRED_INLINE static To cast(From x) {
+    return To(x);
+  }
+  template <class T>
+  LATRED_INLINE static T fma(T a, T b, T c) {
+    return ::fma(a, b, c);
+  }
+  template <class T, class Function, class... X>
+  LATRED_INLINE static T each(const Function& function, X... x) {
+    return function(x...);
+  }
+
+  template <class Function>
+  __device__ __noinline__ static void run_apart(const Function& function) {
+    function();
+  }
+
+  // One copy of a long function serves all its uses.
+  template <class T, T (*Function)(T)>
+  __device__ __noinline__ static T apart(T x) {
+    return Function(x);
+  }
+  template <class T, T (*Function)(T, T)>
+  __device__ __noinline__ static T apart(T x, T y) {
+    return Function(x, y);
+  }
+};
+
+// What the functor sees.
+template <class Op, class Policy, class Map>
+struct FetchingSite : ThreadSums<Op, Policy> {
+  using Sums = ThreadSums<Op, Policy>;
+  using Work = typename Op::Work;
+  using Lanes = OneLane;
+  template <int S>
+  using Slot = At<Index<S>, typename Op::Slots>;
+  using Sums::Sums, Sums::arg, Sums::unit, Sums::bound, Sums::number, Sums::exists;
+
+  // A few values are the thread's own. Many lie in global memory, those of neighbours side by side.
+  template <class T, int Start, int Size>
+  struct Buffer {
+    static constexpr bool is_own = Op::buffered_reals <= max_local_reals;
+    FetchingSite& site;
+    T own[is_own ? Size : 1];
+
+    LATRED_INLINE Buffer(FetchingSite& site) : site(site) {}
+    LATRED_INLINE T& operator[](int k) {
+      if constexpr (is_own) return own[k];
+      const i64 word =
+          (i64(blockIdx.x) * Op::buffered_reals + Start + k) * Policy::threads + threadIdx.x;
+      return reinterpret_cast<T&>(static_cast<i64*>(site.arg.buffers)[word]);
+    }
+  };
+
+  LATRED_INLINE void take(i64 first, int count) {
+    this->template find<Map>(first, count);
+    if constexpr (Op::has_halos) {
+      exists = exists && is_swept(Site(arg.geometry, number));
+      if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
+    }
+    bound.op.apply(*this);
+  }
+
+  template <int S, int Count, int Multiple>
+  LATRED_INLINE void fetch(int read, int first, Work* to) const {
+    constexpr int run = gcd(gcd(Count, Multiple), gcd(Slot<S>::reals, Slot<S>::run));
+    const i64 site = place<S>(read);
+    const bool is_remote = Op::has_halos && site < 0;
+    float scale = 0;
+    if constexpr (Slot<S>::fixed)
+      scale = is_remote ? halo(S)->field.scales[~site] : bound.fields[S].scales[site];
+    LATRED_UNROLL
+    for (int k = 0; k < Count; k += run) {
+      Pack<Slot<S>, run> pack;
+      load_run<LoadModifier::DEFAULT, run>(
+          pack.raw, is_remote ? Slot<S>::Dense::address(halo(S)->field, ~site, first + k)
+                              : Slot<S>::address(bound.fields[S], site, first + k));
+      pack.scale = scale;
+      LATRED_UNROLL
+      for (int j = 0; j < run; ++j) to[k + j] = pack.template get<Work>(j);
+    }
+  }
+
+  template <int S, int Count, int Multiple>
+  LATRED_INLINE void put(int first, const Work (&from)[Count]) const {
+    constexpr int run = gcd(gcd(Count, Multiple), gcd(Slot<S>::reals, Slot<S>::run));
+    LATRED_UNROLL
+    for (int k = 0; k < Count; k += run) {
+      Pack<Slot<S>, run> pack;
+      pack.set(from + k);
+      if (exists) store_run<run>(Slot<S>::address(bound.fields[S], number, first + k), pack.raw);
+    }
+  }
+
+  template <int S, class Values>
+  LATRED_INLINE void encode(Values& values) const {
+    using Format = Slot<S>;
+    constexpr int piece = Format::reals <= 96 ? Format::reals : Format::run;
+    i32 peak = 0;
+    LATRED_NO_UNROLL
+    for (int first = 0; first < Format::reals; first += piece) {
+      LATRED_UNROLL
+      for (int k = 0; k < piece; ++k)
+        peak = greater(peak, Format::magnitude(float(values[(piece < Format::reals) * first + k])));
+    }
+    LATRED_NO_UNROLL
+    for (int first = 0; first < Format::reals; first += piece) {
+      Pack<Format, piece> pack;
+      pack.scale = Format::scale(peak);
+      LATRED_UNROLL
+      for (int k = 0; k < piece; ++k)
+        pack.raw[k] = Format::encode(float(values[(piece < Format::reals) * first + k]),
+                                     Format::factor(peak));
+      if (exists) pack.store(bound.fields[S], number, first);
+    }
+  }
+
+  // Encoding a site anew could move its scale by a rounding.
+  template <int S, int From>
+  LATRED_INLINE void move(int read) const {
+    const i64 site = place<From>(read);
+    for (int first = 0; first < Slot<S>::reals; first += Slot<S>::run) {
+      Pack<Slot<S>, Slot<S>::run> pack;
+      if (Op::has_halos && site < 0) pack.load(halo(From)->field, ~site, first);
+      else pack.load(bound.fields[From], site, first);
+      if (exists) pack.store(bound.fields[S], number, first);
+    }
+  }
+
+  LATRED_INLINE i64 coordinate(int axis, int steps) const {
+    const int here = Site(arg.geometry, number).coordinate(axis);
+    return steps ? moved_coordinate(arg.geometry, axis, here, steps) : here;
+  }
+
+ private:
+  LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
+
+  // Where a read finds this thread's site. A halo's site k is ~k.
+  template <int S>
+  LATRED_INLINE i64 place(int read) const {
+    const Offset offset = Op::read(read).offset;
+    if (!Op::has_coordinates || offset.is_zero())
+      return Slot<S>::site_of(arg.geometry, number, unit.segment);
+    const Neighbour there =
+        Site(arg.geometry, number).template shifted<Op::has_halos>(offset, read);
+    return Op::has_halos && there.is_remote() ? ~there.in_halo(*halo(S))
+                                              : Slot<S>::place_of(arg.geometry, there);
+  }
+};
+
+}  // namespace latred
