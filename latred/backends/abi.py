@@ -31,7 +31,7 @@ TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks
 
-ALL_SITES, INTERIOR, BOUNDARY = range(3)  # what a launch sweeps
+ALL_SITES, INTERIOR, BOUNDARY, NO_SITES = range(4)  # what a launch sweeps
 MAX_LOCAL_REALS = 1024  # that a GPU thread buffers for itself
 MAX_HALO_MOVES, HALO_THREADS = 60, 256
 # What a block kernel's argument has room for. More is uploaded, which takes a few microseconds.

@@ -77,11 +77,11 @@ class Formula:
 
     @lazy
     def _elementwise(self) -> Trace | None:
-        self.outside_names.note()
         try:
             found = trace(Trace(self.name, self.parameters, self.is_users), self.function)
         except NeedsSites:
             return None
+        self.outside_names.note()
         # Only the kernel on whole sites cuts a long body into pieces that compile soon.
         return None if self.is_users and found.length > _LONG_BODY else found
 
@@ -126,6 +126,7 @@ class Formula:
             try:
                 tape = SiteTrace(self.name, self.parameters, kind)
                 self._site_traces[kind] = trace(tape, self.function, self.uses_fma)
+                self.outside_names.note()
             except NeedsExtents:
                 self._needs_extents = True
                 return self.site_trace(kind, extents)

@@ -155,11 +155,13 @@ def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos
     if not (isinstance(functor, SiteFunctor) and functor.has_halos and sites):
         return
     fields = [field for member in members for field in distinct(member)]
+    # Launches share the memory for their partial sums, so only one may stop halfway.
+    waits = bool(halos and functor.program.outputs)
     for slot in functor.program.reads:
         reads = [Read(r.offset, r.reals) if r.slot == slot else _UNREAD for r in functor.reads]
         for k in range(slot, len(fields), len(functor.reals)):
-            halos.need(stage.packed, k, fields[k], sites, reads)
-    stage.sweeps = 1 + bool(halos)
+            halos.need(stage.packed, k, fields[k], sites, reads, waits)
+    stage.sweeps = 1 + bool(halos and not waits)
 
 
 def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:

@@ -65,14 +65,24 @@ class Halos:
         return bool(self._needs)
 
     def need(
-        self, arg: Any, slot: int, field: Storage, sites: Domain, reads: Sequence[Read]
+        self,
+        arg: Any,
+        slot: int,
+        field: Storage,
+        sites: Domain,
+        reads: Sequence[Read],
+        waits: bool = False,
     ) -> None:
-        """The launch with this argument runs on the sites, and reads the field in one slot."""
+        """The launch with this argument runs on the sites, and reads the field in one slot.
+
+        If it `waits`, it takes all its sites once the halos are there.
+        """
         split = halo.split_axes(sites)
         reached = [(axis, r.offset[axis]) for r in reads for axis in range(4) if split[axis]]
         if self._comm is None or field.domain is None or not any(step for _, step in reached):
             return
-        self._geometries[id(arg)] = geometry = arg.geometry
+        sweeps = (abi.NO_SITES, abi.ALL_SITES) if waits else (abi.INTERIOR, abi.BOUNDARY)
+        self._geometries[id(arg)] = (geometry := arg.geometry), sweeps
         for axis, step in reached:
             geometry.behind[axis] = max(geometry.behind[axis], -step)
             geometry.ahead[axis] = max(geometry.ahead[axis], step)
@@ -106,9 +116,9 @@ class Halos:
         last_use = buffers.last_use
 
         def around(launch: Callable[..., object]) -> Callable[..., None]:
-            def sweep(sites: int, *stream: Any, _alive: object = kept) -> None:
-                for geometry in geometries:
-                    geometry.sweep = sites
+            def sweep(turn: int, *stream: Any, _alive: object = kept) -> None:
+                for geometry, sweeps in geometries:
+                    geometry.sweep = sweeps[turn]
                 launch(*stream)
 
             def run(*stream: Any) -> None:
@@ -122,14 +132,14 @@ class Halos:
                 if not (packed := device.mark(None)):
                     requests += [channel.private.Isend(*message) for message in sends]
                 try:
-                    sweep(abi.INTERIOR, *stream)
+                    sweep(0, *stream)
                 finally:  # even Ctrl-C must not leave a field half written
                     if packed:
                         packed.synchronize()
                         requests += [channel.private.Isend(*message) for message in sends]
                     channel.wait_for(requests)
                     unpack()
-                    sweep(abi.BOUNDARY, *stream)
+                    sweep(1, *stream)
                     last_use[0] = device.mark((buffers, kept))
 
             return run

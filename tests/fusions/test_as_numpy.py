@@ -186,7 +186,7 @@ def test_a_large_constant_is_told_its_limit():
 
 
 def test_only_a_kernel_that_is_built_warns_of_its_compile_time(monkeypatch, tmp_path):
-    monkeypatch.setattr(planning, "_NODES_IN_A_SECOND", 1)
+    monkeypatch.setattr(planning, "_NODES_IN_A_SECOND", 0.01)
     monkeypatch.setenv("LATRED_CACHE_DIR", str(tmp_path))
     fusion = latred.fused(lambda x: blas.norm2(x * 1.2345))
     with pytest.warns(UserWarning, match="to compile"):

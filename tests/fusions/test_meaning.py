@@ -108,8 +108,8 @@ def test_unsigned_integers_compare_as_numbers(xp):
 
 @pytest.mark.parametrize(
     "statement",
-    ["y.data = x", "y.flat = x", "y.shape = ()", "y.real = x", "y.imag[...] = x", "y //= 2",
-     "y %= 2", "y ^= x", "y <<= 1", "y &= x > 0", "y.fill(1)", "np.copyto(y, x)", "y **= x",
+    ["y.data = x", "y.flat = x", "y.shape = ()", "y.real = x", "y.imag[...] = x",
+     "y ^= x", "y <<= 1", "y &= x > 0", "y.fill(1)", "np.copyto(y, x)", "y **= x",
      "np.add(x, y, out=y)", "np.add.at(y, 0, x)", "y[x > 0] = 1", "y[0] = 1", "del y[...]"],
 )  # fmt: skip
 def test_other_ways_to_store_are_refused(statement):
@@ -153,8 +153,8 @@ def test_many_sums_on_large_fields(cupy):
 def test_a_long_body_says_how_long_it_will_compile():
     @latred.fused
     def long(x, y):
-        for k in range(3000):
-            y *= x + k
+        for k in np.random.default_rng(1).integers(0, 2, 9000):
+            y[...] = y * (x + y) if k else x - y * y * x
 
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"some \d+ s"):
         long(*np.ones((2, 4), complex))

@@ -69,6 +69,9 @@ def test_every_released_call_is_still_taken(commit):
     for name, released in stored(commit, "signatures.json").items():
         if NEVER_DOCUMENTED.fullmatch(name):
             continue
+        # What was required may have got a default.
+        required = [parameter[0] for parameter in released if parameter[2] is None]
+        now[name] = [[*p[:2], None if p[0] in required else p[2]] for p in now[name]]
         assert [parameter for parameter in now[name] if parameter in released] == released, name
         positional = [parameter for parameter in released if parameter[1] != "KEYWORD_ONLY"]
         assert now[name][: len(positional)] == positional, name

@@ -64,6 +64,7 @@ LATRED_INLINE const HaloRef* halo_of(const typename Op::Arg& arg, const Bound<Op
 template <class Op>
 LATRED_INLINE bool sweeps(const typename Op::Arg& arg, u32 index, Unit& unit) {
   if (!Op::has_halos || arg.geometry.sweep == all_sites) return true;
+  if (arg.geometry.sweep == no_sites) return false;
   const u32 number = index / u32(arg.layout.segments);
   unit.begin = number / 2 * arg.layout.unit_stride;
   unit.end = lesser(unit.begin + arg.layout.unit_length, arg.layout.length);

@@ -77,7 +77,7 @@ struct Places {
       found[lane] = Slot::place_of(
           geometry, site_at(geometry, coordinates, lane).template shifted<false>(offset, number));
     }
-    if (!Op::has_halos || geometry.sweep != boundary || !offset.may_leave(geometry)) return;
+    if (!Op::has_halos || geometry.sweep == interior || !offset.may_leave(geometry)) return;
     for (int lane = 0; lane < Tile; ++lane) {
       const Neighbour there = site_at(geometry, coordinates, lane).shifted(offset, number);
       if (there.is_remote()) found[lane] = ~there.in_halo(*halo);
