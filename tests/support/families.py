@@ -38,7 +38,7 @@ def smoothing(out, x, mu: int):
 @latred.fused
 def propagation(x, y):
     """Its contractions are long enough for loops and buffers."""
-    m = np.outer(x, np.tile(y[0], 4))
+    m = np.outer(x, np.concatenate([y[0]] * 4))
     square = m.conj().T @ m / 64
     y[...] = (square @ square)[:1, :3] @ latred.expm(np.linalg.inv(m[:, :3] + 9 * np.eye(3)))
 
