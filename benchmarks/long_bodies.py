@@ -26,6 +26,11 @@ def seconds_of(call):
     return time.perf_counter() - start
 
 
+def dropping(call):
+    """A call that returns nothing is timed until the GPU has finished it."""
+    call()
+
+
 def cases(device):
     """Each one's name, its call, and what makes the peer's forms."""
     xp = np if device == "cpu" else importlib.import_module("torch")
@@ -81,7 +86,11 @@ def main():
     print("| Body | First call, s | × axpy_norm's | µs | × the peer |\n|---|---|---|---|---|")
     for label, call, forms in cases(device):
         first = seconds_of(call)
-        times = timing.side_by_side({"ours": [call], "peer": forms()}, device, options.seconds)
+        times = timing.side_by_side(
+            {"ours": [call], "peer": [partial(dropping, f) for f in forms()]},
+            device,
+            options.seconds,
+        )
         cells = f"{1e6 * times['ours']:.0f} | {times['peer'] / times['ours']:.2f}"
         print(f"| {label} | {first:.1f} | {first / unit:.1f} | {cells} |", flush=True)
     x = LatticeField.zeros(x.lattice, 12, real=True, device=device)
@@ -91,5 +100,6 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC has a cache of its own
     with tempfile.TemporaryDirectory() as os.environ["LATRED_CACHE_DIR"]:
         main()

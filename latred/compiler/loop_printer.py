@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,8 @@ from latred.compiler.site_program import SiteProgram, varying_part
 _PIECE = 1000  # statements in a function of their own: compile time grows with their square
 _STRAIGHT = 3200  # statements that still go without
 _WINDOW = 200  # statements, within which a load is held in place of being fetched again
-_LONGEST_RUN = 24
+LONGEST_RUN = 24  # reals, that are fetched or stored at once
+TRAYS = 2  # runs that may be on their way
 
 # These are had again wherever they are needed, in place of being held.
 _CHEAP = frozenset(("load", "buffered", "entry", "position", "coordinate"))
@@ -43,6 +45,37 @@ _LONG_FUNCTIONS = (
     "floor_quotient",
 )
 _NAMED = ("counter", "carried", "filled")  # which need no statement
+
+
+class _Fetch(NamedTuple):
+    what: str
+    where: str
+    variable: str
+
+
+def _with_requests(lines: list[str | _Fetch]) -> Iterator[str]:
+    """Each run is asked for as soon as a tray is free, but not across a loop or a store."""
+
+    def uses_trays(line: str | _Fetch) -> bool:
+        return isinstance(line, str) and ("put<" in line or "request<" in line)
+
+    for _, group in groupby(lines, uses_trays):
+        stretch, taken = list(group), 0
+        fetches = (line for line in stretch if isinstance(line, _Fetch))
+        requests = [
+            f"site.template request<{x.what}>({x.where}, {k % TRAYS});"
+            for k, x in enumerate(fetches)
+        ]
+        for line in stretch:
+            if isinstance(line, str):
+                yield line
+                continue
+            yield from requests[: TRAYS * (taken == 0)]
+            later, tray = min(TRAYS, len(requests) - taken) - 1, taken % TRAYS
+            what, where, variable = line
+            yield f"site.template fetch<{what}, {later}>({where}, {tray}, {variable});"
+            yield from requests[taken + TRAYS : taken + TRAYS + 1]
+            taken += 1
 
 
 class LoopPrinter:
@@ -215,7 +248,7 @@ class LoopPrinter:
                 uses.setdefault(load, []).append(k)
         siblings = {(_run_of(load), load.detail[2]): load for load in uses}
         names: dict[Node, tuple[str, int]] = {}  # of cheap values, with the time of their last use
-        lines, own = list[str](), set(order)
+        lines, own = list[str | _Fetch](), set(order)
 
         def name(node: Node, now: int) -> str:
             if node in self._cheap or (node in kept and node not in own):
@@ -246,18 +279,16 @@ class LoopPrinter:
                 )
 
             first = end = load.detail[2]
-            while is_due(first - 1) and end - first + 1 < _LONGEST_RUN:
+            while is_due(first - 1) and end - first + 1 < LONGEST_RUN:
                 first -= 1
             end += 1
-            while is_due(end) and end - first < _LONGEST_RUN:
+            while is_due(end) and end - first < LONGEST_RUN:
                 end += 1
             slot, offset, _ = load.detail
             multiple, position = self._where(varying_part(load), first)
-            call = (
-                f"fetch<{slot}, {end - first}, {multiple}>({self._read(slot, offset)}, {position}"
-            )
             lines.append(f"{_wide(load.type)} {variable}[{end - first}];")
-            lines.append(f"site.template {call}, {variable});")
+            where = f"{self._read(slot, offset)}, {position}"
+            lines.append(_Fetch(f"{slot}, {end - first}, {multiple}", where, variable))
             for k in range(first, end):
                 names[siblings[_run_of(load), k]] = f"{variable}[{k - first}]", now
 
@@ -284,7 +315,7 @@ class LoopPrinter:
             f"const auto next{x.number} = {text};"
             for (x, _), text in zip(ending, following, strict=True)
         ]
-        return lines + [f"v{x.number} = next{x.number};" for x, _ in ending]
+        return [*_with_requests(lines), *(f"v{x.number} = next{x.number};" for x, _ in ending)]
 
     def _operands(self, node: Node) -> Sequence[Node]:
         """The values that its own text names."""
@@ -348,8 +379,12 @@ class LoopPrinter:
         operation, detail, listed = node.operation, node.detail, ", ".join(operands)
         if operation == "put":
             slot, first, count = detail
-            alignment, position = self._where(varying_part(node), first)
-            return [f"site.template put<{slot}, {count}, {alignment}>({position}, {{{listed}}});"]
+            return [
+                f"site.template put<{slot}, {len(run)}, {multiple}>({at}, {{{', '.join(run)}}});"
+                for k in range(0, count, LONGEST_RUN)
+                for run in [operands[k : k + LONGEST_RUN]]
+                for multiple, at in [self._where(varying_part(node), first + k)]
+            ]
         if operation == "write":
             return [f"{self._buffered(node)} = {listed};"]
         if operation == "encode":

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from latred.compiler.ir import Level, Node
-from latred.compiler.loop_printer import LoopPrinter
+from latred.compiler.loop_printer import TRAYS, LoopPrinter
 from latred.compiler.printer import braced, expression_of, finish, preparation
 from latred.compiler.site_program import SiteProgram
 
@@ -37,6 +37,7 @@ def functor(program: SiteProgram, name: str, members: Iterable[str]) -> str:
         f"static constexpr bool has_momenta = {str(program.has_momenta).lower()};",
         f"static constexpr bool has_coordinates = {str(has_coordinates).lower()};",
         f"static constexpr bool fetches = {str(program.fetches).lower()};",
+        f"static constexpr int trays = {TRAYS};",
         f"static constexpr int buffered_reals = {sum(buffer.size for buffer in program.buffers)};",
         *preparation(program),
         "template <class Site>",

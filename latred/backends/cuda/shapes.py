@@ -10,6 +10,7 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Area, Launch, Pointer, Purpose
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
+from latred.compiler.loop_printer import LONGEST_RUN, TRAYS
 
 HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
@@ -111,6 +112,8 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         * format.startswith("Plain")
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
+    if program.fetches:
+        pitches = [TRAYS * _tray_pitch(first, functor)]
     width = min(program.summands, 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
     taken = max(1, min(width // 2, abi.PHASED_TERMS))
     board = -(-width * abi.BOARD_PITCH // 4) * 32
@@ -146,6 +149,19 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     if block_bytes:
         launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
     return _turning(launch, first, threads)
+
+
+def _tray_pitch(stage: Stage, functor: SiteFunctor) -> int:
+    """Room for a site's longest run, in an odd number of 16 bytes. A warp passes sites as int32."""
+    sizes = [
+        min(reals, LONGEST_RUN) * field.dtype.itemsize // field.parts
+        for field, reals in zip(stage.fields, functor.reals, strict=True)
+        if not field.is_fixed and reals > 2
+    ]
+    is_small = all(
+        f.size * f.parts < n << 31 for f, n in zip(stage.fields, functor.reals, strict=True)
+    )
+    return 16 * (-(-max(sizes) // 16) | 1) if sizes and is_small else 0
 
 
 def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:

@@ -110,7 +110,10 @@ struct FetchingSite {
   };
 
   template <int S, int Count, int Multiple>
-  LATRED_INLINE void fetch(int read, int first, Wide<Work>* to) const {
+  LATRED_INLINE void request(int, int, int) const {}
+
+  template <int S, int Count, int Multiple, int Later>
+  LATRED_INLINE void fetch(int read, int first, int, Wide<Work>* to) const {
     const i64* sites = tile.places.of_read[read] + lane;
     if constexpr (Count <= 4) gather<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
     else gather_apart<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);

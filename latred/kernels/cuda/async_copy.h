@@ -9,11 +9,11 @@ LATRED_INLINE u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
-// One thread's copy of 4, 8 or 16 aligned bytes.
-template <int Bytes>
+// One thread's copy of 4, 8 or 16 aligned bytes. The first-level cache keeps what is `Reused`.
+template <int Bytes, bool Reused = false>
 LATRED_INLINE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (Bytes == 16) {
+  if constexpr (Bytes == 16 && !Reused) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
                  : "memory");
   } else {

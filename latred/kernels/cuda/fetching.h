@@ -76,7 +76,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   };
 
   LATRED_INLINE void take(i64 first, int count) {
-    this->template find<Map>(first, count);
+    this->template find<Map>(with_parities_in_turn(first), count);
     if constexpr (Op::has_halos) {
       exists = exists && is_swept(Site(arg.geometry, number));
       if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
@@ -84,34 +84,60 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     bound.op.apply(*this);
   }
 
+  // A run that the warp moves together is asked for ahead, and lands in one of its trays.
   template <int S, int Count, int Multiple>
-  LATRED_INLINE void fetch(int read, int first, Work* to) const {
-    constexpr int run = gcd(gcd(Count, Multiple), gcd(Slot<S>::reals, Slot<S>::run));
+  LATRED_INLINE void request(int read, int first, int tray) const {
+    using Move = WarpMove<S, Count, Multiple>;
+    if constexpr (Move::pays) {
+      const i32 own = place<S>(read);
+      __syncwarp();
+      move_scattered_sites<true, Count, Move::run, Move::pitch>(
+          tray_at(tray), [&](u32 k) { return address<S>(__shfl_sync(~0u, own, k), first); },
+          [](u32) { return true; });
+    }
+    commit_copies();
+  }
+
+  // So many `Later` requests may still be under way.
+  template <int S, int Count, int Multiple, int Later>
+  LATRED_INLINE void fetch(int read, int first, int tray, Work* to) const {
+    using Move = WarpMove<S, Count, Multiple>;
     const i64 site = place<S>(read);
-    const bool is_remote = Op::has_halos && site < 0;
-    float scale = 0;
-    if constexpr (Slot<S>::fixed)
-      scale = is_remote ? halo(S)->field.scales[~site] : bound.fields[S].scales[site];
+    Pack<Slot<S>, Move::run> pack;
+    if constexpr (Move::pays) finish_copies<Later>(), __syncwarp();
+    if constexpr (Slot<S>::fixed) {
+      pack.scale =
+          Op::has_halos && site < 0 ? halo(S)->field.scales[~site] : bound.fields[S].scales[site];
+    }
     LATRED_UNROLL
-    for (int k = 0; k < Count; k += run) {
-      Pack<Slot<S>, run> pack;
-      load_run<LoadModifier::DEFAULT, run>(
-          pack.raw, is_remote ? Slot<S>::Dense::address(halo(S)->field, ~site, first + k)
-                              : Slot<S>::address(bound.fields[S], site, first + k));
-      pack.scale = scale;
+    for (int k = 0; k < Count; k += Move::run) {
+      load_run<LoadModifier::DEFAULT, Move::run>(
+          pack.raw, Move::pays ? Move::own(tray_at(tray)) + k : address<S>(site, first + k));
       LATRED_UNROLL
-      for (int j = 0; j < run; ++j) to[k + j] = pack.template get<Work>(j);
+      for (int j = 0; j < Move::run; ++j) to[k + j] = pack.template get<Work>(j);
     }
   }
 
   template <int S, int Count, int Multiple>
   LATRED_INLINE void put(int first, const Work (&from)[Count]) const {
-    constexpr int run = gcd(gcd(Count, Multiple), gcd(Slot<S>::reals, Slot<S>::run));
+    using Move = WarpMove<S, Count, Multiple>;
+    if constexpr (Move::pays) __syncwarp();
     LATRED_UNROLL
-    for (int k = 0; k < Count; k += run) {
-      Pack<Slot<S>, run> pack;
+    for (int k = 0; k < Count; k += Move::run) {
+      Pack<Slot<S>, Move::run> pack;
       pack.set(from + k);
-      if (exists) store_run<run>(Slot<S>::address(bound.fields[S], number, first + k), pack.raw);
+      if (Move::pays) store_run<Move::run>(Move::own(tray_at(0)) + k, pack.raw);
+      else if (exists) store_run<Move::run>(address<S>(number, first + k), pack.raw);
+    }
+    if constexpr (Move::pays) {
+      const u32 existing = __ballot_sync(~0u, exists);
+      __syncwarp();
+      move_scattered_sites<false, Count, Move::run, Move::pitch>(
+          tray_at(0),
+          [&](u32 k) {
+            return Slot<S>::address(bound.fields[S], __shfl_sync(~0u, i32(number), k), first);
+          },
+          [&](u32 k) { return existing >> k & 1; });
     }
   }
 
@@ -156,6 +182,40 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   }
 
  private:
+  static constexpr int tray_pitch = Policy::staged_bytes / Op::trays;
+
+  // Whether, and how, the warp moves so many reals of its sites through shared memory.
+  template <int S, int Count, int Multiple>
+  struct WarpMove {
+    using Stored = typename Slot<S>::Stored;
+    static constexpr int run = gcd(gcd(Count, Multiple), gcd(Slot<S>::reals, Slot<S>::run));
+    static constexpr int pitch = (Count / run | 1) * run * sizeof(Stored);  // odd, for the banks
+    static constexpr bool pays = Slot<S>::in_a_row && Slot<S>::sharing != Sharing::BOX &&
+                                 Count >= 3 * run && pitch <= tray_pitch;
+
+    LATRED_INLINE static Stored* own(char* tray) {
+      return reinterpret_cast<Stored*>(tray + threadIdx.x % 32 * pitch);
+    }
+  };
+
+  // Neighbouring warps take the two parities of one stretch of sites, and so share what they load.
+  LATRED_INLINE i64 with_parities_in_turn(i64 first) const {
+    const i64 half = arg.geometry.slices * arg.geometry.half_volume;
+    const bool has_both = arg.geometry.even_odd && arg.layout.length == 2 * half && half % 32 == 0;
+    if (!Op::has_coordinates || !Map::contiguous || !has_both) return first;
+    return first / 64 * 32 + first / 32 % 2 * half;
+  }
+
+  LATRED_INLINE static char* tray_at(int tray) {
+    return dynamic_shared<char>() + (threadIdx.x / 32 * Op::trays + tray) * 32 * tray_pitch;
+  }
+
+  template <int S>
+  LATRED_INLINE auto* address(i64 site, int k) const {
+    if (Op::has_halos && site < 0) return Slot<S>::Dense::address(halo(S)->field, ~site, k);
+    return Slot<S>::address(bound.fields[S], site, k);
+  }
+
   LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
 
   // Where a read finds this thread's site. A halo's site k is ~k.

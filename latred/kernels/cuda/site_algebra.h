@@ -130,10 +130,12 @@ struct SiteAlgebraKernel {
     Unit unit = regular_unit<Map>(layout, blockIdx.x);
     if (!sweeps<Op>(arg, blockIdx.x, unit)) return;
     If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
+    // From a shuffle, the compiler knows that a warp's lanes agree, and stay together.
+    const u32 warp = Op::fetches ? __shfl_sync(~0u, threadIdx.x / 32, 0) : threadIdx.x / 32;
 #pragma unroll 1
     for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
       const bool is_turned = layout.mirror && tile + threads <= unit.end;
-      const i64 first = (is_turned ? layout.mirror - tile : tile) + threadIdx.x / 32 * 32;
+      const i64 first = (is_turned ? layout.mirror - tile : tile) + warp * 32;
       if (Op::has_momenta || first < unit.end)
         site.take(first, int(lesser<i64>(32, unit.end - first)));
     }

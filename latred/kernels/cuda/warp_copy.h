@@ -30,4 +30,24 @@ LATRED_INLINE void move_warps_row(char* shared, typename Slot::Stored* first) {
       shared, [&](u32 site) { return first + site * Slot::reals; }, [](u32) { return true; });
 }
 
+// The same for sites that lie anywhere. A few lanes serve each, so that finding it costs little.
+template <bool Inward, int Count, int Run, int Pitch, class Global, class Has>
+LATRED_INLINE void move_scattered_sites(char* shared, const Global& global, const Has& has) {
+  constexpr int runs = Count / Run, bytes = Run * sizeof *global(0);
+  constexpr int lanes = runs % 4 == 0 ? gcd(runs, 8) : runs <= 11 ? runs : gcd(runs, 9 * 7 * 5);
+  const u32 row = threadIdx.x % 32 / lanes, column = threadIdx.x % 32 % lanes;
+  shared += row * Pitch + column * bytes;
+  LATRED_UNROLL
+  for (int first = 0; first < 32; first += 32 / lanes) {  // lanes that are left over repeat work
+    auto* theirs = global(first + row) + column * Run;
+    if ((first + 31 / lanes >= 32 && first + row >= 32) || !has(first + row)) continue;
+    LATRED_UNROLL
+    for (int k = 0; k < runs; k += lanes) {
+      auto* ours = reinterpret_cast<Access<bytes>*>(shared + first * Pitch) + k;
+      if constexpr (Inward) start_copy<bytes, true>(ours, theirs + k * Run);
+      else reinterpret_cast<Access<bytes>*>(theirs)[k] = *ours;
+    }
+  }
+}
+
 }  // namespace latred
