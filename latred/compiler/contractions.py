@@ -15,6 +15,7 @@ from latred.compiler.positions import Places
 from latred.lazy import lazy
 
 MAX_TERMS = 1 << 24  # which two real matrices of the largest size have
+MAX_ELEMENTS = 1 << 20  # of a value that is not stored
 _MAX_LISTED = 1 << 20  # combinations of the indices that constants have
 
 Labels = tuple[Hashable, ...]
@@ -90,6 +91,8 @@ def _einsum(subscripts: str, operands: Sequence[Any]) -> Contraction:
         for label, extent in zip(labels, shape, strict=True):
             extents[label] = extent if extents.get(label, 1) == 1 else extents[label]
     shape = tuple(extents[label] for label in output)
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise TooLarge(f"a value may have {MAX_ELEMENTS} elements, but this has {shape}")
 
     listed, factors = _Combinations(extents), np.ones(1, int)
     for labels, constant in zip(labelled, operands, strict=True):

@@ -41,6 +41,13 @@ class TooLong(Exception):
     pass
 
 
+def check_length(roots: list[Array]) -> None:
+    """Refuse at once what would be far too long, even if its large arrays cost nothing."""
+    small = (x for x in in_order(roots) if x.size <= _STRAIGHT_ELEMENTS)
+    if sum(x.cost for x in small if x.cost <= _STRAIGHT_COST) > 2 * MAX_OPERATIONS:
+        raise TooLong
+
+
 class Buffer(NamedTuple):
     number: int
     type: str

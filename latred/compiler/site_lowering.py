@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latred.compiler.arithmetic import FLOATS
-from latred.compiler.contractions import Contraction
+from latred.compiler.contractions import MAX_ELEMENTS, Contraction
 from latred.compiler.graph import MAX_ARRAYS, Array, Graph, TooManyArrays
 from latred.compiler.ir import Level, Node, Output, reachable
 from latred.compiler.lower import CallKind, Lowering, output_of
 from latred.compiler.positions import Places
 from latred.compiler.tape import Trace, expression
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
-from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
+from latred.storage.precision import check_site_size
 
 MAX_REACH = 1 << 20
-_MAX_ELEMENTS = 16 * MAX_PLAIN_SITE_REALS  # of a value that is not stored
+MAX_READS = 4096  # of a field at an offset
 
 
 class SlotSites(NamedTuple):
@@ -116,8 +116,8 @@ class SiteLowering:
         return self._scalar.coefficients
 
     def check_size(self, shape: tuple[int, ...]) -> None:
-        if math.prod(shape) > _MAX_ELEMENTS:
-            raise self._error(f"a value may have {_MAX_ELEMENTS} elements, but this has {shape}")
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise self._error(f"a value may have {MAX_ELEMENTS} elements, but this has {shape}")
 
     def output(self, value: Value) -> Output:
         nodes = value.array.detail
@@ -166,6 +166,9 @@ class SiteLowering:
         axis, steps, self.has_shift = self.axis("shift", detail[0]), detail[1], True
         if abs(steps) > MAX_REACH:
             raise self._error(f"a shift may have {MAX_REACH} steps, but this has {steps}")
+
+        if len(self.graph.offsets) > 2 * MAX_READS:  # with those that are only passed through
+            raise self._error(f"a fusion may read {MAX_READS} sites from each. Split it")
 
         def moves(array: Array) -> bool:
             if array.operation == "numbers":

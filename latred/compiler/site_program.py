@@ -17,20 +17,21 @@ from latred.compiler.expansion import (
     Sink,
     Steps,
     TooLong,
+    check_length,
     moved,
 )
 from latred.compiler.graph import Array, in_order
 from latred.compiler.ir import FLOPS, Level, Node, Program, reachable
 from latred.compiler.positions import Counter, Position, aligned
 from latred.compiler.rolling import cost_of, rolled
-from latred.compiler.site_lowering import SiteLowering, SlotSites
+from latred.compiler.site_lowering import MAX_READS, SiteLowering, SlotSites
 from latred.geometry.halo import Offset
 from latred.lazy import lazy
 from latred.storage.precision import MAX_SITE_REALS
 
 _STRAIGHT_COST = 3000  # operations, past which loops are worth their price
 _TERMS_AT_ONCE = 12
-MAX_READS, MAX_BUFFERED_REALS = 4096, 1 << 20
+MAX_BUFFERED_REALS = 1 << 20
 
 
 class SlotRead(NamedTuple):
@@ -187,10 +188,10 @@ def site_program(
     fetches = is_long or lowering.has_shift or any(slot.halves for slot in slots)
     fetches = fetches or any(x.operation == "matrices" for x in arrays)
     roots = rolled(graph, roots) if is_long else roots
-    builder = _Builder(
-        lowering, slots, dict(zip(values, roots[len(results) :], strict=True)), fetches, is_long
-    )
+    stored = dict(zip(values, roots[len(results) :], strict=True))
     try:
+        check_length(roots)
+        builder = _Builder(lowering, slots, stored, fetches, is_long)
         terms = {node: builder.terms(node, x) for node, x in zip(results, roots, strict=False)}
         stores = {slot: found for slot in values if (found := tuple(builder.stores(slot)))}
     except TooLong:

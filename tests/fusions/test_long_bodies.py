@@ -144,7 +144,7 @@ def test_loops_change_no_bit(device, monkeypatch, name, fma):
 def test_a_long_body_in_which_nothing_repeats(device):
     def body(x, y):
         values = [x[0], x[1], y[0], y[1]]
-        for a, step, kind in np.random.default_rng(1).integers(0, (4, 3, 3), (4000, 3)).tolist():
+        for a, step, kind in np.random.default_rng(1).integers(0, (4, 3, 3), (11_000, 3)).tolist():
             b = (a + 1 + step) % 4
             values[a] = (np.multiply, np.add, np.subtract)[kind](
                 values[a], values[b] if kind else 0.5

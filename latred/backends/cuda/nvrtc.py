@@ -19,6 +19,7 @@ _OPTIONS = (
     *("--std=c++17", "--device-int128", "--device-as-default-execution-space", "-w"),
     *("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
 )
+_LONG_SOURCE = 10_000  # lines, past which the full assembler's time grows with their square
 
 
 def build(source: str, architecture: str) -> bytes:
@@ -35,9 +36,12 @@ def build(source: str, architecture: str) -> bytes:
             f"{'.'.join(map(str, nvrtc.getVersion()))} does not know. Upgrade NVRTC, as with "
             "pip install --upgrade nvidia-cuda-nvrtc, or install latred's newest cuda extra."
         )
+    options = [*_OPTIONS, f"-arch=sm_{architecture}", f"-I{KERNELS}"]
+    if source.count("\n") > _LONG_SOURCE and nvrtc.getVersion() >= (12, 9):
+        options.append("--Ofast-compile=min")
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
-        nvrtc.compileProgram(program, [*_OPTIONS, f"-arch=sm_{architecture}", f"-I{KERNELS}"])
+        nvrtc.compileProgram(program, options)
         return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as if of text
     except nvrtc.NVRTCError:
         raise CompileError.from_log("NVRTC", nvrtc.getProgramLog(program)) from None
