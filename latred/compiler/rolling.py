@@ -17,6 +17,7 @@ from latred.compiler.positions import Counter, in_turns
 
 _SHORT_ENOUGH = 1600  # operations, which compile at once and run a little faster without loops
 _LEAST_SAVING, _MAX_LOOPS = 400, 64
+_MAX_VISITS = 200_000  # to arrays in one search, each of whose tries visits them all
 _MAX_CARRIED = 48  # elements, each of which is a variable
 _WORTH_KEEPING = 100  # operations, for a value that is needed outside a loop too
 
@@ -65,7 +66,8 @@ class _Search:
             alike.setdefault((self._forms[array], array.counters), []).append(array)
         repeats = [*self._chains(), *(_Repeat(group) for group in alike.values() if len(group) > 1)]
         repeats = [r for r in repeats if (len(r.members) - 1) * self._weight(r) >= _LEAST_SAVING]
-        for repeat in sorted(repeats, key=self._weight, reverse=True)[:_MAX_LOOPS]:
+        tries = max(4, min(_MAX_LOOPS, _MAX_VISITS // len(self._arrays)))
+        for repeat in sorted(repeats, key=self._weight, reverse=True)[:tries]:
             members, link = repeat
             bodies = members if link is None else [m.inputs[1 - link] for m in members]
             kept = self._needed_elsewhere(members, link)
