@@ -343,11 +343,11 @@ class LoopPrinter:
         carried, following = loop.inputs[1 : 1 + count], loop.inputs[1 + 2 * count : 1 + 3 * count]
         ending = list(zip(carried, following, strict=True))
         body = self._block(loop.inputs[1 + 3 * count :], known | {*carried}, set(), ending)
-        index = self._index(counter)
+        index, body = self._index(counter), ["site.look_ahead();", *copies, *body]
         return [
             *(f"v{x.number} = {start};" for x, start in zip(carried, starts, strict=True)),
             "LATRED_NO_UNROLL",
-            *braced(f"for (int {index} = 0; {index} < {counter.turns}; ++{index})", copies + body),
+            *braced(f"for (int {index} = 0; {index} < {counter.turns}; ++{index})", body),
         ]
 
     def _index(self, counter: Counter) -> str:

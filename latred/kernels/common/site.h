@@ -41,6 +41,7 @@ struct Neighbour : Place {
 struct Site : Place {
   const Geometry& geometry;
   int local[4];
+  bool has_halos = true;  // A kernel that knows better sets this, and is then shorter.
 
   // Site i of the outputs, which hold the halves from geometry.first_parity on.
   LATRED_INLINE Site(const Geometry& geometry, i64 i) : geometry(geometry) {
@@ -123,7 +124,8 @@ struct Site : Place {
     if (u32(axis) > 4 || (step != 1 && step != -1)) return {{}, -1, 2 * 5};
     Offset offset;
     each<5>([&](auto d) { offset.step[d.value] = d.value == axis ? step : 0; });
-    return shifted(offset, 2 * axis + (step > 0));
+    const int read = 2 * axis + (step > 0);
+    return has_halos ? shifted(offset, read) : shifted<false>(offset, read);
   }
 
  private:

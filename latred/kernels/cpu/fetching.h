@@ -101,6 +101,7 @@ struct FetchingSite {
   Rows& tile;
   const int lane, count;  // the first, and how many from there on have a site of their own
   int deposited[Op::Terms::size + 1] = {};
+  int bytes_ahead = 0;
 
   template <class T, int Start, int Size>
   struct Buffer {
@@ -108,6 +109,21 @@ struct FetchingSite {
     Wide<T>* const values = reinterpret_cast<Wide<T>*>(site.tile.buffers + Start);
     LATRED_INLINE Wide<T>& operator[](int k) const { return values[k]; }
   };
+
+  // Large sites are loaded in bursts, which a processor does not foresee. So each turn of a loop
+  // asks for one more line of the next vector's sites.
+  LATRED_INLINE void look_ahead() {
+    each<Op::Slots::size>([&](auto s) {
+      using Format = Slot<decltype(s)::value>;
+      constexpr int bytes = Format::reals * sizeof(typename Format::Stored);
+      if constexpr (Format::in_a_row && Format::has_the_calls_sites && bytes >= 1024) {
+        const auto* next = Format::address(bound.fields[s.value], tile.places.own[lane] + lanes, 0);
+        __builtin_prefetch(reinterpret_cast<const char*>(next) + lesser(bytes_ahead, lanes * bytes),
+                           0, 2);
+      }
+    });
+    bytes_ahead = lesser(bytes_ahead + 64, 1 << 30);
+  }
 
   template <int S, int Count, int Multiple>
   LATRED_INLINE void request(int, int, int) const {}

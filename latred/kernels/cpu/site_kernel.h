@@ -16,8 +16,9 @@ struct SiteKernel {
   __attribute__((flatten)) static void run(const Arg& arg, i64 block, void*) {
     const i64 end = lesser((block + 1) * site_kernel_threads, arg.geometry.sites);
     for (i64 i = block * site_kernel_threads; i < end; ++i) {
-      const Site site(arg.geometry, i);
-      if (!is_swept(site)) continue;
+      Site site(arg.geometry, i);
+      site.has_halos = Body::has_halos;
+      if (Body::has_halos && !is_swept(site)) continue;
       for (int member = 0; member < (Body::batched ? arg.members : 1); ++member)
         Body::run(arg, site, member);
     }

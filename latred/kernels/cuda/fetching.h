@@ -84,6 +84,8 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     bound.op.apply(*this);
   }
 
+  LATRED_INLINE void look_ahead() const {}
+
   // A run that the warp moves together is asked for ahead, and lands in one of its trays.
   template <int S, int Count, int Multiple>
   LATRED_INLINE void request(int read, int first, int tray) const {

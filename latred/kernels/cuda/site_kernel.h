@@ -16,7 +16,9 @@ struct SiteKernel {
     const u32 members = Body::batched ? arg.members : 1;
     const i64 i = task / members;
     if (i >= arg.geometry.sites) return;
-    if (const Site site(arg.geometry, i); is_swept(site)) Body::run(arg, site, task - i * members);
+    Site site(arg.geometry, i);
+    site.has_halos = Body::has_halos;
+    if (!Body::has_halos || is_swept(site)) Body::run(arg, site, task - i * members);
   }
 };
 
