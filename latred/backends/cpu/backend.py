@@ -59,6 +59,8 @@ class CpuBackend:
 def _kernel(family: str, definitions: str) -> Any:
     # GCC leaves a stencil's complex arithmetic scalar, and three to five times slower than Clang.
     source = translation_unit("cpu", family, definitions)
-    function = cxx.load(source, prefer_extra=family == "site_kernel").latred_kernel
+    # It would also put a long sum's arithmetic after all its loads, which then spill.
+    flags = ("-fno-tree-ter",) if family == "site_algebra" else ()
+    function = cxx.load(source, family == "site_kernel", flags).latred_kernel
     function.restype = None
     return function

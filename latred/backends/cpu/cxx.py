@@ -69,14 +69,14 @@ def processor() -> tuple[str, str]:
     return name, repr([facts.get(k) for k in traits])
 
 
-def load(source: str, prefer_extra: bool = False) -> ctypes.CDLL:
+def load(source: str, prefer_extra: bool = False, flags: tuple[str, ...] = ()) -> ctypes.CDLL:
     """Compile the source, or find it compiled in the cache, and load it."""
     compiler, *options = command(prefer_extra)
     native = _X86_FLAGS if platform.machine() in ("x86_64", "AMD64") else ("-mcpu=native",)
     # A wrapper's own arguments come first, and the user's options last, where they win.
     split = next((k for k, word in enumerate(options) if word[:1] == "-" and word != "-m"), None)
     words = options[:split]
-    arguments = [compiler, *words, *_FLAGS, *native, *options[len(words) :]]
+    arguments = [compiler, *words, *_FLAGS, *flags, *native, *options[len(words) :]]
     status = os.stat(compiler)
     identity: object = compiler, status.st_size, status.st_mtime
     if "ziglang" in words:  # which is the same in any virtual environment

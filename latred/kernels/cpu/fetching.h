@@ -113,7 +113,8 @@ struct FetchingSite {
   // Large sites are loaded in bursts, which a processor does not foresee. So each turn of a loop
   // asks for one more line of the next vector's sites.
   LATRED_INLINE void look_ahead() {
-    each<Op::Slots::size>([&](auto s) {
+    // GCC drops a function that only prefetches, unless it is inlined at once.
+    each<Op::Slots::size>([&](auto s) __attribute__((always_inline)) {
       using Format = Slot<decltype(s)::value>;
       constexpr int bytes = Format::reals * sizeof(typename Format::Stored);
       if constexpr (Format::in_a_row && Format::has_the_calls_sites && bytes >= 1024) {
