@@ -35,15 +35,16 @@ def wilson_and_dot(out, x, hops):
     return latred.blas.c_dot_product(x, out)
 
 
-def cases(lattice, precision, device):
+def cases(lattice, precision, layout, device):
     """By QUDA's names: the fusion, its arguments, and what makes a CPU peer's forms."""
     links = qcd.weak_field(lattice, 1, device).to(precision)
-    U, spare, X = (links.copy() for _ in range(3))
+    U, spare, X = (links.to(layout=layout) for _ in range(3))
 
     def random(*site):
-        return LatticeField.random(
+        x = LatticeField.random(
             lattice, 1, site, precision=precision, device=device, noise="uniform"
         )
+        return x.to(layout=layout)
 
     def numpy(name):
         return lambda: peers.link_forms(np, links.to_numpy(), name)
@@ -60,6 +61,8 @@ def cases(lattice, precision, device):
     yield "dslash_xpay", stencils.hop_and_add, (out.odd, x.even, hops, x.odd, 4.1, -1), None
     yield "wilson", stencils.wilson, (out, x, hops, 4.1, -1), None
     yield "wilson_and_dot", wilson_and_dot, (out, x, hops), None
+    yield "axpy_norm", latred.blas.axpy_norm, (1e-3, x, out), None
+    yield "c_dot_product", latred.blas.c_dot_product, (x, out), None
     yield "laplace3d", laplace, (out, U, x), scipy(x, 3, 1, -6)
     out, x = random(1, 3), random(1, 3)
     yield "laplace3d_1spin", laplace, (out, U, x), scipy(x, 3, 1, -6)
@@ -78,15 +81,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("device", choices=["cpu", "cuda"])
-    add("--only", default="", help="a regular expression for rows such as 'plaquette 24^4 single'")
+    add(
+        "--only",
+        default="",
+        help="a regular expression for rows such as 'qcharge 8^4 single planes'",
+    )
     add("--seconds", type=float, default=0.05, help="for each form of a case")
     options = parser.parse_args()
     device = devices.resolve(options.device)
     sizes = list(LATTICES)[:2] if device == "cpu" else list(LATTICES)[2:]
     print("| Case | µs | × copy | × the peer |\n|---|---|---|---|")
-    for size, precision in itertools.product(sizes, ("double", "single")):
-        for name, call, args, peer in cases(Lattice(LATTICES[size]), precision, device):
-            if not re.search(options.only, label := f"{name} {size} {precision}"):
+    for size, precision, layout in itertools.product(
+        sizes, ("double", "single"), ("sites", "planes")
+    ):
+        for name, call, args, peer in cases(Lattice(LATTICES[size]), precision, layout, device):
+            if not re.search(options.only, label := f"{name} {size} {precision} {layout}"):
                 continue
             forms = {"ours": [partial(call, *args)]}
             forms |= {"peer": peer()} if peer and device == "cpu" else {}

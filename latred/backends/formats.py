@@ -13,6 +13,8 @@ def storage_format(field: Storage, reals: int, alignment: int, axes: Axes = ()) 
     """The field's format, for sites of so many reals. It is a view if it has axes."""
     if field.is_fixed:
         return f"Fixed<{c_type(field.array.dtype)}, {reals}, {field.array.shape[-1]}>"
+    if len(axes) == 2 and axes[0][0] * field.parts == reals and axes[1][1] == field.dtype.itemsize:
+        return f"Planes<{c_type(field.dtype)}, {reals}, {alignment_of(field, axes)}, {field.parts}>"
     if axes:
         traits = reals, alignment_of(field, axes), field.parts, len(axes)
         return f"Stepped<{c_type(field.dtype)}, {', '.join(map(str, traits))}>"

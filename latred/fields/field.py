@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,6 +19,8 @@ from latred.storage.foreign import host_values, is_cupy, storage_of
 from latred.storage.owners import in_step
 from latred.storage.precision import PRECISIONS, Precision
 from latred.storage.storage import Operand, Storage
+
+Layout = Literal["sites", "planes"]
 
 _REFLECTED: dict[object, str] = {
     np.add: "__radd__",
@@ -54,6 +56,11 @@ class Field(Operand):
     @property
     def precision(self) -> Precision:
         return cast(Precision, self._storage.precision)
+
+    @property
+    def layout(self) -> Layout:
+        """Whether one site follows another in memory, or the sites run fastest, in planes."""
+        return "planes" if self._storage.in_planes else "sites"
 
     @property
     def device(self) -> str:
@@ -136,30 +143,56 @@ class Field(Operand):
             raise TypeError(f"a {self.precision} field has no codes or scales. Use .data.")
         return self._storage
 
-    def to(self, precision: Precision | None = None, device: str | None = None) -> Self:
-        """Return a copy, in another precision or on another device."""
+    def to(
+        self,
+        precision: Precision | None = None,
+        device: str | None = None,
+        *,
+        layout: Layout | None = None,
+    ) -> Self:
+        """Return a copy, in another precision or layout, or on another device."""
         if str(precision).startswith(("cpu", "cuda")):
             raise ValueError(f'to: the first argument is a precision. Use device="{precision}".')
         source = self._storage
         target = source.device if device is None else devices.resolve(device)
+        in_planes = self._is_in_planes(layout, precision or source.precision)
         if precision not in (None, source.precision):
-            source = source.blank(precision)
+            source = source.blank(precision, in_planes=in_planes)
             blas.copy(source, self)
             if target == source.device:
                 return self._of(source)
         with in_step([source]):
-            return self._of(source.copy(target))
+            if not in_planes:
+                return self._of(source.copy(target))
+            source = source if target == source.device else source.copy(target)
+            (planes := source.blank(in_planes=True)).assign(source)
+            return self._of(planes)
+
+    def _is_in_planes(self, layout: Layout | None, precision: str) -> bool:
+        if layout not in (None, *get_args(Layout)):
+            raise ValueError(f'to: layout is {layout!r}. Use "sites" or "planes".')
+        if layout == "planes" and precision not in ("double", "single"):
+            raise ValueError(
+                f"to: only double and single have a choice of layout, not {precision}."
+            )
+        if layout == "planes" and self.site_shape is None:
+            raise TypeError(
+                "to: a plain array has no sites. Wrap it with as_field(site_shape=...)."
+            )
+        return (layout or self.layout) == "planes" and precision in ("double", "single")
 
     def copy(self) -> Self:
         return self.to()
 
     def zeros_like(self, precision: Precision | None = None, device: str | None = None) -> Self:
         """Return zeros with the same sites and ranks."""
-        return self._of(self._storage.blank(precision, device and devices.resolve(device)))
+        model, device = self._storage, device and devices.resolve(device)
+        return self._of(model.blank(precision, device, model.in_planes))
 
     def to_numpy(self) -> NDArray[Any]:
         """Return a NumPy copy of the values. Half and quarter decode to single."""
-        values: NDArray[Any] = self.to("single" if self._storage.is_fixed else None, "cpu").data
+        precision: Precision | None = "single" if self._storage.is_fixed else None
+        values: NDArray[Any] = self.to(precision, "cpu", layout="sites").data
         return values
 
     def __repr__(self) -> str:

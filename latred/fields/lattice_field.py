@@ -197,7 +197,7 @@ class LatticeField(Field):
         if subset is not None:
             domain = checked_domain(self.lattice, subset, self.ls)
             model = replace(model, domain=domain, shape=domain.shape + (self.site_shape or ()))
-        return self._of(model.blank(precision, device and devices.resolve(device)))
+        return self._of(model.blank(precision, device and devices.resolve(device), model.in_planes))
 
     def to_numpy(self) -> NDArray[Any]:
         """Return this rank's part as (t, z, y, x, *site), behind any fifth dimension.

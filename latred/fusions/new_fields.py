@@ -51,9 +51,10 @@ def new_field(name: str, value: Value, reference: Storage, uses: Sequence[Use]) 
             "arrays. Return only reductions, and store with y[...] = value."
         )
     precision = max((use.storage.precision for use in uses), key=PRECISIONS.index)
-    kind = precision, value.array.parts == 2, reference.device
+    in_planes = all(use.storage.in_planes for use in uses)
+    kind = precision, value.array.parts == 2, reference.device, False, in_planes
     return Storage.zeros(
-        domain.shape + value.shape, value.shape, *kind, False, domain=domain, comm=reference.comm
+        domain.shape + value.shape, value.shape, *kind, domain=domain, comm=reference.comm
     )
 
 

@@ -57,6 +57,7 @@ class Storage:
     writable: bool = True
     owner: Owner | None = None
     rank_sizes: Sequence[int] | None = None  # of all ranks' shares of a plain array
+    in_planes: bool = False  # whether it was given that layout, and so hands it on
 
     def __post_init__(self) -> None:
         self.address = address_of(self.array)
@@ -70,6 +71,7 @@ class Storage:
         is_complex: bool,
         device: str,
         is_cleared: bool = True,
+        in_planes: bool = False,
         **place: Any,
     ) -> Storage:
         """`place` has any of the domain, the communicator and the ranks' sizes."""
@@ -77,6 +79,12 @@ class Storage:
             decoded_type(precision, is_complex),
             devices.zeros if is_cleared else devices.empty,
         )
+        if precision not in CODE_TYPES and in_planes and site_shape is not None:
+            lattice, axes = shape[: len(shape) - len(site_shape)], range(len(site_shape))
+            stride = dense_plane_stride(sites := math.prod(lattice), device)
+            array = make((*site_shape, stride), dtype, device)[..., :sites]
+            array = np.moveaxis(array.reshape(site_shape + lattice), axes, range(-len(axes), 0))
+            return cls(array, device, shape, dtype, None, site_shape, in_planes=True, **place)
         if precision not in CODE_TYPES:
             return cls(make(shape, dtype, device), device, shape, dtype, None, site_shape, **place)
         if site_shape is None:
@@ -100,14 +108,25 @@ class Storage:
     def maker(self) -> Callable[[], Storage]:
         """A function that makes others like it, whose values are yet to be written."""
         kind = self.shape, self.site_shape, self.precision, self.is_complex, self.device
-        return partial(Storage.zeros, *kind, False, domain=self.domain, comm=self.comm)
+        return partial(
+            Storage.zeros, *kind, False, self.in_planes, domain=self.domain, comm=self.comm
+        )
 
-    def blank(self, precision: str | None = None, device: str | None = None) -> Storage:
+    def blank(
+        self, precision: str | None = None, device: str | None = None, in_planes: bool = False
+    ) -> Storage:
         """Zeros with the same sites."""
         precision, device = precision or self.precision, device or self.device
         place = {"domain": self.domain, "comm": self.comm, "rank_sizes": self.rank_sizes}
         return Storage.zeros(
-            self.shape, self.site_shape, precision, self.is_complex, device, **place
+            self.shape,
+            self.site_shape,
+            precision,
+            self.is_complex,
+            device,
+            True,
+            in_planes,
+            **place,
         )
 
     def copy(self, device: str | None = None) -> Storage:
@@ -123,7 +142,9 @@ class Storage:
         values = devices.empty(self.shape, self.dtype, device)
         source = self.array if device == self.device else self.array.astype(self.dtype, copy=False)
         devices.assign(values, source, device)
-        return replace(self, array=values, device=device, writable=True, owner=None)
+        return replace(
+            self, array=values, device=device, writable=True, owner=None, in_planes=False
+        )
 
     def codes(self) -> Any:
         """The codes as (sites, reals), on their own device."""
@@ -153,7 +174,7 @@ class Storage:
             array, scales = self.array[(slice(None), *sites)], self.scales[sites]
         else:
             array, scales = self.array[(*index, ...)], None
-        kept = self.comm, self.writable, self.owner
+        kept = self.comm, self.writable, self.owner, None, self.in_planes
         return Storage(
             array, self.device, shape, self.dtype, scales, self.site_shape, domain, *kept
         )
@@ -266,7 +287,7 @@ class Storage:
         if self.site_shape is None and self.comm is None:
             return layout, self.array.dtype
         domain = self.domain and (self.domain.lattice.traits, self.domain[1:])
-        sites = self.site_shape, self.parts, self.is_fixed, domain, id(self.comm)
+        sites = self.site_shape, self.parts, self.is_fixed, self.in_planes, domain, id(self.comm)
         return _as_text((layout, self.array.dtype, sites))
 
     @lazy

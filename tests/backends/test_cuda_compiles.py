@@ -69,6 +69,9 @@ CALLS = {
     "restriction": lambda: BOXES.restrict(coarse(), [field("half")], field()),
     "prolongation": lambda: BOXES.prolong(field("single"), [field("single")], coarse()),
     "stencil": lambda: stencils.laplace(field("half"), sites(4, 3, 3), field("single")),
+    "planes": lambda: stencils.laplace(
+        *(x.to(layout="planes") for x in (field(), sites(4, 3, 3), field()))
+    ),
     "loops": lambda: stencils.charge.over(MOMENTA)(sites(4, 3, 3, precision="single")),
     "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
     "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),

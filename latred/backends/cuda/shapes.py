@@ -155,8 +155,8 @@ def _tray_pitch(stage: Stage, functor: SiteFunctor) -> int:
     """Room for a site's longest run, in an odd number of 16 bytes. A warp passes sites as int32."""
     sizes = [
         min(reals, LONGEST_RUN) * field.dtype.itemsize // field.parts
-        for field, reals in zip(stage.fields, functor.reals, strict=True)
-        if not field.is_fixed and reals > 2
+        for field, reals, format in zip(stage.fields, functor.reals, functor.formats, strict=True)
+        if format.startswith("Plain") and reals > 2
     ]
     is_small = all(
         f.size * f.parts < n << 31 for f, n in zip(stage.fields, functor.reals, strict=True)

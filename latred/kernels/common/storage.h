@@ -54,6 +54,16 @@ struct Stepped : Plain<T, Reals, Alignment> {
   }
 };
 
+// A view with a plane for each element of a site, along which the sites run. It needs no division.
+template <class T, int Reals, int Alignment, int Parts>
+struct Planes : Stepped<T, Reals, Alignment, Parts, 2> {
+  template <class Ref>
+  LATRED_INLINE static T* address(const Ref& field, i64 site, u32 k) {
+    char* plane = static_cast<char*>(field.data) + k / Parts * field.axes[0].stride;
+    return reinterpret_cast<T*>(plane) + site * Parts + k % Parts;
+  }
+};
+
 // Integer codes with one float32 scale a site. A site is cut into chunks, and each chunk has a
 // plane of its own, so that neighbouring threads or vector lanes read neighbouring bytes.
 template <class Code, int Reals, int Chunk>
