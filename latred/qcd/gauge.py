@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 import latred
-from latred import Lattice, LatticeField, SiteKernel, SpinorField
+from latred import Array, Lattice, LatticeField, Real, SpinorField, fma, shift
+from latred.qcd.hopping import kernel
 from latred.storage.foreign import host_values
 
 SITE_SHAPE = (4, 3, 3)
-
-_SOURCE = Path(__file__).with_name("gauge.h")
-_plaquette = SiteKernel(_SOURCE, "plaquette", out="write", gauge="stencil")
-_complete_links = SiteKernel(_SOURCE, "complete_links", gauge="update")
-_unitarise = SiteKernel(_SOURCE, "unitarise", gauge="update", strength="real")
 
 
 def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -> SpinorField:
@@ -35,7 +32,7 @@ def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -
         matrices = matrices[..., [0, 1, 1], :]
     gauge = SpinorField.from_numpy(lattice, matrices, device=device, site_shape=SITE_SHAPE)
     if two_rows:
-        _complete_links(gauge)
+        complete_links(gauge)
     return gauge
 
 
@@ -48,17 +45,17 @@ def weak_field(
     """
     _check_lattice("weak_field", lattice)
     noise = SpinorField.random(lattice, seed, device=device, spin=4, color=9)
-    _unitarise(noise, strength)
-    return _as_matrices(noise)
+    gauge = SpinorField(lattice, noise.data.reshape(noise.shape[:-2] + SITE_SHAPE))
+    unitarise(gauge, strength)
+    return gauge
 
 
 @latred.default_arithmetic()
 def plaquette(gauge: SpinorField) -> float:
     """Return Re tr U_p / 3, averaged over all sites and the six planes."""
     check_gauge("plaquette", gauge)
-    traces = SpinorField.zeros(gauge.lattice, device=gauge.device, spin=1, color=1)
-    _plaquette(traces, gauge)
-    return float(latred.reduce(traces).real) / (18 * gauge.lattice.volume)
+    traces = LatticeField.zeros(gauge.lattice, real=True, device=gauge.device)
+    return float(plaquettes(traces, gauge)) / (18 * gauge.lattice.volume)
 
 
 def check_gauge(name: str, gauge: object) -> None:
@@ -75,5 +72,49 @@ def _check_lattice(name: str, lattice: object) -> None:
         raise ValueError(f"{name}: the lattice is {lattice}, but latred.qcd needs four extents.")
 
 
-def _as_matrices(flat: SpinorField) -> SpinorField:
-    return SpinorField(flat.lattice, flat.data.reshape(flat.shape[:-2] + SITE_SHAPE))
+# The fused multiply-adds below are spelled out, because their order fixes the released bits.
+
+
+@kernel
+def plaquettes(traces: Array, gauge: Array) -> Any:
+    """Re tr U_p of six planes. The `traces` are in double, and so make the arithmetic double."""
+
+    def path(mu: int, nu: int) -> Any:
+        first, second, product = gauge[mu], shift(gauge[nu], mu), 0j
+        for k in range(3):
+            product = fma(first[:, k, None], second[k], product)
+        return product
+
+    trace = 0.0
+    for mu in range(4):
+        for nu in range(mu):
+            for a, b in zip(path(mu, nu).ravel(), path(nu, mu).ravel(), strict=True):
+                trace = fma(a.real, b.real, fma(a.imag, b.imag, trace))
+    traces[...] = trace
+    return latred.sum(traces)
+
+
+def _third_rows(u: Any, v: Any) -> Any:
+    """That of an SU(3) matrix is the conjugate cross product of the first two."""
+    ahead, behind = [1, 2, 0], [2, 0, 1]
+    return (u[:, ahead] * v[:, behind] - u[:, behind] * v[:, ahead]).conj()
+
+
+def _normalised(rows: Any) -> Any:
+    return rows / np.sqrt(fma(rows.real, rows.real, rows.imag * rows.imag).sum(1))[:, None]
+
+
+@kernel
+def complete_links(gauge: Array) -> None:
+    gauge[:, 2] = _third_rows(gauge[:, 0], gauge[:, 1])
+
+
+@kernel
+def unitarise(gauge: Array, strength: Real) -> None:
+    """Turn noise N into SU(3), by making two rows of 1 + strength·N orthonormal."""
+    rows = strength * gauge[:, :2] + np.eye(2, 3, dtype=complex)
+    u, v, overlap = _normalised(rows[:, 0]), rows[:, 1], 0j
+    for k in range(3):
+        overlap = fma(u[:, k, None].conj(), v[:, k, None], overlap)
+    v = _normalised(fma(np.negative(overlap), u, v))
+    gauge[...] = np.stack([u, v, _third_rows(u, v)], 1)

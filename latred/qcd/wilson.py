@@ -7,31 +7,15 @@ import numbers
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, cast
 
-from latred import LatticeField, SiteKernel, SpinorField, as_field, blas, default_arithmetic
+from latred import LatticeField, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
 from latred.hints import Precision, Subset
+from latred.qcd import hopping
 from latred.qcd.gauge import check_gauge
 from latred.solvers import in_any_precision
 from latred.storage.devices import resolve
-
-_SOURCE = Path(__file__).with_name("wilson.h")
-_prepare_hops = SiteKernel(
-    _SOURCE,
-    "prepare_hops",
-    hops="write",
-    gauge="stencil",
-    **{f"w_{axis}": "real" for axis in "xyzt"},
-    isolated="real",
-)
-_HOPPING = {"out": "write", "x": "stencil", "gauge": "read"}
-_wilson = SiteKernel(_SOURCE, "wilson", **_HOPPING, diagonal="real", sign="real")
-_hop = SiteKernel(_SOURCE, "hop", **_HOPPING, factor="real", sign="real")
-_hop_and_add = SiteKernel(
-    _SOURCE, "hop_and_add", **_HOPPING, y="read", diagonal="real", sign="real"
-)
 
 # The precision of the links for each precision of the spinors.
 _LINK_PRECISION: dict[Precision, Precision] = {
@@ -97,7 +81,8 @@ class Wilson(_Operator):
         self.lattice, self.device = gauge.lattice, gauge.device
         self.diagonal, self._weights = math.fsum([mass, *weights]), tuple(weights)
         self._is_local = gauge.comm is None
-        self._hops = {"double": self._zeros("double", spin=8, color=9)}
+        hops = LatticeField.zeros(self.lattice, (8, 3, 3), device=self.device).to(layout="planes")
+        self._hops = {"double": hops.local if self._is_local else hops}
         self._unfilled: set[Precision] = set()
         self._scratch = threading.local()
         self.set_links(gauge)
@@ -107,14 +92,16 @@ class Wilson(_Operator):
         check_gauge("Wilson.set_links", gauge)
         if (gauge.comm is None) != self._is_local or gauge.lattice != self.lattice:
             raise ValueError(f"Wilson.set_links: gauge does not lie on {self.lattice} as D does.")
-        _prepare_hops(self._hops["double"], gauge, *self._weights, self._is_local)
+        shares = zip(self.lattice.local_dims, self.lattice.dims, strict=True)
+        walls = tuple(share * (self._is_local and share < whole) for share, whole in shares)
+        hopping.prepare_hops(self._hops["double"], gauge, *self._weights, walls)
         for precision in self._hops.keys() - {"double"}:
             self._convert_hops(cast(Precision, precision))
 
     def hop(self, out: Any, x: Any, dagger: bool = False) -> None:
         """out = H x or H† x, where D = diagonal + H. It takes even sites to odd ones, and back."""
         out, x = _pair(out, x, None)
-        _hop(out, x, self._links_for(x), 1.0, 1.0 if dagger else -1.0)
+        hopping.hop(out, x, self._links_for(x), 1.0, 1.0 if dagger else -1.0)
 
     @property
     def schur(self) -> Schur:
@@ -136,9 +123,9 @@ class Wilson(_Operator):
         return spare[: len(x)] if isinstance(x, list) else spare[0]
 
     def _apply(self, out: Any, x: Any, sign: float) -> None:
-        _wilson(out, x, self._links_for(x), self.diagonal, sign)
+        hopping.wilson(out, x, self._links_for(x), self.diagonal, sign)
 
-    def _links_for(self, x: Any) -> SpinorField:
+    def _links_for(self, x: Any) -> LatticeField:
         members = x if isinstance(x, list) else [x]
         precision = _LINK_PRECISION[members[0].precision] if members else "double"
         if precision not in self._hops or precision in self._unfilled:
@@ -193,8 +180,8 @@ class Schur(_Operator):
     def _apply(self, out: Any, x: Any, sign: float) -> None:
         wilson = self._wilson
         links, odd = wilson._links_for(x), wilson._room(x, "odd")
-        _hop(odd, x, links, -1 / wilson.diagonal, sign)
-        _hop_and_add(out, odd, links, x, wilson.diagonal, sign)
+        hopping.hop(odd, x, links, -1 / wilson.diagonal, sign)
+        hopping.hop_and_add(out, odd, links, x, wilson.diagonal, sign)
 
     def _room(self, x: Any, subset: Subset) -> Any:
         return self._wilson._room(x, subset)

@@ -9,12 +9,22 @@ import latred
 from latred import Policy, blas, block, qcd, timeslice, tuning
 
 pytest.importorskip("cupy")
-from offline_gpu import offline_gpu
+from offline_gpu import MODELS, offline_gpu
 
+from latred.backends import abi, backend
 from latred.backends.cuda import nvrtc
 
 LATTICE = latred.Lattice((2, 2, 2, 2))
 MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
+NEXT = latred.SiteKernel(
+    """template <class Out, class In>
+    LATRED_INLINE void next(const Site& site, Out out, In x) {
+      out.store(site, x.load(site.neighbour(0, 1)));
+    }""",
+    "next",
+    out="write",
+    x="stencil",
+)
 
 
 def coarse():
@@ -75,6 +85,8 @@ CALLS = {
     "loops": lambda: stencils.charge.over(MOMENTA)(sites(4, 3, 3, precision="single")),
     "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
     "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),
+    "site kernel": lambda: NEXT(field(), field("half")),
+    "halos": lambda: backend("cuda:0").halo_moves(abi.HaloArg()),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
 
@@ -93,28 +105,23 @@ def test_kernels_compile_for_hopper(name):
     cubins(CALLS[name])
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "reduction",
-        "mixed sites",
-        "stages",
-        "block product",
-        "rotation",
-        "site algebra",
-        "phased products",
-        "stencil",
-    ],
-)
-def test_kernels_compile_for_turing(name):
-    cubins(CALLS[name], "T4")
+FAMILIES = ["reduction", "mixed sites", "stages", "block product", "tiled update", "rotation"]
+FAMILIES += ["site algebra", "phased products", "restriction", "stencil", "site kernel", "halos"]
 
 
-def test_only_hopper_gets_the_matrix_unit():
-    for model, expected in (("H100", True), ("T4", False)):
-        assert (
-            any("MatrixUnit" in text for text in cubins(CALLS["block product"], model)) == expected
-        )
+@pytest.mark.parametrize("model", ["T4", "A100", "L40", "B200"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_compiles_for_other_gpus(name, model):
+    cubins(CALLS[name], model)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_gpu_gets_the_kernels_that_it_can_run_with_known_bits(model):
+    def uses(name, kernel):
+        return any(kernel in text for text in cubins(CALLS[name], model))
+
+    assert uses("block product", "MatrixUnit") == uses("rotation", "Tiled") == (model == "H100")
+    assert uses("tiled update", "Tiled") == (model in ("H100", "B200"))
 
 
 def test_each_algorithm_and_modifier_gives_code_of_its_own():
@@ -142,7 +149,3 @@ def test_a_gpu_too_old_for_nvrtc_is_told_of_the_other_extra():
 def test_a_gpu_too_new_for_nvrtc_is_told_what_to_upgrade():
     with pytest.raises(RuntimeError, match=r"capability 99\.0.*Upgrade NVRTC"):
         nvrtc.build("__global__ void f() {}", "990")
-
-
-def test_the_kernel_that_packs_halos_compiles():
-    cubins(lambda: latred.backends.backend("cuda:0").halo_moves(latred.backends.abi.HaloArg()))

@@ -42,8 +42,7 @@ def test_random_bodies_with_nested_shifts(device, seed):
 def test_the_wilson_operator_has_the_bits_of_qcds(device, precision):
     D = qcd.Wilson(qcd.weak_field(EVEN, 1, device, 0.4), 0.1)
     x, ours, theirs = (SpinorField.random(EVEN, seed, precision, device) for seed in range(3))
-    prepared = D._links_for(x).to("single" if precision in PRECISIONS[2:] else None)
-    hops = LatticeField(EVEN, prepared.data.reshape(*prepared.shape[:-2], 8, 3, 3))
+    hops = D._links_for(x)
     D(theirs, x), stencils.wilson(ours, x, hops, D.diagonal, -1)
     assert bits(ours.to_numpy()) == bits(theirs.to_numpy())
     D.hop(theirs.odd, x.even, dagger=True), stencils.hop(ours.odd, x.even, hops, 1)

@@ -20,9 +20,13 @@ from latred.storage import devices
 from latred.storage.storage import address_of
 from latred.workspace import scope
 
+_FACTS = ("major", "minor", "multiProcessorCount", "sharedMemPerBlockOptin", "l2CacheSize")
 MODELS = {
-    "H100": {"major": 9, "minor": 0, "multiProcessorCount": 132, "sharedMemPerBlockOptin": 232448},
-    "T4": {"major": 7, "minor": 5, "multiProcessorCount": 40, "sharedMemPerBlockOptin": 65536},
+    "T4": (7, 5, 40, 64 << 10, 4 << 20),
+    "A100": (8, 0, 108, 163 << 10, 40 << 20),
+    "L40": (8, 9, 142, 99 << 10, 96 << 20),
+    "H100": (9, 0, 132, 227 << 10, 50 << 20),
+    "B200": (10, 0, 148, 227 << 10, 126 << 20),
 }
 DEVICE = "cuda:0"
 
@@ -37,6 +41,7 @@ def offline_gpu(model="H100"):
         return gpu.Kernel(None, 256)
 
     def find_memory(self, plan, scratch, around):
+        assert all(launch.buffer_bytes <= self.shared_bytes for launch in plan.launches)
         idle = Plan(plan.device)
         idle.areas = plan.areas
         return runner(idle, {}, around)
@@ -44,7 +49,7 @@ def offline_gpu(model="H100"):
     def host_zeros(shape, dtype, device):
         return zeros(shape, dtype, "cpu")
 
-    properties = MODELS[model] | {"name": model.encode()}
+    properties = dict(zip(_FACTS, MODELS[model], strict=True), name=model.encode())
     replacements = {
         gpu: {"runtime": SimpleNamespace(getDeviceProperties=lambda index: properties)},
         gpu.Gpu: {"_open": compile_only, "resident_blocks": lambda *_: 264},

@@ -14,7 +14,7 @@ from latred.storage.storage import Storage
 
 _THREADS = abi.BLOCK_KERNEL_THREADS
 _STAGE_BYTES = 48 << 10  # leaves room for two blocks on a multiprocessor
-_PIPELINE_BYTES = 216 << 10  # of Hopper's 227 KiB, for one block or two
+_BESIDE_PIPELINE_BYTES = 11 << 10  # of shared memory, for barriers and merges
 _FEW_RESULTS = 64  # which one block completes sooner than a second launch would
 _MAX_TILED_OUTPUTS = 512
 
@@ -41,7 +41,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         site_bytes = max(_pitch(field, 1) for field in (work.xs[0], work.ys[0]))
         room = min(
             abi.MAX_PRODUCT_FIELDS,
-            _pipeline_bytes(work) // abi.PRODUCT_PIPELINE_DEPTH // site_bytes,
+            _pipeline_bytes(gpu, work) // abi.PRODUCT_PIPELINE_DEPTH // site_bytes,
         )
         most = (128, 64) if room >= 96 else (max(2, min(room // 2, 32)),) * 2
     else:
@@ -53,7 +53,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         if is_thin:
             tiles, lanes, shared = _thin(arg, reals)
         elif on_matrix_unit:
-            tiles, lanes, shared = _on_matrix_unit(arg, work, room)
+            tiles, lanes, shared = _on_matrix_unit(gpu, arg, work, room)
         else:
             tiles, lanes, shared = _in_float64(arg, reals)
         stages, longest = -(-arg.sites // arg.stage_sites), abi.MAX_DEPOSITS * lanes
@@ -62,7 +62,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         results = arg.n * arg.m * work.sums * work.matrices
         partials = results * arg.units * abi.PARTIAL_SUM_BYTES
         launch = Launch(kernel, arg, tiles * arg.units, 0, shared, arg.completion, partials, 2)
-        launches.append(turn_if_cached(launch, arg, work.reference.nbytes * (arg.n + arg.m)))
+        launches.append(turn_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + arg.m)))
         if results > _FEW_RESULTS:
             arg = type(arg).from_buffer_copy(arg)
             is_serial = work.segmentation.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
@@ -72,8 +72,10 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     return launches
 
 
-def _pipeline_bytes(work: BlockProduct) -> int:
-    return _PIPELINE_BYTES - bool(work.segmentation.phases) * 2 * 16 * abi.MAX_PHASED_SITES
+def _pipeline_bytes(gpu: Gpu, work: BlockProduct | BlockUpdate) -> int:
+    """For one block or two."""
+    has_phases = isinstance(work, BlockProduct) and bool(work.segmentation.phases)
+    return gpu.shared_bytes - _BESIDE_PIPELINE_BYTES - has_phases * 2 * 16 * abi.MAX_PHASED_SITES
 
 
 def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
@@ -89,7 +91,7 @@ def _pitch(field: Storage, sites: int) -> int:
     return int(-(-sites * (size * field.site_reals + 4 * field.is_fixed) // 128) * 128 + 8 * size)
 
 
-def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, int]:
+def _on_matrix_unit(gpu: Gpu, arg: Any, work: BlockProduct, room: int) -> tuple[int, int, int]:
     """Shape the tiles and stages. Return the tiles, the warps to a patch, and the shared memory."""
     warps = abi.MATRIX_PRODUCT_THREADS // 32
     rows, columns = abi.PATCH_ROWS, abi.PATCH_COLUMNS
@@ -97,7 +99,7 @@ def _on_matrix_unit(arg: Any, work: BlockProduct, room: int) -> tuple[int, int, 
     most_down = max(1, min(warps // across, (room - columns * across) // rows))
     down = _evenly(-(-arg.n // rows), most_down)
     arg.tile_rows, arg.tile_columns = min(arg.n, rows * down), min(arg.m, columns * across)
-    lanes, all_bytes = warps // (down * across), _pipeline_bytes(work)
+    lanes, all_bytes = warps // (down * across), _pipeline_bytes(gpu, work)
 
     def stage_bytes(sites: int) -> int:
         arg.x_pitch, arg.y_pitch = (_pitch(side[0], sites) for side in (work.xs, work.ys))
@@ -142,7 +144,8 @@ def _in_float64(arg: Any, reals: int) -> tuple[int, int, int]:
 def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
     """A launch for the items that fill a vector, and one for the elements left over."""
     alignment, m = gpu.alignment(work.fields), len(work.ys)
-    can_tile = gpu.has_matrix_unit and alignment == 16 and not work.reference.is_fixed
+    can_tile = gpu.has_matrix_unit if work.work == "double" else gpu.has_bulk_copies
+    can_tile &= alignment == 16 and not work.reference.is_fixed
     can_tile &= work.ys[0].dtype.itemsize == work.real_bytes * work.reference.parts
     is_tiled = can_tile and 1 < m <= _MAX_TILED_OUTPUTS and bool(work.xs) and not work.triangle
     vector, launches = 16 // min(field.dtype.itemsize for field in work.fields), []
@@ -155,7 +158,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
         if can_tile and elements == vector:
             tiled = gpu.load("block_update", f"using Kernel = TiledUpdateKernel<{update}>;")
         if is_tiled and elements == vector:
-            launch = _tiled(tiled, arg, work, elements)
+            launch = _tiled(gpu, tiled, arg, work, elements)
         else:
             work.check_room(gpu.processor, gpu.shared_bytes, item_bytes)
             groups = -(-m // group)
@@ -165,7 +168,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
             arg.lanes = 1 << most.bit_length() - 1
             blocks = -(-(arg.end_item - arg.first_item) // arg.lanes)
             launch = Launch(kernel, arg, blocks, 0, staged * arg.lanes)
-        launches.append(turn_if_cached(launch, arg, work.reference.nbytes * (arg.n + m)))
+        launches.append(turn_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + m)))
     pitch = _tiled_pitch(m) if is_tiled else m
     work.place(plan, launches, pitch, may_inline=not is_tiled)
     return launches
@@ -176,7 +179,7 @@ def _tiled_pitch(m: int) -> int:
     return -(-m // 8) * 8 + 4
 
 
-def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
+def _tiled(gpu: Gpu, kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
     entry_bytes = work.real_bytes * (1 + work.is_complex)
     if work.work == "double":  # a warp takes a step of fields at once
         groups, step = -(-arg.m // abi.WARP_UPDATE_OUTPUTS), 64 // entry_bytes
@@ -189,7 +192,8 @@ def _tiled(kernel: Any, arg: Any, work: BlockUpdate, elements: int) -> Launch:
     pair_bytes = 2 * work.xs[0].dtype.itemsize // work.reference.parts
     arg.x_pitch = (arg.lanes + 2 * (step > 1)) * pair_bytes
     field_bytes = arg.x_pitch + _tiled_pitch(arg.m) * entry_bytes
-    room = _PIPELINE_BYTES * threads // 512 // abi.UPDATE_PIPELINE_DEPTH // field_bytes
+    chunk_bytes = _pipeline_bytes(gpu, work) * threads // 512 // abi.UPDATE_PIPELINE_DEPTH
+    room = max(step, chunk_bytes // field_bytes)
     arg.chunk_fields = step * _evenly(-(-arg.n // step), min(room, 128) // step)
     shared = (
         min(abi.UPDATE_PIPELINE_DEPTH, -(-arg.n // arg.chunk_fields))

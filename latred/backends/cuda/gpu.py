@@ -15,6 +15,8 @@ from latred.backends.sources import translation_unit
 from latred.storage.storage import Storage
 
 _MAX_THREADS, _STATIC_SHARED, _MAX_DYNAMIC_SHARED = 0, 1, 8  # CUfunction_attribute
+# Those whose float64 sums have been seen to be a chain of fmas. No document promises that order.
+_ORDERED_MATRIX_UNITS = ("90",)
 
 
 class Kernel(NamedTuple):
@@ -32,8 +34,9 @@ class Gpu:
         self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.architecture = f"{properties['major']}{properties['minor']}"
-        # One whose float64 sums have been seen to be those of a chain of fmas.
-        self.has_matrix_unit = self.architecture == "90"
+        self.cache_bytes: int = properties["l2CacheSize"]
+        self.has_bulk_copies: bool = properties["major"] >= 9
+        self.has_matrix_unit = self.architecture in _ORDERED_MATRIX_UNITS
 
     def _load(self, family: str, definitions: str) -> Kernel:
         return self._open(translation_unit("cuda", family, definitions))

@@ -13,16 +13,16 @@ from latred.compiler.ir import Program
 from latred.compiler.site_program import SiteProgram
 from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
 
-_SMALL_FIELD, _CACHED_FIELD = 4 << 20, 32 << 20
-# Fields that just overflow the second-level cache evict each other in turn, unless loads stream.
-_JUST_OVERFLOWING = range(32 << 20, 88 << 20)
+_SMALL_FIELD = 4 << 20
 _MANY_SHORT_UNITS = 16384
 
 
 def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     program, fields = stage.functor.program, stage.fields
     sums, writes = len(program.reductions), bool(program.stores)
-    streams = writes and stage.footprint in _JUST_OVERFLOWING
+    # Fields that just overflow the second-level cache evict each other, unless loads stream.
+    cached = gpu.cache_bytes * 16 // 25
+    streams = writes and cached <= stage.footprint < cached * 11 // 4
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if isinstance(stage.functor, SiteFunctor):
         is_heavy = stage.functor.program.summands or stage.functor.program.fetches
@@ -49,7 +49,7 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
         threads, packs = 128, 4
     elif not sums or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
-    elif field_bytes < _CACHED_FIELD:
+    elif field_bytes < cached:
         threads, packs = 512, max(1, 4 // vector)
     elif writes and stage.footprint >= shapes.HUGE_FOOTPRINT:
         threads, packs = 512, 8
@@ -76,10 +76,12 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
         threads = 512 if stage.footprint >= shapes.HUGE_FOOTPRINT else 256
     elif items > 1:
         threads = 128
+    elif each > 128 and shapes.has_many_mixed_fields(stage):
+        threads = 128 if not program.reductions else 384 if staged <= 192 else 192
     else:
         threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
     while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):
-        threads //= 2
+        threads = threads // 64 * 32
     threads, items = _for_boxes(stage, threads), 1 if "Boxes" in stage.map else items
     return Policy(threads, 1 << items.bit_length() - 1, 1, load_modifier=modifier)
 

@@ -20,8 +20,6 @@ _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
-# Smaller fields stay in the second-level cache anyway, and of larger ones it holds too little.
-_PARTLY_CACHED = range(40 << 20, 3 << 30)
 
 
 def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
@@ -51,7 +49,7 @@ def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
     _divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, tile, items)
     launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
     launch.buffer_bytes = shared
-    return _turning(launch, first, tile)
+    return _turning(gpu, launch, first, tile)
 
 
 def _with_room_to_merge(stage: Stage, threads: int) -> int:
@@ -82,12 +80,13 @@ def _divide(
     first = work.stages[0]
     program, layout = first.functor.program, first.packed.layout
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
-    unit_bytes = 1 << 18 if first.footprint >= HUGE_FOOTPRINT else 1 << 20
+    is_drifting = first.footprint >= HUGE_FOOTPRINT and not has_many_mixed_fields(first)
+    unit_bytes = 1 << 18 if is_drifting else 1 << 20
     wanted = first.traffic // unit_bytes if program.stores else 0
     wanted = (
         0 if program.has_momenta or keeps_blocks else wanted if program.outputs else _MAX_BLOCKS
     )
-    if program.outputs and first.footprint < _PARTLY_CACHED.start and layout.segments == 1:
+    if program.outputs and first.footprint < _partly_cached(gpu).start and layout.segments == 1:
         # From the cache, a few threads load as fast as many, and leave less to merge.
         resident = min(resident, gpu.multiprocessors * max(1, _CACHED_THREADS // threads))
     tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // deposits
@@ -95,11 +94,11 @@ def _divide(
     work.divide(units, tile, layout.length, units * tile)
 
 
-def _turning(launch: Launch, stage: Stage, tile: int) -> Launch:
+def _turning(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:
     # An inexact Reducer's result would depend on the direction.
     layout, has_reducer = stage.packed.layout, stage.functor.program.fragments
     may_turn = not (stage.is_listed or stage.is_short or has_reducer) and layout.length > 2 * tile
-    if may_turn and not stage.map.startswith("Half") and stage.footprint in _PARTLY_CACHED:
+    if may_turn and not stage.map.startswith("Half") and stage.footprint in _partly_cached(gpu):
         launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
 
@@ -125,7 +124,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     warp_bytes = max(
         32 * sum(pitches) + board, program.has_momenta * 64 * taken * abi.TOTAL_SUM_BYTES
     )
-    threads = min(threads, 256, 32 * (room // max(warp_bytes, 1)))
+    threads = 32 * _warps_in_a_block(min(threads, 256) // 32, warp_bytes, room)
     if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
         threads = 32
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
@@ -148,7 +147,14 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     launch = work.site_launch(kernel, shared, partial_bytes)
     if block_bytes:
         launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
-    return _turning(launch, first, threads)
+    return _turning(gpu, launch, first, threads)
+
+
+def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
+    """Where a block would be alone on its multiprocessor, two smaller ones may hold more warps."""
+    alone = min(wanted, room // max(warp_bytes, 1))
+    paired = (room - _MERGE_BYTES) // 2 // max(warp_bytes, 1)
+    return paired if paired < alone < 2 * paired else alone
 
 
 def _tray_pitch(stage: Stage, functor: SiteFunctor) -> int:
@@ -164,8 +170,13 @@ def _tray_pitch(stage: Stage, functor: SiteFunctor) -> int:
     return 16 * (-(-max(sizes) // 16) | 1) if sizes and is_small else 0
 
 
-def turn_if_cached(launch: Launch, structure: Any, footprint: int) -> Launch:
-    if footprint in _PARTLY_CACHED:
+def _partly_cached(gpu: Gpu) -> range:
+    """Smaller fields stay in the second-level cache anyway, and of larger ones it holds little."""
+    return range(gpu.cache_bytes * 4 // 5, gpu.cache_bytes * 61)
+
+
+def turn_if_cached(gpu: Gpu, launch: Launch, structure: Any, footprint: int) -> Launch:
+    if footprint in _partly_cached(gpu):
         launch.turn = Pointer(structure, "backwards", 1)
     return launch
 
@@ -196,6 +207,12 @@ def most_sites(stage: Stage) -> int:
     site_bytes = sum(field.site_reals * field.array.itemsize + 4 for field in stage.fields)
     most = 2 if stage.functor.site_elements >= 12 else 8  # which the registers hold once decoded
     return max(1, min(most, _SITE_BYTES_IN_FLIGHT // site_bytes))
+
+
+def has_many_mixed_fields(stage: Stage) -> bool:
+    """A thread then holds several decoded sites, and its registers decide how many warps fit."""
+    fixed = sum(field.is_fixed for field in stage.fields)
+    return 3 <= fixed < len(stage.fields) and not isinstance(stage.functor, SiteFunctor)
 
 
 def is_in_strips(stage: Stage) -> bool:
@@ -235,7 +252,7 @@ def in_waves(resident: int, tiles: int, most: int, segments: int = 1, wanted: in
 def site_kernel(gpu: Gpu, definitions: str, arg: Any, traffic: int) -> Launch:
     blocks = -(-arg.geometry.sites * arg.members // abi.SITE_KERNEL_THREADS)
     launch = Launch(gpu.load("site_kernel", definitions), arg, blocks)
-    return turn_if_cached(launch, arg.geometry, traffic)
+    return turn_if_cached(gpu, launch, arg.geometry, traffic)
 
 
 def halo_moves(gpu: Gpu, arg: Any) -> Launch:

@@ -26,3 +26,11 @@ struct SiteKernel {
 };
 
 }  // namespace latred
+
+// Users' loops are unrolled as on a GPU, so that their indices and directions become constants.
+#undef LATRED_UNROLL
+#ifdef __clang__
+#define LATRED_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define LATRED_UNROLL _Pragma("GCC unroll 16")
+#endif

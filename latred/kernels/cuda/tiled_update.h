@@ -1,7 +1,8 @@
-// The block update of plain fields on Hopper, as a matrix product. A block takes a tile of `lanes`
-// pairs of reals, and holds all its outputs in registers. The copy engine brings the inputs, a
-// chunk of fields at a time, with their rows of the matrix. So all of a tile is read before any is
-// written, and a rotation needs no copy. Each output is the same chain of fmas as everywhere else.
+// The block update of plain fields on a GPU with bulk copies, as a matrix product. A block takes a
+// tile of `lanes` pairs of reals, and holds all its outputs in registers. The copy engine brings
+// the inputs, a chunk of fields at a time, with their rows of the matrix. So all of a tile is read
+// before any is written, and a rotation needs no copy. Each output is the same chain of fmas as
+// everywhere else.
 #pragma once
 
 #include "common/block_update.h"
