@@ -8,7 +8,8 @@ import timeit
 
 import numpy as np
 
-from latred import Lattice, SpinorField, qcd, solvers
+from latred import Lattice, LatticeField, Slices, SpinorField, qcd, solvers
+from tests.support.stencils import laplace
 
 # The first solve compiles, and the better of the next two counts.
 _THRICE = "import sys; from latred.cli import main; [main(sys.argv[1:]) for _ in range(3)]"
@@ -76,16 +77,44 @@ def low_modes():
     print(f"\nTheir eigenvalues differ by {abs(found[ncv] - found['ours'].values).max():.0e}.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", help="another checkout, whose plain solve is the peer")
-    tree = parser.parse_args().against
-    print("| Case | ms | Beside | Its ms | Lead |\n|---|---|---|---|---|")
+def sliced_modes():
+    """The loop's time is that of four of the slices, scaled."""
+    links = qcd.weak_field(Lattice((16, 16, 16, 32)), device="cuda", strength=0.3)
+    apart = [
+        LatticeField.from_numpy(Lattice((16,) * 3), U, device="cuda") for U in links.to_numpy()[::8]
+    ]
+
+    def modes(U, **options):
+        like = LatticeField.zeros(U.lattice, (1, 3), device="cuda")
+        found = solvers.lanczos(lambda out, x: laplace(out, U, x), like, 32, **options)
+        assert found.converged or "maxiter" in options
+        return found.values
+
+    modes(links, over=Slices("t"), maxiter=200), modes(apart[0], maxiter=200)
+    found = []
+    ours = timeit.timeit(lambda: found.append(modes(links, over=Slices("t"))), number=1)
+    theirs = 8 * timeit.timeit(lambda: found.append([modes(U) for U in apart]), number=1)
+    assert np.allclose(found[0][::8], found[1], rtol=0, atol=1e-9)
+    row("`lanczos`, 32 Laplacian modes a slice, 16³×32", ours, theirs, "A loop over the slices")
+
+
+def even_odd(tree):
     for n in 8, 24:
-        times = command_line(n, None, "--even-odd"), command_line(n, tree)
-        row(f"`latred solve --even-odd`, {n}⁴", *times, "The plain solve")
-    many_sources()
-    low_modes()
+        times = command_line(n, None, "--even-odd"), command_line(n, tree, "--even-odd")
+        row(f"`latred solve --even-odd`, {n}⁴", *times, "The other checkout")
+
+
+def main():
+    cases = {case.__name__: case for case in (many_sources, low_modes, sliced_modes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=cases, default=list(cases))
+    parser.add_argument("--against", help="another checkout, to time `latred solve` beside")
+    options = parser.parse_args()
+    print("| Case | ms | Beside | Its ms | Lead |\n|---|---|---|---|---|")
+    if options.against:
+        even_odd(options.against)
+    for name in options.only:
+        cases[name]()
 
 
 if __name__ == "__main__":

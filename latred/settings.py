@@ -54,3 +54,9 @@ def cache_folder() -> Path:
 
 def tuning_wanted() -> bool:
     return os.environ.get("LATRED_TUNE") == "1"
+
+
+def nccl_wanted() -> bool:
+    if (text := os.environ.get("LATRED_NCCL", "")) not in ("", "0", "1"):
+        raise ValueError(f"LATRED_NCCL is {text!r}. Use 1 for NCCL, or 0 for MPI alone.")
+    return text == "1"

@@ -124,7 +124,7 @@ def difference(a: Storage, b: Storage) -> str:
     """What sets two lattice fields' sites apart."""
     ours, theirs = cast(tuple[Domain, Domain], (a.domain, b.domain))
     if (ours.lattice.dims, ours.halves) != (theirs.lattice.dims, theirs.halves):
-        return f"They are on {ours.lattice} and {theirs.lattice}. Use one lattice."
+        return f"They lie on different lattices, {ours.lattice} and {theirs.lattice}. Use one."
     if (ours.subset == "full") != (theirs.subset == "full"):
         return f"They are {ours.subset} and {theirs.subset}. Use full fields, or halves."
     if ours.ls != theirs.ls:

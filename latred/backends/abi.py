@@ -30,6 +30,9 @@ BOARD_PITCH = 33  # the doubles from one sum's 32 terms to the next one's
 TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks
+REFUSAL_BIT = 41  # of its first word
+FEW_SUMS, GRID_BINS = 4, 53  # which fit that message; all the bins that a sum can have
+MERGE_THREADS = 128
 
 ALL_SITES, INTERIOR, BOUNDARY, NO_SITES = range(4)  # what a launch sweeps
 MAX_LOCAL_REALS = 1024  # that a GPU thread buffers for itself
@@ -139,6 +142,8 @@ BlockUpdateArg = struct(
     **_integers("n m pitch triangle first_item end_item lanes backwards"),
     **_integers("chunk_fields x_pitch table_bytes chunk_items"),
     inlined=c_int64 * (INLINED_BYTES // 8),  # on a multiple of 16 bytes
+    **_integers("slice_axis first_slice site_reals"),  # where each slice has its own matrix
+    geometry=Geometry,
 )
 
 TransferArg = struct(
@@ -169,6 +174,18 @@ TotalsArg = struct(
     **_integers("step count ranks signature low bins has_only_sums"),
     **_integers("is_refused is_agreed is_summed is_done lowest_top highest_top"),
 )
+
+
+@cache
+def merge_arg_type(outputs: int) -> Any:
+    """That of the kernel which merges ranks' totals on the device."""
+    return struct(
+        "MergeArg",
+        **dict.fromkeys(("totals", "opening", "keys", "sums", "gathered", "verdict"), c_void_p),
+        **_integers("step count ranks signature is_short records_apart"),
+        complete=Strided * outputs,
+    )
+
 
 EigenproblemArg = struct("EigenproblemArg", matrix=c_void_p, vectors=c_void_p, n=c_int64)
 

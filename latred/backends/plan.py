@@ -66,6 +66,14 @@ class Area:
             setattr(structure, member, address + offset)
 
 
+class Target(NamedTuple):
+    """Where a kernel writes one real number, or one structure, of each segment."""
+
+    memory: Storage | Area
+    offset: int
+    stride: int
+
+
 class Handover(Area):
     """One stage's results, which the next takes as a coefficient."""
 

@@ -100,6 +100,9 @@ class Backend(Protocol):
     def mark(self, keeping: object) -> Marker | None:
         """The end of this thread's launches so far, until which something is kept alive."""
 
+    def follow(self, marker: Marker | None) -> None:
+        """Have this thread's next launches come after a marker, without waiting for it."""
+
     def is_capturing(self) -> bool:
         """Whether work is being recorded in a graph instead of run."""
 

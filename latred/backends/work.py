@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -169,6 +170,13 @@ class BlockProduct:
             plan.point(arg.complete[0], "data", self.target)
 
 
+class SliceMatrices(NamedTuple):
+    """Each slice along this axis has its own."""
+
+    axis: int
+    segmentation: Segmentation  # in elements
+
+
 @dataclass
 class BlockUpdate:
     """z = y + X·A, or in place, z = X·A with z the first of the x."""
@@ -181,6 +189,7 @@ class BlockUpdate:
     triangle: int
     in_place: bool
     on_host: bool  # the matrix
+    slices: SliceMatrices | None = None
 
     def __post_init__(self) -> None:
         self.fields = [*self.xs, *self.ys, *self.zs]
@@ -195,8 +204,9 @@ class BlockUpdate:
         `matrix` is then the host's array to write it to, or the area to lend its memory to.
         """
         table_bytes = -(-len(self.fields) * abi.FIELD_REF_BYTES // 16) * 16
-        self.padded_shape = len(self.xs), pitch
-        size = table_bytes + len(self.xs) * pitch * self.dtype.itemsize * self.on_host
+        rows = len(self.xs) * (self.slices.segmentation.shape[0] if self.slices else 1)
+        self.padded_shape = rows, pitch
+        size = table_bytes + rows * pitch * self.dtype.itemsize * self.on_host
         inbox = Area(Purpose.INBOX, size)
         is_inlined = may_inline and len(launches) == 1 and size <= abi.INLINED_BYTES
         host = np.frombuffer(launches[0].arg.inlined, np.uint8, size) if is_inlined else inbox.host
@@ -217,19 +227,31 @@ class BlockUpdate:
 
     def ranges(self, vector: int) -> Iterator[tuple[int, Any]]:
         """The elements of an item and the argument, for whole items and for what is left over."""
-        reference = self.reference
+        reference, slices = self.reference, {}
+        if self.slices and (domain := next(f.domain for f in self.fields if f.domain)):
+            axis, segmentation = self.slices
+            vector = math.gcd(vector, segmentation.run)
+            slices = {
+                "slice_axis": axis,
+                "first_slice": segmentation.first,
+                "site_reals": reference.size * reference.parts // math.prod(domain.shape),
+                "geometry": abi.Geometry(**domain.geometry()),
+            }
         vector = reference.site_elements if reference.is_fixed else vector
         whole = reference.size // vector
         for elements, first, end in ((vector, 0, whole), (1, whole * vector, reference.size)):
             if first < end:
                 shape = {"n": len(self.xs), "m": len(self.ys), "triangle": self.triangle}
-                yield elements, abi.BlockUpdateArg(first_item=first, end_item=end, **shape)
+                yield (
+                    elements,
+                    abi.BlockUpdateArg(first_item=first, end_item=end, **shape, **slices),
+                )
 
     def update_type(self, elements: int, alignment: int, group: int) -> str:
         reals, sides = elements * self.reference.parts, (self.fields[0], self.ys[0])
         formats = ", ".join(storage_format(field, reals, alignment) for field in sides)
         traits = f"{self.work}, {int(self.is_complex)}, {int(self.in_place)}, {group}"
-        return f"BlockUpdate<{formats}, {traits}>"
+        return f"BlockUpdate<{formats}, {traits}, {int(bool(self.slices))}>"
 
     def check_room(self, processor: str, limit: int, item_bytes: int) -> None:
         if self.in_place and len(self.xs) * item_bytes > limit:

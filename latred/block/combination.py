@@ -14,11 +14,12 @@ from latred.arguments.coefficients import Coefficient, dtype_of, needs_complex_f
 from latred.arguments.roles import FIELD, NUMBERS, SET
 from latred.backends import backend
 from latred.backends.plan import Plan
-from latred.backends.work import BlockUpdate
+from latred.backends.work import BlockUpdate, SliceMatrices
 from latred.block.sets import uses_of
 from latred.engine.coefficients import copier, in_turn
 from latred.engine.operation import CallSpec, CoefficientWriter, Operation, Outs
 from latred.engine.results import ResultRoute
+from latred.regions import WHOLE, Region, Slices
 from latred.storage import devices
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage, address_of
@@ -29,17 +30,24 @@ UPPER, LOWER = 1, -1
 class Update(Operation):
     """`sets` is "x y", "x y z", or "fields" for a rotation in place."""
 
-    def __init__(self, name: str, sets: str, real: bool = False, triangle: int = 0) -> None:
+    def __init__(
+        self, name: str, sets: str, real: bool = False, triangle: int = 0, region: Region = WHOLE
+    ) -> None:
         roles = {"the matrix": NUMBERS, **dict.fromkeys(sets.split(), SET)}
         super().__init__(f"block.{name}", roles)
         self._real, self._triangle = real, triangle
+        self._region = _checked(self.name, region)
 
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         name, (matrix, xs, *others) = self.name, values
         shape, in_place = shape_of(matrix), not others
-        ys = xs[: shape[1] if len(shape) == 2 else None] if in_place else others[0]
+        fields = [field for side in (xs, *others) for field in side]
+        slices = _slices(name, self._region, fields)
+        has_columns = len(shape) == 2 + bool(self._region)
+        ys = xs[: shape[-1] if has_columns else None] if in_place else others[0]
         zs = others[-1] if others else ys
-        self._check_lengths(shape, len(xs), len(ys), len(zs), in_place)
+        if fields or not self._region:
+            self._check_lengths(shape, slices, len(xs), len(ys), len(zs), in_place)
         if not zs:
             return CallSpec.idle()
         if self._real and dtype_of(matrix).kind == "c":
@@ -55,19 +63,35 @@ class Update(Operation):
         entries = [Coefficient("the matrix", 0, 2, matrix)]
         is_complex = _check(name, uses, entries, apart="y" if len(others) == 1 else "")
         work = BlockUpdate(
-            name, xs, ys, zs, is_complex, self._triangle, in_place, _on_host(entries)
+            name, xs, ys, zs, is_complex, self._triangle, in_place, _on_host(entries), slices
         )
         return _spec(uses, [(work, entries)])
 
     def _check_lengths(
-        self, shape: tuple[int, ...], n: int, m: int, outputs: int, in_place: bool
+        self,
+        shape: tuple[int, ...],
+        slices: SliceMatrices | None,
+        n: int,
+        m: int,
+        outputs: int,
+        in_place: bool,
     ) -> None:
         name = self.name
         if outputs != m:
             raise ValueError(f"{name}: y has {m} fields but z has {outputs}. Pass equal numbers.")
         if self._triangle and n != m:
             raise ValueError(f"{name}: x has {n} fields but y has {m}. A triangle needs N = M.")
-        if shape != (n, m) and (in_place or shape not in ((n * m,), () if n * m == 1 else None)):
+        if slices and shape != ((count := slices.segmentation.shape[0]), n, m):
+            columns = f"M) with M ≤ {n}" if in_place else f"{m})"
+            raise ValueError(
+                f"{name}: the matrix has shape {shape}. Pass one for each slice, in an array of "
+                f"shape ({count}, {n}, {columns}."
+            )
+        if (
+            not slices
+            and shape != (n, m)
+            and (in_place or shape not in ((n * m,), () if n * m == 1 else None))
+        ):
             wanted = f"({n}, M) with M ≤ {n}" if in_place else (n, m)
             raise ValueError(f"{name}: the matrix has shape {shape}. Pass one of shape {wanted}.")
 
@@ -75,9 +99,10 @@ class Update(Operation):
 class TwoUpdates(Operation):
     """y += X·α and z += X·β: one update with two columns, if y and z have one precision."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, region: Region = WHOLE) -> None:
         roles = {"alpha": NUMBERS, "x": SET, "y": FIELD, "beta": NUMBERS, "z": FIELD}
         super().__init__(f"block.{name}", roles)
+        self._region = _checked(self.name, region)
 
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         name, (alpha, xs, y, beta, z) = self.name, values
@@ -85,19 +110,40 @@ class TwoUpdates(Operation):
         uses += [Use("y", y, written=True), Use("z", z, written=True)]
         columns = [Coefficient("alpha", 0, 2, alpha), Coefficient("beta", 3, 2, beta)]
         is_complex = _check(name, uses, columns, higher=("y",))
+        slices = _slices(name, self._region, [*xs, y, z])
+        wanted = (*(slices.segmentation.shape if slices else ()), len(xs))
         for label, _, _, value, *_ in columns:
-            if math.prod(shape := shape_of(value)) != 1 and shape != (len(xs),):
-                raise ValueError(f"{name}: {label} has shape {shape}. Pass 1 value, or {len(xs)}.")
+            if math.prod(shape := shape_of(value)) != 1 and shape != wanted:
+                count = " × ".join(map(str, wanted))
+                raise ValueError(f"{name}: {label} has shape {shape}. Pass 1 value, or {count}.")
         passes = [([y, z], columns)]
         if y.precision != z.precision:
             passes = [([y], columns[:1]), ([z], columns[1:])]
         return _spec(
             uses,
             [
-                (BlockUpdate(name, xs, ys, ys, is_complex, 0, False, _on_host(c)), c)
+                (BlockUpdate(name, xs, ys, ys, is_complex, 0, False, _on_host(c), slices), c)
                 for ys, c in passes
             ],
         )
+
+
+def _checked(name: str, region: Region) -> Slices | None:
+    if region is WHOLE:
+        return None
+    if not isinstance(region, Slices) or region.momenta:
+        raise TypeError(f"{name}.over: region is {region!r}. Pass Slices with no momenta.")
+    return region
+
+
+def _slices(name: str, region: Slices | None, fields: list[Storage]) -> SliceMatrices | None:
+    if not (region and fields):
+        return None
+    uses = uses_of("fields", fields)
+    reference, comm = checks.reference(uses).storage, checks.communicator(name, uses)
+    segmentation = region._segmentation(name, reference, 1, comm is not None)
+    region._check(name, fields)
+    return SliceMatrices(region._axis(name, reference), segmentation)
 
 
 def _check(

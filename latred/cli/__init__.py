@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import latred
-from latred.cli import bench, errors, info, solve, tune
+from latred.cli import bench, check_ranks, errors, info, solve, tune
 
 __all__ = ["main"]
 
-_COMMANDS = (solve, info, bench, tune)
+_COMMANDS = (solve, info, check_ranks, bench, tune)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -13,6 +13,7 @@ from tabulate import tabulate
 import latred
 from latred import qcd, settings
 from latred.backends import backend
+from latred.qcd import formats, gauge_file
 from latred.storage import devices
 
 _PACKAGES = ("numpy", "scipy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "mpi4py", "ziglang")
@@ -25,7 +26,9 @@ def add_parser(subparsers: Any) -> None:
         description="Print the versions, devices and settings in use or, given a gauge file, "
         "verify it and print its extents, precision, checksum and plaquette.",
     )
-    parser.add_argument("gauge", nargs="?", metavar="GAUGE", help="an ILDG file")
+    parser.add_argument(
+        "gauge", nargs="?", metavar="GAUGE", help="an ILDG, SciDAC, NERSC or MILC file"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 
@@ -48,17 +51,28 @@ def _machine() -> dict[str, Any]:
         "devices": names,
         **{gpu: backend(devices.resolve(gpu)).processor for gpu in names[1:]},
         "default device": devices.public_name(devices.resolve(None)),
+        "transport": _transport(),
         "threads": settings.threads(),
         "cache": str(settings.cache_folder()),
     }
 
 
+def _transport() -> str:
+    """How the sums and halos of GPU fields pass between ranks."""
+    if not (settings.nccl_wanted() and devices.gpu_count()):
+        return "MPI, through the host"
+    from latred.backends.cuda import collectives
+
+    return f"NCCL {collectives.version() or 'is asked for, but not installed'}"
+
+
 def _gauge_file(path: str) -> dict[str, Any]:
-    header, gauge = qcd.read_ildg_header(path), qcd.read_ildg(path)
+    layout, gauge = gauge_file.describe(path, formats.layout), qcd.read_gauge(path)
     return {
-        "lattice": list(header.dims),
-        "bits": header.bits,
-        "checksum": header.checksum and [f"{part:08x}" for part in header.checksum],
+        **({} if layout.format == "LIME" else {"format": layout.format}),
+        "lattice": list(layout.dims),
+        "bits": 4 * layout.dtype.itemsize,
+        "checksum": layout.checksum and [f"{part:08x}" for part in layout.checksum.stated],
         "plaquette": qcd.plaquette(gauge),
     }
 

@@ -29,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
         "the pion correlator. Under mpiexec, the lattice is split along t.",
     )
     add = parser.add_argument
-    add("gauge", nargs="?", metavar="GAUGE", help="an ILDG file (default: a random weak field)")
+    add("gauge", nargs="?", metavar="GAUGE", help="a gauge file (default: a random weak field)")
     add(
         "--mass", type=number(float), default=0.1, help="the bare quark mass (default: %(default)s)"
     )
@@ -87,7 +87,7 @@ def _gauge(args: argparse.Namespace, comm: Any) -> SpinorField:
         return qcd.weak_field(Lattice(args.lattice or _DEFAULT_DIMS, comm), args.seed or 0, device)
     if args.lattice or args.seed is not None:
         raise UsageError("--lattice and --seed describe a weak field. Leave them or GAUGE out.")
-    return qcd.read_ildg(args.gauge, device, comm)
+    return qcd.read_gauge(args.gauge, device, comm)
 
 
 def _measure(gauge: SpinorField, args: argparse.Namespace, bar: tqdm[Any]) -> dict[str, Any]:

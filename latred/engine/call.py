@@ -17,8 +17,8 @@ from latred.engine.completion import Run
 from latred.engine.kinds import kind_of
 from latred.engine.operation import Operation
 from latred.engine.prepared import prepare
-from latred.ranks.channel import channel_of
-from latred.storage.foreign import communicator_of
+from latred.ranks.transport import transport_of
+from latred.storage.foreign import communicator_of, device_of
 from latred.storage.storage import Storage
 from latred.workspace import Workspace, context
 
@@ -105,9 +105,10 @@ def _call_by_kind(
 def _refuse_on_all_ranks(operation: Operation, args: Sequence[Any]) -> None:
     """The others may have found nothing wrong, and would wait for this one for ever."""
     fields = (x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg]))
-    comm = next(filter(None, map(communicator_of, fields)), None)
-    if comm and operation.meets_ranks(args):
-        channel_of(operation.name, comm).refuse(operation.waits)
+    field = next(filter(communicator_of, fields), None)
+    if field is not None and operation.meets_ranks(args):
+        transport = transport_of(operation.name, communicator_of(field), device_of(field))
+        transport.refuse(operation.waits)
 
 
 def _telling_owners(run: Run, values: list[Any], owned: list[Storage]) -> Run:

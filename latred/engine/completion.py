@@ -15,7 +15,9 @@ from latred.backends.protocol import Marker, cannot_wait
 from latred.engine.pending import Pending
 from latred.engine.records import Records
 from latred.ranks.channel import Started, channel_of, freed
-from latred.ranks.merge import Merge, Message, Totals
+from latred.ranks.device_merge import DeviceMerge
+from latred.ranks.merge import Merge, Totals
+from latred.ranks.messages import Message
 from latred.storage.storage import address_of
 
 Run = Callable[[Sequence[Any], Any], Any]  # of the arguments and `out`
@@ -32,6 +34,10 @@ class Ranks(NamedTuple):
     region_meaning: object
     reals_apart: bool = False
 
+    def meaning(self, layout: Records) -> object:
+        """What all ranks must agree on, beside the accumulators."""
+        return layout.shape, layout.dtype, self.region_meaning
+
 
 class _Slot(NamedTuple):
     """The memory of one call under way."""
@@ -47,8 +53,8 @@ def _merge(
 ) -> Merge:
     places = [(0, 8)] if ranks.reals_apart else layout.places()
     complete = [(address_of(records) + offset, stride) for offset, stride in places]
-    size, results = ranks.comm.Get_size(), (layout.shape, layout.dtype, ranks.region_meaning)
-    return Merge(ranks.name, ranks.totals, size, unrounded, complete, results)
+    size = ranks.comm.Get_size()
+    return Merge(ranks.name, ranks.totals, size, unrounded, complete, ranks.meaning(layout))
 
 
 def over_ranks(
@@ -86,6 +92,17 @@ def over_ranks(
         return read() if out is None else layout.assign(records, out)
 
     return run
+
+
+def checked_on_device(start: Run, merge: DeviceMerge) -> Run:
+    """A started call whose ranks meet on the device. Its wait tells if they disagreed."""
+
+    def wait(pending: Pending) -> Any:
+        result = pending.wait()
+        merge.check()
+        return result
+
+    return lambda args, out: Pending(partial(wait, start(args, out)))
 
 
 def marking(run: Run, device: str) -> Run:

@@ -47,7 +47,8 @@ class PreparedCall:
         self.cacheable, self.pointers = spec.cacheable, list[tuple[Any, str, int]]()
 
         exchange = spec.halos.prepared(plan, scratch) if spec.halos else None
-        launch = backend(plan.device).runner(plan, scratch, exchange)
+        around = spec.route.with_merge(plan, scratch, exchange)
+        launch = backend(plan.device).runner(plan, scratch, around)
         run = spec.route.around(spec.write, launch)
         self.unobserved = spec.around(run) if spec.around else run
         self.run = observed(self.unobserved, name, plan.device, spec.traffic)

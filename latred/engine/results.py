@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from latred.backends import backend
-from latred.backends.plan import Area, Handover, Purpose
-from latred.backends.protocol import cannot_wait
-from latred.engine.completion import Ranks, Run, marking, over_ranks, starting
+from latred.backends.plan import Area, Handover, Plan, Purpose, Target
+from latred.backends.protocol import Around, cannot_wait
+from latred.engine.completion import Ranks, Run, checked_on_device, marking, over_ranks, starting
 from latred.engine.records import Records, offsets_of
+from latred.ranks.device_merge import DeviceMerge
+from latred.ranks.nccl import NcclTransport
+from latred.ranks.transport import transport_of
 from latred.storage import devices
 from latred.storage.storage import Storage, address_of
 
@@ -19,19 +22,11 @@ from latred.storage.storage import Storage, address_of
 _MAX_MAILED = 4096
 
 
-class Target(NamedTuple):
-    """Where a kernel writes one real number, or one structure, of each segment."""
-
-    memory: Storage | Area
-    offset: int
-    stride: int
-
-
 class ResultRoute:
     """The way from the kernel to the caller.
 
-    The kernel writes to `targets` or, over ranks, unrounded to `totals`. With `as_field`, the
-    results stay on the device, in new arrays which that function wraps.
+    The kernel writes unrounded to `totals` if there are any, and else to `targets`. With
+    `as_field`, the results stay on the device, in new arrays which that function wraps.
     """
 
     def __init__(
@@ -52,10 +47,18 @@ class ResultRoute:
         self.totals: Area | None = None
         self.targets: list[Target] = []
         count, size = layout.count, layout.nbytes
+        self._merge: DeviceMerge | None = None
+        self._host_waits = outs is None
         if ranks and count:
             totals = size // 8 if ranks.reals_apart else count
             self.totals = Area(Purpose.MAILBOX, totals * ranks.totals.record_bytes)
-        elif outs is not None:
+            transport = transport_of(ranks.name, ranks.comm, device)
+            if not isinstance(transport, NcclTransport):
+                return
+            # The merge then writes to the targets, and the rest is as on one rank.
+            self._ranks, meaning = None, ranks.meaning(layout)
+            self._merge = DeviceMerge(ranks.name, ranks.totals, meaning, self.totals, transport)
+        if outs is not None:
             self.targets = [
                 Target(out, offset, dtype.itemsize if dtype.shape else out.step)
                 for out, dtype in zip(outs, dtypes, strict=False)
@@ -77,11 +80,32 @@ class ResultRoute:
     def defer(self, device: str) -> None:
         """Have the call return a Pending. Each call under way then needs memory of its own."""
         self._deferred_on = device
-        if area := self.totals or self._area:
+        if area := self._for_host:
             area.purpose = Purpose.BORROWED
+
+    @property
+    def _for_host(self) -> Area | None:
+        return self.totals if self._ranks else self._area
+
+    def with_merge(
+        self, plan: Plan, scratch: dict[str, Any], exchange: Around | None
+    ) -> Around | None:
+        """What goes round the plan's launches: any exchange of halos, and any merge on a device."""
+        if not self._merge:
+            return exchange
+        waits = not self._deferred_on
+        return self._merge.prepared(
+            plan, scratch, self.targets, self._layout.count, exchange, waits, self._host_waits
+        )
 
     def around(self, write: Any, launch: Callable[[], object]) -> Run:
         """The whole call, once its plan has its memory."""
+        if not self._merge:
+            return self._delivering(write, launch)
+        run = self._delivering(write and self._merge.refusing(write), launch)
+        return checked_on_device(run, self._merge) if self._deferred_on else run
+
+    def _delivering(self, write: Any, launch: Callable[[], object]) -> Run:
         layout, area, read = self._layout, self._area, None
         is_deferred = bool(self._deferred_on and layout.count)
         if area and (area.purpose is Purpose.MAILBOX or not layout.count):
@@ -94,7 +118,7 @@ class ResultRoute:
             launch()
             return read() if read else out
 
-        if is_deferred and (memory := self.totals or area):
+        if is_deferred and (memory := self._for_host):
             return starting(layout, run, self._ranks, memory)
         whole: Run = run
         if self._ranks and self.totals:

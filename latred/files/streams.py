@@ -20,7 +20,7 @@ from latred.ranks.channel import agreed, channel_of
 class Stream:
     def __init__(self, name: str, share: Share, comm: Any) -> None:
         self._name, self._share, self._comm = name, share, comm
-        self._private = comm and channel_of(name, comm).private
+        self._private = comm and channel_of(name, comm).private(name)
         self._rank = comm.Get_rank() if comm else 0
         self._boxes = agreed(name, comm, lambda: share.box)
         self._error: Exception | None = None

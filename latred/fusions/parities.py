@@ -113,9 +113,9 @@ def _check_stores(
                 not read.reals.isdisjoint(stored) or (is_crossing and slot != read.slot)
             ):
                 raise ValueError(
-                    f"{name}: {slots[slot].label} is stored, and is also loaded at the offset "
-                    f"{_text(read, _domain(slots[slot]))}, so the result would depend on the "
-                    "order of the sites. Store to a second field."
+                    f"{name}: {slots[slot].label} is stored, and overlaps what is loaded at the "
+                    f"offset {_text(read, _domain(slots[slot]))}, so the result would depend on "
+                    "the order of the sites. Store to a second field."
                 )
 
 

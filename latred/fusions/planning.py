@@ -166,11 +166,12 @@ def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos
 
 def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:
     """Send a stage's results to the route's, from result `first` on."""
+    if route.totals:
+        offset = first * stage.functor.total_bytes
+        return plan.point(stage.packed.completion, "totals", route.totals, offset)
     for complete, (memory, offset, stride) in zip(
         stage.packed.complete, route.targets, strict=False
     ):
         complete.stride = stride
         plan.point(complete, "data", memory, offset + first * stride)
-    if route.totals:
-        offset = first * stage.functor.total_bytes
-        plan.point(stage.packed.completion, "totals", route.totals, offset)
+    return None

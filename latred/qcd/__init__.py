@@ -1,5 +1,6 @@
 """A small lattice QCD client of latred: gauge fields, the Wilson operator and the pion."""
 
+from latred.qcd.formats import read_gauge
 from latred.qcd.gauge import gauge_field, plaquette, weak_field
 from latred.qcd.ildg import IldgHeader, read_ildg, read_ildg_header
 from latred.qcd.pion import pion_correlator, point_sources
@@ -13,6 +14,7 @@ __all__ = [
     "pion_correlator",
     "plaquette",
     "point_sources",
+    "read_gauge",
     "read_ildg",
     "read_ildg_header",
     "weak_field",

@@ -59,7 +59,7 @@ def plaquette(gauge: SpinorField) -> float:
 
 
 def check_gauge(name: str, gauge: object) -> None:
-    way_out = "Make one with read_ildg, weak_field or gauge_field."
+    way_out = "Make one with read_gauge, weak_field or gauge_field."
     if not isinstance(gauge, LatticeField) or gauge.dtype.kind != "c":
         raise TypeError(f"{name}: gauge is a {type(gauge).__name__}, not a gauge field. {way_out}")
     if (gauge.site_shape, gauge.subset, gauge.ls) != (SITE_SHAPE, "full", None):

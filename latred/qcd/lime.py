@@ -7,6 +7,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from latred.qcd.gauge_file import OtherFormat
+
 _HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
 _MAGIC = 0x456789AB
 _OTHER_FORMATS = {
@@ -15,10 +17,6 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "the gzip",
     **{(20103).to_bytes(4, order): "the MILC" for order in ("big", "little")},
 }
-
-
-class OtherFormat(ValueError):
-    """The file may be intact, but is of a kind that is not read here."""
 
 
 class Record(NamedTuple):

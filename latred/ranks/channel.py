@@ -18,11 +18,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
+from latred import settings
 from latred.backends.protocol import Marker
-from latred.ranks.merge import Message, refusal
+from latred.ranks.messages import MAX_RANKS, Meeting, Message
 
 Value = TypeVar("Value")
-MAX_RANKS = 2**21 - 1  # a message counts ranks in 21 bits
 _SECONDS_BETWEEN_LOOKS = 0.01  # long enough for a solver's own waits to come first
 
 
@@ -49,7 +49,8 @@ class Started:
 
 class Channel:
     def __init__(self, comm: Any) -> None:
-        self.comm, self.is_freed = comm, False
+        self.comm, self.is_freed, self.wants_nccl = comm, False, settings.nccl_wanted()
+        self.transports: dict[str, Any] = {}  # by device
         self.queue: deque[Started] = deque()
         self._unposted: deque[Started] = deque()
         self._duplicates: list[Any] = []
@@ -63,11 +64,23 @@ class Channel:
 
     def refuse(self, waits: bool) -> None:
         """Take part in a reduction, only to tell the other ranks that it has failed."""
-        if waits:
-            self.finish()
-            refusal().send(self.comm)
-        else:
-            self.start(Started(None, (message for message in [refusal()])))
+        self._send(Meeting(self.wants_nccl).message, waits)
+
+    def meet(self, name: str, waits: bool, connects: bool) -> None:
+        """Raise on all ranks, unless all are here to set up the same transport."""
+        meeting = Meeting(self.wants_nccl, "connect" if connects else "duplicate")
+        if started := self._send(meeting.message, waits):
+            self.wait(started)
+        meeting.check(name, self.comm.Get_size())
+
+    def _send(self, opening: Message, waits: bool) -> Started | None:
+        """By the way on which the others' reduction would open."""
+        if not waits:
+            self.start(started := Started(None, (message for message in [opening])))
+            return started
+        self.finish()
+        opening.send(self.comm)
+        return None
 
     def start(self, started: Started) -> None:
         if not self._duplicates:
@@ -128,11 +141,10 @@ class Channel:
                 _progress_all()
             request.Wait()
 
-    @property
-    def private(self) -> Any:
+    def private(self, name: str) -> Any:
         """A duplicate on which no receive of the user's can take a message."""
         if self._for_halos is None:
-            self.finish()
+            self.meet(name, waits=True, connects=False)
             self._for_halos = self.comm.Dup()
         return self._for_halos
 
@@ -155,6 +167,7 @@ class Channel:
 _busy: set[Channel] = set()  # those that may have reductions under way
 _closed: list[Channel] = []
 _keys: list[int] = []
+before_exit: list[Callable[[], object]] = []  # waits for messages that a device is sending
 _registry = threading.RLock()
 
 
@@ -275,5 +288,8 @@ def _key() -> int:
 def _finish_all(*_: object) -> None:
     """Reductions that were dropped still end, unless the program is failing."""
     _helper.stop()
-    for channel in () if hasattr(sys, "last_value") else _busy.copy():
-        channel.finish()
+    if not hasattr(sys, "last_value"):
+        for channel in _busy.copy():
+            channel.finish()
+        while before_exit:
+            before_exit.pop()()

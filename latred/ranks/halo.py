@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from latred.backends.protocol import Around
 from latred.geometry import halo
 from latred.geometry.domain import Domain
 from latred.geometry.halo import Halo, Integers, Parcel, Read
-from latred.ranks.channel import channel_of
+from latred.ranks.exchange import Buffers, Exchange
+from latred.ranks.transport import Transport, transport_of
 from latred.storage import devices
 from latred.storage.storage import Storage, address_of, dense_plane_stride
 
@@ -41,16 +42,6 @@ class _Piece(NamedTuple):
     @property
     def nbytes(self) -> int:
         return -(-self.sites.size * self.runs.size * self.run_bytes // 16) * 16
-
-
-@dataclass
-class _Buffers:
-    """Those of a thread's calls on one device. They only grow."""
-
-    sent: Any
-    received: Any
-    halos: Any
-    last_use: list[Any] = field(default_factory=lambda: [None])  # a marker
 
 
 class Halos:
@@ -94,11 +85,12 @@ class Halos:
     def prepared(self, plan: Plan, scratch: dict[str, Any]) -> Around:
         """Find the buffers their memory, and return what puts the exchange round the launches."""
         name, device, needs = self._name, backend(plan.device), list(self._needs.values())
+        transport = transport_of(name, self._comm, plan.device)
         if device.is_capturing():
-            raise _cannot_capture(name)
+            raise transport.cannot_capture(name)
         sent = _by_rank(p for n in needs for x in n.halo.sent for p in self._pieces(n.field, x))
         size = sum(_halo_bytes(need) for need in needs)
-        buffers = _reserve(scratch, plan.device, sum(p.nbytes for p in sent), size)
+        buffers = _reserve(scratch, transport, sum(p.nbytes for p in sent), size)
         halos, received, kept = _placed(needs, buffers.halos), [], []
         for need, storage in zip(needs, halos, strict=True):
             received += [p for parcel in need.halo.received for p in self._pieces(storage, parcel)]
@@ -112,35 +104,17 @@ class Halos:
         pack = _mover(plan, scratch, sent, buffers.sent, packs=True)
         unpack = _mover(plan, scratch, received, buffers.received, packs=False)
         sends, receives = _messages(sent, buffers.sent), _messages(received, buffers.received)
-        channel, geometries = channel_of(name, self._comm), list(self._geometries.values())
-        last_use = buffers.last_use
+        exchange = Exchange(name, pack, sends, receives, unpack, buffers, kept)
+        geometries = list(self._geometries.values())
 
         def around(launch: Callable[..., object]) -> Callable[..., None]:
-            def sweep(turn: int, *stream: Any, _alive: object = kept) -> None:
+            def sweep(turn: int, stream: Sequence[Any]) -> None:
                 for geometry, sweeps in geometries:
                     geometry.sweep = sweeps[turn]
                 launch(*stream)
 
             def run(*stream: Any) -> None:
-                channel.check(name)
-                if device.is_capturing():
-                    raise _cannot_capture(name)
-                if last_use[0]:
-                    last_use[0].synchronize()
-                requests = [channel.private.Irecv(*message) for message in receives]
-                pack()
-                if not (packed := device.mark(None)):
-                    requests += [channel.private.Isend(*message) for message in sends]
-                try:
-                    sweep(0, *stream)
-                finally:  # even Ctrl-C must not leave a field half written
-                    if packed:
-                        packed.synchronize()
-                        requests += [channel.private.Isend(*message) for message in sends]
-                    channel.wait_for(requests)
-                    unpack()
-                    sweep(1, *stream)
-                    last_use[0] = device.mark((buffers, kept))
+                transport.exchange(exchange, partial(sweep, 0, stream), partial(sweep, 1, stream))
 
             return run
 
@@ -168,10 +142,6 @@ class Halos:
         yield _Piece(
             rank, field, "address", offsets(sites * field.site_elements), *_runs(places, size)
         )
-
-
-def _cannot_capture(name: str) -> ValueError:
-    return ValueError(f"{name}: halos go through the host, so a CUDA graph cannot capture them.")
 
 
 def _runs(places: Integers, size: int) -> tuple[Integers, int]:
@@ -244,13 +214,15 @@ def _placed(needs: list[_Need], memory: Any) -> Iterator[Storage]:
         yield Storage(array, field.device, shape, field.dtype, scales, field.site_shape)
 
 
-def _reserve(scratch: dict[str, Any], device: str, sent_bytes: int, halo_bytes: int) -> _Buffers:
-    old: _Buffers | None = scratch.get(f"halos on {device}")
+def _reserve(
+    scratch: dict[str, Any], transport: Transport, sent_bytes: int, halo_bytes: int
+) -> Buffers:
+    old: Buffers | None = scratch.get(key := f"halos on {transport.device} by {transport.name}")
     if old and old.sent.size >= sent_bytes and old.halos.size >= halo_bytes:
         return old
     if old:
         sent_bytes, halo_bytes = max(sent_bytes, old.sent.size), max(halo_bytes, old.halos.size)
-    sent, received = map(backend(device).host_memory, (sent_bytes, halo_bytes))
-    new = _Buffers(sent, received, devices.zeros((halo_bytes,), np.uint8, device))
-    scratch[f"halos on {device}"] = new
+    sent, received = map(transport.memory, (sent_bytes, halo_bytes))
+    halos = devices.zeros((halo_bytes,), np.uint8, transport.device)
+    scratch[key] = new = Buffers(sent, received, halos)
     return new

@@ -19,28 +19,14 @@ from numpy.typing import NDArray
 
 from latred.backends import abi
 from latred.backends.cpu.host import host_job
+from latred.ranks.messages import Message, check_opening, reduction
 from latred.storage import devices
 from latred.storage.storage import address_of
 
 _Step = IntEnum(
     "_Step", "OPEN CLOSE SPREAD COLLECT SEND_KEYS TAKE_KEYS MERGE_OTHERS FINISH", start=0
 )
-_MAX_FEW_SUMS, _BIN_OF_ONE = 4, 26
-_SIGNATURES, _REFUSAL = 1 << 20, 1 << 41
-
-
-class Message(NamedTuple):
-    """An Allreduce with an operation, and else an Allgather."""
-
-    sent: Any
-    received: Any
-    op: Any = None
-
-    def send(self, comm: Any) -> None:
-        comm.Allreduce(*self) if self.op else comm.Allgather(*self[:2])
-
-    def post(self, comm: Any) -> Any:
-        return comm.Iallreduce(*self) if self.op else comm.Iallgather(*self[:2])
+_BIN_OF_ONE, _SIGNATURES = 26, 1 << 20
 
 
 class Totals(NamedTuple):
@@ -50,22 +36,19 @@ class Totals(NamedTuple):
     record_bytes: int
     terms: Sequence[str]
 
+    def census(self, records: int) -> tuple[int, int, int, int]:
+        """How many sums, integers, extremes and other accumulators so many records have."""
+        sums, integers = self.terms.count("double"), self.terms.count("u64")
+        keys = sum(term.startswith("Largest") for term in self.terms)
+        others = len(self.terms) - sums - integers - keys
+        return records * sums, records * integers, records * keys, records * others
+
+    def signature(self, results: object) -> int:
+        """Ranks whose signatures differ are making different calls."""
+        return zlib.crc32(repr((self.terms, results)).encode()) % _SIGNATURES
+
 
 ONE_SUM = Totals("using Op = OneSum;", abi.TOTAL_SUM_BYTES, ("double",))
-
-
-def refusal() -> Message:
-    """The opening message of a rank that cannot make the call."""
-    words = np.zeros(abi.OPENING_WORDS, np.int64)
-    words[0] = _REFUSAL
-    return _reduction(words, np.empty_like(words), "SUM")
-
-
-def _reduction(sent: NDArray[np.int64], received: NDArray[np.int64], op: str) -> Message:
-    from mpi4py import MPI
-
-    buffers = ([MPI.buffer(words), MPI.INT64_T] for words in (sent, received))
-    return Message(next(buffers), next(buffers), getattr(MPI, op))
 
 
 class _Round(NamedTuple):
@@ -97,21 +80,19 @@ class Merge:
     ) -> None:
         self._name, self._source = name, totals.functor + "using Kernel = TotalsKernel<Op>;"
         self._unrounded, self._targets = unrounded, (abi.Strided * len(complete))(*complete)
-        count, terms = unrounded.size // totals.record_bytes, totals.terms
-        self._sums, self._integers = count * terms.count("double"), count * terms.count("u64")
-        self._keys = count * sum(term.startswith("Largest") for term in terms)
-        self._others = count * len(terms) - self._sums - self._integers - self._keys
+        count = unrounded.size // totals.record_bytes
+        self._sums, self._integers, self._keys, self._others = totals.census(count)
         self._members = {
             "totals": address_of(unrounded),
             "complete": ctypes.addressof(self._targets),
             "count": count,
             "ranks": ranks,
             "has_only_sums": not (self._keys or self._others),
-            "signature": zlib.crc32(repr((terms, results)).encode()) % _SIGNATURES,
+            "signature": totals.signature(results),
         }
 
         room, window = abi.OPENING_WORDS - abi.HEADER_WORDS - self._integers, {}
-        if self._sums + self._integers <= _MAX_FEW_SUMS:
+        if self._sums + self._integers <= abi.FEW_SUMS:
             bins = (room // max(self._sums, 1) - 1) // 2
             window = {"low": _BIN_OF_ONE + 1 + (bins - 3) // 3 - bins + 1, "bins": bins}
         words = abi.OPENING_WORDS
@@ -132,14 +113,7 @@ class Merge:
 
     def rest(self) -> Iterator[Message]:
         """Each message must have arrived before the next is asked for."""
-        if self.closed.is_refused:
-            raise ValueError(f"{self._name}: another rank refused this call. See its error.")
-        if not self.closed.is_agreed:
-            raise ValueError(
-                f"{self._name}: the ranks disagree about this reduction. Give all their parts one "
-                "type and the same axes after the first, and make the same calls on all, with the "
-                "same slices and momenta."
-            )
+        check_opening(self._name, self.closed.memory, self.closed.is_agreed)
         if self._sums + self._integers and not self.closed.is_summed:
             closed = self.closed
             if closed.bins:  # a sum lay outside the window
@@ -160,7 +134,7 @@ class Merge:
     def _round(self, first: int, op: str, last: int, words: int, **window: int) -> _Round:
         sent, received = np.zeros((2, words), np.int64)
         steps = self._step(first, sent, **window), self._step(last, received, **window)
-        return _Round(steps[0][0], _reduction(sent, received, op), *steps[1])
+        return _Round(steps[0][0], reduction(sent, received, op), *steps[1])
 
     def _step(
         self, step: int, words: NDArray[Any], **window: int

@@ -1,21 +1,29 @@
-"""A Lanczos basis: locked eigenvectors, then a Krylov sequence orthogonal to them."""
+"""A Lanczos basis: locked eigenvectors, then a Krylov sequence orthogonal to them.
+
+Over slices, each has a sequence of its own in the same fields, and all take the same steps. Arrays
+have a row for each slice, or one row for a whole field. A sum is then an array, or else a float.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latred import Array, Field, LatticeField, Real, blas, block, fused
+from latred import Array, Field, LatticeField, Real, Slices, blas, block, fused, settings
 from latred.backends.cpu.host import symmetric_eigenpairs
+from latred.float_mode import default_arithmetic
 from latred.solvers.exactness import RESOLUTION
 from latred.solvers.operators import Operator
 from latred.solvers.space import Space
 
 Reals = NDArray[np.float64]
+Counts = NDArray[np.int64]
 
 
 @fused
@@ -35,61 +43,81 @@ def _divide(length: Real, w: Array) -> None:
     w /= length
 
 
+@fused
+def _replace(is_wanted: Real, noise: Array, v: Array) -> None:
+    v[...] = np.where(is_wanted > 0, noise, v)
+
+
 class KrylovBasis:
     """`vectors` starts with the eigenvectors of `values`. `norm` is the largest Ritz value."""
 
-    def __init__(self, A: Operator, space: Space, size: int, rtol: float, seed: int) -> None:
-        model, elements = space.model, math.prod(space.model.shape)
+    def __init__(
+        self, A: Operator, space: Space, size: int, rtol: float, seed: int, slices: Slices | None
+    ) -> None:
+        model, elements, self._slices = space.model, math.prod(space.model.shape), slices
+        rows = len(self.over(blas.norm2)(model)) if slices else 1
         parts = [elements] if model.comm is None else model.comm.allgather(elements)
         self._first_element = sum(parts[: model.comm.Get_rank()]) if model.comm else 0
-        self.A, self.dimension, self.steps, self.norm = A, sum(parts), 0, 0.0
+        self.A, self.dimension, self.steps, self.norm = A, sum(parts) // rows, 0, np.zeros(rows)
         self.epsilon = RESOLUTION[model.precision] or 2.0**-52
         self.vectors = [space.zeros() for _ in range(min(size, self.dimension) + 1)]
-        self.values: list[float] = []
+        self.values, self.locked = np.zeros((rows, 0)), 0
         self._size = 0.0  # the most that A has been seen to stretch a vector
         self._locked_error = 0.0  # a bound on the norm of the locked vectors' residuals
         self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 30
+        self._most: Callable[[Any], float] = np.max if slices else float
+
+    def over(self, operation: Any) -> Any:
+        return operation.over(self._slices) if self._slices else operation
+
+    def as_coefficient(self, rows: NDArray[Any]) -> Any:
+        return rows if self._slices else rows[0]
 
     def begin(self) -> None:
         """Start a sequence from a fresh vector."""
-        room = len(self.vectors) - 1 - len(self.values)
-        self._matrix, self._length = np.zeros((room + 1, room + 1)), 0  # A, on the sequence
+        room = len(self.vectors) - 1 - self.locked
+        self._matrix = np.zeros((len(self.norm), room + 1, room + 1))  # A, on the sequence
+        self._length = 0
         self._drift = 0.0  # the most that a projection has removed, which the matrix leaves out
-        self._randomize(len(self.values))
+        self._randomize(self.locked)
 
     def extend(self, limit: int, least: int) -> tuple[Reals, Reals]:
         """Fill the basis. Return its Ritz values, and estimates of their residuals."""
-        T, first, losses = self._matrix, self._length, (math.inf, 0.0)
-        while (j := self._length) < len(T) - 1 and (self.steps < limit or j < max(least, 1)):
-            at = len(self.values) + j
-            v, w, before = self.vectors[at], self.vectors[at + 1], T[j, j - 1] if j > first else 0.0
+        T, first, losses, most = self._matrix, self._length, (math.inf, 0.0), self._most
+        room, norm, beta = (
+            T.shape[1] - 1,
+            float(self.norm.max()),
+            self.as_coefficient(0 * T[:, 0, 0]),
+        )
+        remove_previous, remove_current = map(self.over, (_remove_previous, _remove_current))
+        while (j := self._length) < room and (self.steps < limit or j < max(least, 1)):
+            at, before = self.locked + j, beta
+            v, w = self.vectors[at], self.vectors[at + 1]
             self.A(w, v)
-            alpha = _remove_previous(before, self.vectors[max(at - 1, 0)], v, w)
-            beta = _remove_current(alpha, v, w)
+            alpha = remove_previous(before, self.vectors[max(at - 1, 0)], v, w)
+            beta = remove_current(alpha, v, w)
             self.steps, self._length = self.steps + 1, j + 1
-            if not abs(alpha) + beta < math.inf:
-                self._length = max(self._length, least)
-                self._ritz = np.full(self._length, math.nan), np.eye(self._length)
+            if not most(abs(alpha) + beta) < math.inf:
+                n = self._length = max(self._length, least)
+                self._ritz = np.full((len(T), n), math.nan), np.tile(np.eye(n), (len(T), 1, 1))
                 return self._ritz[0], self._ritz[0]
 
             # Rounding errors grow by a bounded factor a step, so most steps need no projection.
-            size = self._size = max(self._size, self.norm, abs(alpha) + before + beta)
+            size = self._size = max(self._size, norm, most(abs(alpha) + before + beta))
             growth = (size + abs(alpha)) * losses[0] + before * losses[1] + self._leak()
-            losses = growth / beta if beta and size else math.inf, losses[0]
-            if not losses[0] < self._allowed_loss or j == len(T) - 2:
+            losses = most(growth / beta) if size and not most(beta == 0) else math.inf, losses[0]
+            if not losses[0] < self._allowed_loss or j == room - 1:
                 if losses[1] > self.epsilon and j > first:
                     self._project(at)
                 beta, removed = self._orthogonalize(at + 1, beta, size)
                 losses, self._drift = (self.epsilon,) * 2, max(self._drift, removed * (j > first))
-            if beta:
-                _divide(beta, w)
-            elif at + 1 < self.dimension:  # the sequence has closed
-                self._randomize(at + 1)
-            T[j, j], T[j, j + 1], T[j + 1, j] = alpha, beta, beta
+            self._normalize(at + 1, beta)
+            if most(beta == 0) and at + 1 < self.dimension:  # the sequence has closed
+                self._randomize(at + 1, beta == 0)
+            T[:, j, j], T[:, j, j + 1], T[:, j + 1, j] = alpha, beta, beta
 
-        n = self._length
-        self._ritz = values, _ = symmetric_eigenpairs(T[:n, :n])
-        self.norm = max(self.norm, -values[0], values[-1])
+        self._ritz = values, _ = _eigenpairs(T[:, : self._length, : self._length])
+        self.norm = np.fmax(self.norm, np.fmax(-values[:, 0], values[:, -1]))
         return values, abs(self._couplings())
 
     def _leak(self) -> float:
@@ -99,51 +127,65 @@ class KrylovBasis:
 
     def _couplings(self) -> Reals:
         """Of each Ritz vector to the last vector, by A."""
-        couplings: Reals = self._matrix[self._length, self._length - 1] * self._ritz[1][-1]
+        n = self._length
+        couplings: Reals = self._matrix[:, n, n - 1, None] * self._ritz[1][:, -1]
         return couplings
+
+    def _rotate(self, start: int, rotation: Reals) -> None:
+        vectors = self.vectors[start : start + rotation.shape[1]]
+        self.over(block.rotate)(vectors, self.as_coefficient(rotation))
 
     def restart(self, kept: int) -> None:
         """Keep the lowest Ritz vectors, and go on from the last vector."""
-        T, n, start, (values, rotation) = self._matrix, self._length, len(self.values), self._ritz
-        couplings, v = self._couplings()[:kept], self.vectors
-        block.rotate(v[start : start + n], rotation[:, :kept])
+        T, n, start, (values, rotation) = self._matrix, self._length, self.locked, self._ritz
+        couplings, v = self._couplings()[:, :kept], self.vectors
+        self._rotate(start, rotation[..., :kept])
         v[start + kept], v[start + n] = v[start + n], v[start + kept]
         T[...], self._length = 0, kept
-        T[range(kept), range(kept)] = values[:kept]
-        T[kept, :kept] = T[:kept, kept] = couplings
+        T[:, range(kept), range(kept)] = values[:, :kept]
+        T[:, kept, :kept] = T[:, :kept, kept] = couplings
 
-    def lock(self, count: int, k: int) -> None:
+    def lock(self, counts: Counts, k: int) -> None:
         """Add the sequence's lowest Ritz pairs to the eigenpairs, and keep the k lowest of all."""
-        start, (values, rotation), v = len(self.values), self._ritz, self.vectors
+        start, (values, rotation), v, count = self.locked, self._ritz, self.vectors, counts.max()
+        is_found = np.arange(count) < counts[:, None]
         if count:
-            block.rotate(v[start : start + self._length], rotation[:, :count])
-            self._locked_error += math.fsum(abs(self._couplings()[:count]))
+            self._rotate(start, rotation[..., :count])
+            errors = np.where(is_found, abs(self._couplings()[:, :count]), 0)
+            self._locked_error += max(map(math.fsum, errors))
         for at in range(start, start + count):
             self._project(at)
-            _divide(blas.norm(v[at]) or 1.0, v[at])
-        everything = [*self.values, *values[:count].tolist()]
-        order = np.argsort(everything, kind="stable").tolist()
-        v[: len(order)] = [v[j] for j in order]
-        self.values = [everything[j] for j in order[:k]]
+            self._normalize(at, self.over(blas.norm)(v[at]))
+        everything = np.hstack([self.values, np.where(is_found, values[:, :count], math.inf)])
+        order = np.argsort(everything, kind="stable")
+        if (order == order[0]).all():
+            v[: start + count] = [v[j] for j in order[0]]
+        else:
+            self._rotate(0, np.eye(start + count)[order[:, :k]].mT)
+        self.values = np.take_along_axis(everything, order[:, :k], 1)
+        self.locked = self.values.shape[1]
+
+    def _normalize(self, at: int, length: Any) -> None:
+        self.over(_divide)(length + (length == 0), self.vectors[at])
 
     def _project(self, at: int) -> float:
         """Return the largest coefficient of the sequence's vectors."""
         earlier, w = self.vectors[:at], self.vectors[at]
         product = block.c_dot_product if w.dtype.kind == "c" else block.re_dot_product
-        block.caxpy(parts := -product(earlier, w), earlier, w)
-        return float(abs(parts[len(self.values) :].view(float)).max(initial=0.0))
+        self.over(block.caxpy)(parts := -self.over(product)(earlier, w), earlier, w)
+        return float(abs(parts[..., self.locked :, :].view(float)).max(initial=0.0))
 
-    def _orthogonalize(self, at: int, length: float, size: float) -> tuple[float, float]:
+    def _orthogonalize(self, at: int, length: Any, size: float) -> tuple[Any, float]:
         """Return the length that is left, or 0 if that is only rounding; and the most removed."""
-        removed = 0.0
+        removed, is_left = 0.0, np.False_
         for _ in range(3 if at < self.dimension else 0):
             removed = max(removed, self._project(at))
-            before, length = length, blas.norm(self.vectors[at])
-            if length > before / 2:
-                return length if length > self.epsilon * size / 16 else 0.0, removed
-        return 0.0, removed
+            before, length = length, self.over(blas.norm)(self.vectors[at])
+            if np.all(is_left := length > before / 2):
+                break
+        return np.where(is_left & (length > self.epsilon * size / 16), length, 0.0)[()], removed
 
-    def _randomize(self, at: int) -> None:
+    def _randomize(self, at: int, is_wanted: Any = True) -> None:
         """Noise that depends only on the seed and the place, on any device and ranks."""
         v, seed = self.vectors[at], next(self._seeds) % 2**64
         if isinstance(v, LatticeField):
@@ -159,5 +201,15 @@ class KrylovBasis:
             noise = Field(reals.view((float, complex)[parts - 1]).reshape(v.shape)).to(
                 device=v.device
             )
-        blas.copy(v, noise)
-        _divide(self._orthogonalize(at, blas.norm(v), 0.0)[0] or 1.0, v)
+        if np.all(is_wanted):
+            blas.copy(v, noise)
+        else:
+            self.over(_replace)(1.0 * is_wanted, noise, v)
+        self._normalize(at, self._orthogonalize(at, self.over(blas.norm)(v), 0.0)[0])
+
+
+def _eigenpairs(matrices: Reals) -> tuple[Reals, Reals]:
+    solve, threads = default_arithmetic()(symmetric_eigenpairs), settings.threads()
+    with ThreadPoolExecutor(threads) as pool:
+        pairs = list((pool.map if len(matrices) > 1 else map)(solve, matrices))
+    return np.array([values for values, _ in pairs]), np.array([vectors for _, vectors in pairs])

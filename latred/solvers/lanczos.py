@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latred import Array, Field, Real, blas, default_arithmetic, fused
+from latred import Array, Field, LatticeField, Real, Slices, blas, default_arithmetic, fused
 from latred.solvers import arguments
 from latred.solvers.exactness import RESOLUTION, InDouble
-from latred.solvers.krylov import KrylovBasis
+from latred.solvers.krylov import Counts, KrylovBasis, Reals
 from latred.solvers.operators import operator_of
 from latred.solvers.problem import checked_maxiter, element_type
 from latred.solvers.space import Space, converted
@@ -29,7 +29,8 @@ _SHARE_OF_GAP = 1e-4
 class Eigenpairs:
     """Ascending `values`, orthonormal `vectors`, and their true `residuals` ‖Av − λv‖.
 
-    `iterations` counts the Lanczos steps, each of which applies A once.
+    `iterations` counts the Lanczos steps, each of which applies A once. Over slices, `values` and
+    `residuals` have a row for each, and vector j holds each slice's j-th, of norm 1 there.
     """
 
     values: NDArray[np.float64]
@@ -51,73 +52,83 @@ def lanczos(
     basis_size: int | None = None,
     seed: int = 0,
     callback: Callable[[int, float], object] | None = None,
+    over: Slices | None = None,
 ) -> Eigenpairs:
     """Find the k lowest eigenpairs of a Hermitian A, repeated eigenvalues included.
 
     `like` gives only the vectors' shape and kind. It has converged if each residual is at most
     atol, or rtol times the largest Ritz value in size. It keeps `basis_size` + 1 vectors, or else
     2k + 33. `callback(iteration, residual)` gets the worst estimate at each restart.
+
+    If A does not couple the slices of `over`, each slice's own pairs are found, all together.
     """
+    if over is not None and (not isinstance(over, Slices) or over.momenta):
+        raise TypeError(f"lanczos: over is {over!r}. Pass Slices with no momenta, or None.")
     given, k = arguments.field("lanczos: like", like), arguments.count("lanczos: k", k, 1)
     rtol = arguments.tolerance("lanczos: rtol", rtol)
     atol = arguments.tolerance("lanczos: atol", atol)
     size = 2 * k + 32 if basis_size is None else basis_size
     if arguments.count("lanczos: basis_size", size, k + 4) > _MAX_BASIS:
         raise ValueError(f"lanczos: a basis of {size} vectors is past the limit of {_MAX_BASIS}.")
+    if over and not isinstance(given, LatticeField):
+        raise TypeError("lanczos: like has no lattice to slice. Pass a LatticeField.")
     limit = checked_maxiter("lanczos", maxiter, given)
     seed = arguments.count("lanczos: seed", seed, 0)
     space = Space(like, converted(given, element_type(like, given, A, None, None)))
-    basis = KrylovBasis(operator_of("lanczos: A", A, space), space, size, rtol, seed)
+    basis = KrylovBasis(operator_of("lanczos: A", A, space), space, size, rtol, seed, over)
     if k > basis.dimension:
-        raise ValueError(f"lanczos: k is {k}, but A has only {basis.dimension} eigenvalues.")
+        where = " on a slice" if over else ""
+        raise ValueError(f"lanczos: k is {k}, but A has only {basis.dimension} eigenvalues{where}.")
 
-    def tolerance() -> float:
-        return max(rtol * basis.norm, atol)
+    def tolerance() -> Reals:
+        return np.maximum(rtol * basis.norm, atol)
 
     # A Krylov sequence has one vector an eigenvalue, so fresh ones follow until one adds nothing.
     while True:
         lower, is_settled, scale = _sequence(basis, k, tolerance, limit, callback)
         basis.lock(lower, k)
-        is_complete = is_settled and (lower == 0 or k == basis.dimension)
+        is_complete = is_settled and (not lower.any() or k == basis.dimension)
         if is_complete or not is_settled:
             break
 
     residuals, floor = _residuals(A, basis, space)
-    converged = is_complete and bool((np.maximum(residuals, floor) <= tolerance()).all())
-    scale = max(scale, *map(abs, basis.values))
-    if converged and residuals.max() > max(atol, math.sqrt(max(rtol, basis.epsilon)) * scale) > 0:
+    worst, scale = residuals.max(1), np.maximum(scale, abs(basis.values).max(1))
+    converged = is_complete and bool((np.maximum(worst, floor) <= tolerance()).all())
+    expected = np.maximum(atol, math.sqrt(max(rtol, basis.epsilon)) * scale)
+    if converged and ((worst > expected) & (expected > 0)).any():
         warnings.warn(
-            f"lanczos: rtol counts from A's largest eigenvalue in size, {basis.norm:.3g}, which "
-            f"dwarfs the lowest. Their residuals reach {residuals.max():.3g}, so they may be "
+            f"lanczos: rtol counts from A's largest eigenvalue in size, {basis.norm.max():.3g}, "
+            f"which dwarfs the lowest. Their residuals reach {worst.max():.3g}, so they may be "
             "inexact. Pass rtol=0 and the atol that you need.",
             stacklevel=3,
         )
     vectors = [space.show(vector) for vector in basis.vectors[:k]]
-    return Eigenpairs(np.array(basis.values), vectors, residuals, converged, basis.steps)
+    values, residuals = map(basis.as_coefficient, (basis.values, residuals))
+    return Eigenpairs(values, vectors, residuals, converged, basis.steps)
 
 
 def _sequence(
-    basis: KrylovBasis, k: int, tolerance: Callable[[], float], limit: int, callback: Any
-) -> tuple[int, bool, float]:
+    basis: KrylovBasis, k: int, tolerance: Callable[[], Reals], limit: int, callback: Any
+) -> tuple[Counts, bool, Reals]:
     """Run one. Return how many of its Ritz pairs are among the k lowest, if those converged, and
     the size of its lowest Ritz values, of which the first may be a zero mode's."""
     locked = basis.values
     basis.begin()
     while True:
-        values, estimates = basis.extend(limit, least=k - len(locked))
-        aim = max(tolerance() / 8, basis.epsilon * basis.norm / 8)
-        lower = k
-        if locked:
-            rivals = zip(values[: len(values) // 2 + 1], locked[::-1], strict=False)
-            lower = sum(ours < theirs - 4 * aim for ours, theirs in rivals)
-        if not lower:
-            aim = max(aim, _SHARE_OF_GAP * (values[0] - locked[-1]))
-        worst = float(estimates[: max(lower, 1)].max())
+        values, estimates = basis.extend(limit, least=k - basis.locked)
+        aim = np.maximum(tolerance() / 8, basis.epsilon * basis.norm / 8)
+        lower, length = np.full(len(values), k), values.shape[1]
+        if rivals := min(length // 2 + 1, basis.locked):
+            lower = (values[:, :rivals] < locked[:, ::-1][:, :rivals] - 4 * aim[:, None]).sum(1)
+            beyond = np.fmax(aim, _SHARE_OF_GAP * (values[:, 0] - locked[:, -1]))
+            aim = np.where(lower, aim, beyond)
+        worst = np.where(np.arange(length) < np.maximum(lower, 1)[:, None], estimates, 0).max(1)
         if callback:
-            callback(basis.steps, worst)
-        if worst <= aim or basis.steps >= limit or not worst < math.inf:
-            return int(lower), bool(worst <= aim), float(abs(values[:2]).max())
-        basis.restart(min(len(values) - 1, max(lower, 1) + (len(values) - lower) // 2))
+            callback(basis.steps, float(worst.max()))
+        is_settled, most = bool((worst <= aim).all()), int(lower.max())
+        if is_settled or basis.steps >= limit or not worst.max() < math.inf:
+            return lower, is_settled, abs(values[:, :2]).max(1)
+        basis.restart(min(length - 1, max(most, 1) + (length - most) // 2))
 
 
 @fused
@@ -125,7 +136,7 @@ def _deviation(value: Real, v: Array, av: Array) -> float:
     return blas.norm(av - value * v)
 
 
-def _residuals(A: Any, basis: KrylovBasis, space: Space) -> tuple[NDArray[np.float64], float]:
+def _residuals(A: Any, basis: KrylovBasis, space: Space) -> tuple[Reals, Reals]:
     """The true ones, and the least that they can show."""
     in_double = InDouble.of("lanczos: A", A, space.model)
 
@@ -135,6 +146,7 @@ def _residuals(A: Any, basis: KrylovBasis, space: Space) -> tuple[NDArray[np.flo
         basis.A(basis.vectors[-1], v)
         return basis.vectors[-1]
 
-    pairs = zip(basis.values, basis.vectors, strict=False)
-    residuals = np.array([_deviation(value, v, product(v)) for value, v in pairs])
-    return residuals, 0.0 if in_double else RESOLUTION[space.model.precision] * basis.norm
+    pairs, deviation = zip(basis.values.T, basis.vectors, strict=False), basis.over(_deviation)
+    residuals = [deviation(basis.as_coefficient(value), v, product(v)) for value, v in pairs]
+    resolution = 0.0 if in_double else RESOLUTION[space.model.precision]
+    return np.reshape(residuals, basis.values.T.shape).T.copy(), resolution * basis.norm

@@ -12,6 +12,8 @@ import numpy as np
 
 from latred import Array, Field, Real, blas, fused
 from latred.backends import backend
+from latred.ranks.channel import agreed
+from latred.ranks.transport import uses_nccl
 from latred.solvers.problem import Problem
 from latred.storage.devices import resolve
 
@@ -22,14 +24,16 @@ _LARGE_FIELD_BYTES = 128 << 20
 
 
 def is_possible(x: Field) -> bool:
-    """Ranks meet on the host, and storing a fixed-point field anew could change its bits."""
-    return x.comm is None and x.precision in ("double", "single")
+    """The host must have no part in sums. Storing a fixed-point field anew could change it."""
+    needs_host = x.comm is not None and not uses_nccl("cg", x.comm, resolve(x.device))
+    return not needs_host and x.precision in ("double", "single")
 
 
 def default_depth(x: Field) -> int:
     if not backend(resolve(x.device)).runs_ahead:
         return 1
-    return max(1, min(_MAX_DEFAULT_DEPTH, _LARGE_FIELD_BYTES // max(1, x.nbytes)))
+    largest = max(agreed("cg", x.comm, lambda: x.nbytes))
+    return max(1, min(_MAX_DEFAULT_DEPTH, _LARGE_FIELD_BYTES // max(1, largest)))
 
 
 @fused

@@ -53,6 +53,11 @@ def communicator_of(obj: Any) -> Any:
     return info.mpi_comm if info and info.mpi_size > 1 else None
 
 
+def device_of(obj: Any) -> str:
+    """That of a field with a communicator."""
+    return obj._storage.device if isinstance(obj, Operand) else devices.of(obj.data)
+
+
 def host_values(obj: Any, what: str) -> NDArray[Any]:
     """Numbers from anywhere, nested lists included, as a NumPy array that may be a copy."""
     if type(obj) is np.ndarray:

@@ -1,5 +1,7 @@
 """The source that a GPU gets for every family compiles with NVRTC, which needs no GPU."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import stencils
@@ -13,6 +15,8 @@ from offline_gpu import MODELS, offline_gpu
 
 from latred.backends import abi, backend
 from latred.backends.cuda import nvrtc
+from latred.geometry import halo
+from latred.ranks.nccl import NcclTransport
 
 LATTICE = latred.Lattice((2, 2, 2, 2))
 MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
@@ -149,3 +153,23 @@ def test_a_gpu_too_old_for_nvrtc_is_told_of_the_other_extra():
 def test_a_gpu_too_new_for_nvrtc_is_told_what_to_upgrade():
     with pytest.raises(RuntimeError, match=r"capability 99\.0.*Upgrade NVRTC"):
         nvrtc.build("__global__ void f() {}", "990")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: blas.axpy_norm(1, x, x.copy(), out=np.zeros(1)),
+        lambda x: latred.transform_reduce(x, abs, "argmax"),
+        lambda x: block.c_dot_product([x], [x]),
+        lambda x: latred.fused(lambda x: (latred.sum(latred.shift(x, 3)), blas.max_abs(x)))(x),
+    ],
+    ids=["sum", "pair", "block product", "stencil"],
+)
+def test_merges_and_halos_on_the_device_compile(call, monkeypatch):
+    comm = pytest.importorskip("mpi4py.MPI").COMM_SELF.Dup()
+    monkeypatch.setenv("LATRED_NCCL", "1")
+    monkeypatch.setattr(NcclTransport, "ready", lambda *_: Mock())
+    monkeypatch.setattr(halo, "split_axes", lambda domain: (False, False, False, True))
+    lattice = latred.Lattice(LATTICE.dims, comm)
+    compiled = cubins(lambda: call(latred.SpinorField.zeros(lattice, device="cuda")))
+    assert any("MergeKernel" in source for source in compiled)

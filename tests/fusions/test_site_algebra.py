@@ -239,7 +239,7 @@ def store_complex(x, c):
         (lambda x, c: latred.sum(x) * 2, TypeError, "result"),
         (lambda x, c: latred.sum(c * latred.coordinate("s")), ValueError, "fifth"),
         (lambda x, c: latred.sum(c * latred.coordinate(7)), ValueError, "axis is 7"),
-        (lambda x, c: latred.sum(np.einsum("ab,cd,ef,gh,ij,kl,mn", *[x] * 7)), ValueError, "terms"),
+        (lambda x, c: latred.sum(np.einsum("ab,cd,ef,gh,ij,kl,mn", *[x] * 7)), ValueError, "two"),
         (store_too_much, ValueError, r"\(4, 3\) cannot be stored in one of \(\).*`c\[...\]`"),
         (store_complex, TypeError, "complex value is stored in c"),
     ],

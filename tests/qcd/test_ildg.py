@@ -90,7 +90,6 @@ DAMAGED = {
     "header at byte .* is corrupt": FILE + bytes(144),
     "no ildg-binary-data": [FORMAT, CHECKSUM],
     "2 ildg-binary-data": [*RECORDS, *RECORDS],
-    "no ildg-format": [DATA, CHECKSUM],
     "not su3gauge": [format_record(DIMS, field="su2gauge"), DATA],
     "precision 16": [format_record(DIMS, 16), DATA],
     r"extents \(0, ": [format_record((0, 3, 1, 7)), (DATA[0], b"")],

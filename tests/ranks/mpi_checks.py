@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import stencils
 from common import bits, gaussian_integers, host
+from gauge_writers import milc_bytes, nersc_bytes
 from lime_writer import ildg_records, lime_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from wilson_reference import wilson_matrix
@@ -657,13 +658,18 @@ def solvers_ignore_the_grid(job):
 def each_rank_reads_its_part_of_a_gauge_file(job):
     whole = qcd.weak_field(job.whole, 3, device=job.device)
     intact, corrupt = job.folder / "intact.lime", job.folder / "corrupt.lime"
+    others = {job.folder / "nersc": whole, job.folder / "milc": whole.to("single").to("double")}
     if job.rank == 0:
+        for path, write in zip(others, (nersc_bytes, milc_bytes), strict=True):
+            path.write_bytes(write(whole.to_numpy()))
         data = lime_bytes(ildg_records(whole.to_numpy()))
         intact.write_bytes(data)
         corrupt.write_bytes(data[:-1000] + bytes([data[-1000] ^ 1]) + data[-999:])
     job.comm.Barrier()
     for lattice in job.lattices:
         job.is_part_of(qcd.read_ildg(intact, job.device, job.comm, lattice.grid), whole)
+        for path in others:
+            job.is_part_of(qcd.read_gauge(path, job.device, job.comm, lattice.grid), others[path])
     with pytest.raises(ValueError, match="checksum"):
         qcd.read_ildg(corrupt, job.device, job.comm)
     with pytest.raises(FileNotFoundError, match="missing" if job.rank == 1 else "on rank 1"):
@@ -805,7 +811,7 @@ def only_what_is_read_travels(job):
 
     x = job.random(Lattice(DIMS, comm := job.comm.Dup()), 0)
     channel = channel_of("", comm)
-    with patch.object(type(channel), "private", Watched(channel.private)):
+    with patch.object(channel, "private", lambda name, own=channel.private: Watched(own(name))):
         latred.fused(lambda x: shift(x[1, :2], "t", 2) + shift(x[0], "x").sum())(x)
     job.equal(sent, [2 * math.prod(DIMS[:3]) * 2 * 16])
     comm.Free()
@@ -845,18 +851,32 @@ def a_flow_and_its_plaquette_ignore_the_grid(job):
 
 
 @check
+def each_slices_modes_ignore_the_grid(job):
+    def modes(comm, grid):
+        U = qcd.weak_field(lattice := Lattice((2, 2, 4, 6), comm, grid), 1, job.device, 0.5)
+        like, over = job.random(lattice, 0, spin=1), latred.Slices("t")
+        return solvers.lanczos(
+            lambda out, x: stencils.laplace(out, U, x), like, 2, maxiter=20, basis_size=8, over=over
+        )
+
+    expected, found = modes(None, None), modes(job.comm, (1, 1, 2, 2) if job.size == 4 else None)
+    job.same_bits(found.values, expected.values)
+    job.is_part_of(found.vectors[1], expected.vectors[1])
+
+
+@check
 def ranks_share_the_cores(job):
     job.equal(settings.threads() <= max(1, os.cpu_count() // job.size), True)
 
 
-def main(device, folder, *names):
+def main(checks, device, folder, *names):
     from mpi4py import MPI
 
     job = Job(MPI.COMM_WORLD, device, folder)
-    for name in names or CHECKS:
+    for name in names or checks:
         job.failures = []
         # An exception leaves the ranks out of step, so it ends the launch (python -m mpi4py).
-        CHECKS[name](job)
+        checks[name](job)
         everyone = [text for texts in job.comm.allgather(job.failures[:1]) for text in texts]
         if job.rank == 0:
             print(json.dumps([name, next(iter(everyone), None)]), flush=True)
@@ -864,4 +884,4 @@ def main(device, folder, *names):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(CHECKS, *sys.argv[1:])

@@ -1,27 +1,12 @@
 """Fields over ranks, under a real mpiexec. The checks themselves are in mpi_checks.py."""
 
-import json
 import re
-import tempfile
-from functools import cache
 from pathlib import Path
 
 import children
 import pytest
+from launches import failures
 from mpi_checks import CHECKS
-
-
-@cache
-def failures(device, ranks):
-    """Each check's, or None. One launch runs them all, and another goes on if one ends it."""
-    script, found = Path(__file__).with_name("mpi_checks.py"), {}
-    while left := [name for name in CHECKS if name not in found]:
-        with tempfile.TemporaryDirectory() as folder:
-            job = children.python("-m", "mpi4py", script, device, folder, *left, ranks=ranks)
-        found |= dict(map(json.loads, re.findall(r'^\[".*', job.stdout, re.MULTILINE)))
-        if job.returncode:
-            found[next((name for name in left if name not in found), left[-1])] = job.stderr
-    return found
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -29,7 +14,7 @@ def failures(device, ranks):
     "ranks", [pytest.param(n, marks=pytest.mark.xdist_group(f"{n} ranks")) for n in (2, 3, 4)]
 )
 def test_over_ranks(device, ranks, name):
-    assert not (failure := failures(device, ranks)[name]), failure
+    assert not (failure := failures("mpi_checks.py", tuple(CHECKS), device, ranks)[name]), failure
 
 
 STARTS = """if True:

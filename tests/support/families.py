@@ -88,6 +88,13 @@ class Work:
         block.caxpy(self.outs["matrix"], x, y)
         block.rotate(x, np.arange(9).reshape(3, 3) * 0.1j)
 
+    def sliced_block(self):
+        x, y = self.fields[:2], self.fields[2]
+        block.caxpy.over(Slices())(self.outs["phased matrices"][0] + 0.5j, x, y)
+        block.rotate.over(Slices("x"))(
+            x, np.arange(4.0 * len(self.outs["planes"])).reshape(-1, 2, 2)
+        )
+
     def timeslice(self):
         x, y = self.fields[:2]
         timeslice.norm2(x, out=self.outs["slices"])

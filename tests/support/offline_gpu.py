@@ -57,6 +57,9 @@ def offline_gpu(model="H100"):
             "runner": find_memory,
             "constant": lambda self, array: Constant(array, address_of(array), True),
             "is_capturing": lambda self: False,
+            "host_memory": lambda self, size: np.zeros(size, np.uint8),
+            "mark": lambda self, keeping: None,
+            "synchronize": lambda self: None,
         },
         devices: {
             "gpu_count": lambda: 1,

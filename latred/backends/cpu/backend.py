@@ -48,6 +48,9 @@ class CpuBackend:
     def mark(self, keeping: object) -> None:
         """A CPU launch has ended when it returns."""
 
+    def follow(self, marker: object) -> None:
+        """A CPU has no markers."""
+
     def is_capturing(self) -> bool:
         return False
 

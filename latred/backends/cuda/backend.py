@@ -44,6 +44,11 @@ class CudaBackend(Gpu):
         with cupy.cuda.Device(self.index):
             return scratch.keep_until_now(keeping)
 
+    def follow(self, marker: Any) -> None:
+        if marker:
+            with cupy.cuda.Device(self.index):
+                get_current_stream().wait_event(marker)
+
     def is_capturing(self) -> bool:
         return scratch.is_capturing(get_current_stream(self.index))
 

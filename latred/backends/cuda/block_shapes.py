@@ -145,7 +145,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
     """A launch for the items that fill a vector, and one for the elements left over."""
     alignment, m = gpu.alignment(work.fields), len(work.ys)
     can_tile = gpu.has_matrix_unit if work.work == "double" else gpu.has_bulk_copies
-    can_tile &= alignment == 16 and not work.reference.is_fixed
+    can_tile &= not work.slices and alignment == 16 and not work.reference.is_fixed
     can_tile &= work.ys[0].dtype.itemsize == work.real_bytes * work.reference.parts
     is_tiled = can_tile and 1 < m <= _MAX_TILED_OUTPUTS and bool(work.xs) and not work.triangle
     vector, launches = 16 // min(field.dtype.itemsize for field in work.fields), []

@@ -1,8 +1,9 @@
 // z[j] = y[j] + Σ_i A[i][j] x[i] for n fields x and m fields y. An item is what the formats X and Y
 // call a site: a few elements of plain fields, or a lattice site if either is fixed-point.
-// In place, z is x itself and there is no y.
+// In place, z is x itself and there is no y. If Sliced, each slice of the lattice has its own A.
 #pragma once
 
+#include "common/site.h"
 #include "common/storage.h"
 
 #ifdef __CUDACC__
@@ -13,7 +14,7 @@
 
 namespace latred {
 
-template <class X, class Y, class Work, bool ComplexMatrix, bool InPlace, int Group>
+template <class X, class Y, class Work, bool ComplexMatrix, bool InPlace, int Group, bool Sliced>
 struct BlockUpdate {
   using Input = X;
   using Output = Y;
@@ -26,6 +27,7 @@ struct BlockUpdate {
     Part<Work, reals> v[item_parts];
   };
 
+  const BlockUpdateArg& arg;
   const FieldRef* const fields;  // the x, the y and the z
   const Work* const matrix;
   const int n, m, pitch;
@@ -33,13 +35,23 @@ struct BlockUpdate {
 
   // A small table and matrix come within the argument.
   LATRED_INLINE BlockUpdate(const BlockUpdateArg& arg)
-      : fields(arg.fields ? arg.fields : reinterpret_cast<const FieldRef*>(arg.inlined)),
+      : arg(arg),
+        fields(arg.fields ? arg.fields : reinterpret_cast<const FieldRef*>(arg.inlined)),
         matrix(static_cast<const Work*>(arg.matrix ? arg.matrix
                                                    : (const char*)fields + arg.table_bytes)),
         n(arg.n),
         m(arg.m),
         pitch(arg.pitch),
         triangle(arg.triangle) {}
+
+  // No item straddles two slices.
+  LATRED_INLINE const Work* matrix_of(i64 item) const {
+    if constexpr (!Sliced) return matrix;
+    const Site site(arg.geometry, u64(item * reals) / u64(arg.site_reals));
+    i64 slice = site.slice;
+    each<4>([&](auto d) { slice = arg.slice_axis == d.value ? site.local[d.value] : slice; });
+    return matrix + (arg.first_slice + slice) * n * pitch * entry_parts;
+  }
 
   LATRED_INLINE Item load_x(int i, i64 item) const {
     Item x;
@@ -52,11 +64,13 @@ struct BlockUpdate {
   template <int Count, bool Whole = false>
   struct Sums {
     const BlockUpdate& update;
+    const Work* const matrix;
     const int first, begin, end;
     Item sums[Count] = {};
 
     LATRED_INLINE Sums(const BlockUpdate& update, i64 item, int first)
         : update(update),
+          matrix(update.matrix_of(item)),
           first(first),
           begin(update.triangle < 0 ? first : 0),
           end(update.triangle > 0 ? lesser(first + Count, update.n) : update.n) {
@@ -80,7 +94,7 @@ struct BlockUpdate {
         if (!Whole && (j >= update.m || update.triangle * (j - i) < 0)) continue;
         Work a[entry_parts];
         load_run<LoadModifier::DEFAULT, entry_parts>(
-            a, update.matrix + (i64(i) * update.pitch + j) * entry_parts);
+            a, matrix + (i64(i) * update.pitch + j) * entry_parts);
         LATRED_UNROLL_FULLY
         for (int k = 0; k < item_parts; ++k) {
           sums[g].v[k] = fma(a[0], x.v[k], sums[g].v[k]);

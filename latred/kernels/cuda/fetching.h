@@ -1,6 +1,7 @@
 // A site for a functor that fetches. A thread has one, so its values have a single lane.
 #pragma once
 
+#include "cuda/sweeps.h"
 #include "cuda/thread_sums.h"
 #include "cuda/warp_copy.h"
 
@@ -78,7 +79,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   LATRED_INLINE void take(i64 first, int count) {
     this->template find<Map>(with_parities_in_turn(first), count);
     if constexpr (Op::has_halos) {
-      exists = exists && is_swept(Site(arg.geometry, number));
+      exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
       if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
     }
     bound.op.apply(*this);

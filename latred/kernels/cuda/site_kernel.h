@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/site_kernel.h"
+#include "cuda/sweeps.h"
 
 namespace latred {
 
@@ -15,10 +16,11 @@ struct SiteKernel {
     const u64 task = u64(block_in_turn(arg.geometry.backwards)) * threads + threadIdx.x;
     const u32 members = Body::batched ? arg.members : 1;
     const i64 i = task / members;
-    if (i >= arg.geometry.sites) return;
+    const bool exists = i < arg.geometry.sites;
     Site site(arg.geometry, i);
     site.has_halos = Body::has_halos;
-    if (!Body::has_halos || is_swept(site)) Body::run(arg, site, task - i * members);
+    if ((!Body::has_halos || is_swept_by_warp(site, exists)) && exists)
+      Body::run(arg, site, task - i * members);
   }
 };
 

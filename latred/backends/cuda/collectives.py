@@ -1,0 +1,110 @@
+"""NCCL's operations, on the current stream of the current GPU.
+
+NCCL may deadlock unless all its operations on a GPU run in one order, across communicators too. So
+each call takes its turn after the last, on whichever stream that was.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import cupy
+from cupy.cuda import get_current_stream, nccl, runtime
+
+from latred.backends.cuda.scratch import is_capturing
+from latred.storage import devices
+
+Parcels = Sequence[tuple[Any, int]]  # arrays of words, each with its rank
+
+
+def version() -> str | None:
+    """None if NCCL is not installed."""
+    if not nccl.available:
+        return None
+    number = nccl.get_version()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
+def gpu_identity(device: str) -> str:
+    return str(runtime.deviceGetPCIBusId(int(device.removeprefix("cuda:"))))
+
+
+def ticket() -> Any:
+    """What one rank gives all the others, for them to form a group."""
+    return nccl.get_unique_id()
+
+
+class _Streams:
+    """What all groups on one GPU share."""
+
+    def __init__(self) -> None:
+        self.last: Any = None
+        self.beside = cupy.cuda.Stream(non_blocking=True, priority=-1)  # ahead of the interior
+        self.packed, self.arrived, self.ended = (
+            cupy.cuda.Event(disable_timing=True) for _ in range(3)
+        )
+
+
+@cache
+def _streams_of(device: str) -> _Streams:
+    return _Streams()
+
+
+class Group:
+    """One of NCCL's communicators."""
+
+    def __init__(self, device: str, ticket: Any, rank: int, ranks: int) -> None:
+        with devices.current(device):
+            self._comm = nccl.NcclCommunicator(ranks, ticket, rank)
+            self._device, self._streams = device, _streams_of(device)
+        # CuPy would destroy it as Python exits, when the other ranks may have gone.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._comm))
+
+    def take_turn(self) -> None:
+        streams, stream = self._streams, get_current_stream()
+        if stream is not streams.last and not is_capturing(stream):
+            stream.wait_event(streams.ended)
+
+    def end_turn(self) -> None:
+        streams, stream = self._streams, get_current_stream()
+        if not is_capturing(stream):
+            streams.ended.record(stream)
+            streams.last = stream
+
+    def clear(self, address: int, size: int) -> None:
+        runtime.memsetAsync(address, 0, size, get_current_stream().ptr)
+
+    def all_reduce(self, address: int, words: int, op: str) -> None:
+        code, stream = nccl.NCCL_SUM if op == "SUM" else nccl.NCCL_MAX, get_current_stream().ptr
+        self._comm.allReduce(address, address, words, nccl.NCCL_INT64, code, stream)
+
+    def all_gather(self, sent: int, received: int, size: int) -> None:
+        self._comm.allGather(sent, received, size, nccl.NCCL_UINT8, get_current_stream().ptr)
+
+    def start_exchange(
+        self, sends: Parcels, receives: Parcels, unpack: Callable[[], object]
+    ) -> None:
+        """Send, receive and unpack on a stream beside this one, once its work so far is done."""
+        streams, comm, beside = self._streams, self._comm, self._streams.beside
+        streams.packed.record()
+        beside.wait_event(streams.packed)
+        nccl.groupStart()
+        try:
+            for move, parcels in ((comm.send, sends), (comm.recv, receives)):
+                for words, rank in parcels:
+                    move(words.data.ptr, words.size, nccl.NCCL_INT64, rank, beside.ptr)
+        finally:
+            nccl.groupEnd()
+        with beside:
+            unpack()
+        streams.arrived.record(beside)
+
+    def finish_exchange(self) -> None:
+        get_current_stream().wait_event(self._streams.arrived)
+
+    def drain(self) -> None:
+        with devices.current(self._device):
+            runtime.deviceSynchronize()
