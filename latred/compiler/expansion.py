@@ -328,6 +328,12 @@ class Expansion:
             elements.append((k, (yield array, k)))
         return statements + sink(elements)
 
+    def turn_by_turn(self, loop: Array, sink: Sink) -> Steps[list[Node]]:
+        """Hand a map's elements to a sink as they are made, which needs no buffer."""
+        counter, (body,) = loop.detail, loop.inputs
+        in_turn = moved(sink, np.arange(body.size), counter.position * body.size)
+        return self._loop(counter, (yield from self.each(body, in_turn)))
+
     def pieces(self, gather: Array) -> list[tuple[Any, Array]]:
         """For each source of a gather, the places that it fills, and what it fills them with."""
         owners, places = located(gather.inputs, gather.detail.places)
@@ -370,7 +376,7 @@ class Expansion:
 
     def settled(self, array: Array) -> Steps[Array]:
         """The same values, which a loop over them takes from a buffer and so loads nothing."""
-        if not self._width(array):
+        if not self._width(array) or array.operation == "map":
             return array
         copy = self._graph.add("map", [array], Counter(1), array.size, array.kind)
         yield from self.filled(copy)
@@ -400,11 +406,7 @@ class Expansion:
                 self._node("matrices", source, detail=(buffer, work, *array.detail, array.parts))
             ]
         elif array.operation == "map":
-            counter, (body,) = array.detail, array.inputs
-            inside = yield from self.each(
-                body, moved(write, np.arange(body.size), counter.position * body.size)
-            )
-            statements = self._loop(counter, inside)
+            statements = yield from self.turn_by_turn(array, write)
         elif self._needs_loop(array):
             statements = yield from self._contraction_loops(array, write)
         elif array.operation in STRUCTURAL - {"gather", "load", "by_parity"} or any(

@@ -202,7 +202,7 @@ class Graph:
         if any(x.parts == 2 for x in sources):
             sources = [self._complexified(x) for x in sources]
         places = places.ravel()
-        if len(sources) > 1 or _is_plain_gather(sources[0]):
+        if len(sources) > 1 or is_plain_gather(sources[0]):
             sources, places = _flattened(sources, places)
         first = sources[0]
         if (
@@ -216,7 +216,7 @@ class Graph:
         return self.add("gather", sources, Gather(places), places.size, kind, 0, is_mixed)
 
     def _complexified(self, array: Array) -> Array:
-        if array.parts == 1 and _is_plain_gather(array):
+        if array.parts == 1 and is_plain_gather(array):
             return self.gather(list(map(self._complexified, array.inputs)), array.detail.places)
         return self.elementwise("complexified", [array])
 
@@ -279,7 +279,7 @@ def _height(kind: Kind) -> list[tuple[bool, int]]:
     return [(n >= Level.ELEMENT, RANKED_TYPES.index(t)) for t, n in kind]
 
 
-def _is_plain_gather(array: Array) -> bool:
+def is_plain_gather(array: Array) -> bool:
     return array.operation == "gather" and not counters_of(array.detail.base)
 
 
@@ -289,7 +289,7 @@ def _flattened(sources: Sequence[Array], places: Places) -> tuple[list[Array], P
         return list(sources[0].inputs), sources[0].detail.places[places]
     numbers, owners, within = dict[Array, int](), [], []
     for source in sources:
-        is_gather = _is_plain_gather(source)
+        is_gather = is_plain_gather(source)
         inner = source.inputs if is_gather else (source,)
         owner, place = located(inner, source.detail.places if is_gather else np.arange(source.size))
         owners.append(np.array([numbers.setdefault(x, len(numbers)) for x in inner])[owner])

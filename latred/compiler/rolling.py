@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latred.compiler.graph import STRUCTURAL, Array, Gather, Graph, Load, in_order, key_of
+from latred.compiler.graph import (
+    STRUCTURAL,
+    Array,
+    Gather,
+    Graph,
+    Load,
+    in_order,
+    is_plain_gather,
+    key_of,
+)
 from latred.compiler.positions import Counter, in_turns
 
 _SHORT_ENOUGH = 1600  # operations, which compile at once and run a little faster without loops
@@ -40,9 +49,16 @@ def rolled(graph: Graph, roots: list[Array]) -> list[Array]:
             break
         for array in in_order(roots):
             if array not in new:
-                new[array] = graph.like(array, [new[x] for x in array.inputs], array.detail)
+                new[array] = _rebuilt(graph, array, [new[x] for x in array.inputs])
         roots = [new[root] for root in roots]
     return roots
+
+
+def _rebuilt(graph: Graph, array: Array, inputs: list[Array]) -> Array:
+    """A gather that merely lists a loop's turns becomes that loop, and needs no buffer."""
+    if is_plain_gather(array) and len(inputs) > 1:
+        return graph.gather(inputs, array.detail.places)
+    return graph.like(array, inputs, array.detail)
 
 
 class _Search:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -111,6 +112,10 @@ class SiteProgram(Program):
         return {k: SlotRead(k[0], self.offsets[k[1]], frozenset(found[k])) for k in sorted(found)}
 
     @lazy
+    def has_varying_offsets(self) -> bool:
+        return any(not isinstance(load.detail[1], int) for load in self.find("load"))
+
+    @lazy
     def reads(self) -> frozenset[int]:
         return frozenset(slot for slot, _ in self.slot_reads)
 
@@ -191,7 +196,7 @@ def site_program(
     stored = dict(zip(values, roots[len(results) :], strict=True))
     try:
         check_length(roots)
-        builder = _Builder(lowering, slots, stored, fetches, is_long)
+        builder = _Builder(lowering, slots, roots, stored, fetches, is_long)
         terms = {node: builder.terms(node, x) for node, x in zip(results, roots, strict=False)}
         stores = {slot: found for slot in values if (found := tuple(builder.stores(slot)))}
     except TooLong:
@@ -216,6 +221,7 @@ class _Builder:
         self,
         lowering: SiteLowering,
         slots: Sequence[SlotSites],
+        roots: list[Array],
         values: dict[int, Array],
         fetches: bool,
         loops: bool,
@@ -227,6 +233,7 @@ class _Builder:
             fetches,
         )
         self._expansion, self._node = Expansion(self._graph, loops), lowering.graph.scalar.node
+        self._uses = Tally([*roots, *(x for array in in_order(roots) for x in array.inputs)])
         self._needed = {slot: in_order([value]) for slot, value in values.items()}
         self.late = {slot for slot in values if any(self._loads(other, slot) for other in values)}
 
@@ -282,9 +289,13 @@ class _Builder:
         for places, piece in pieces:
             if piece is self._graph.gather([loaded], places) and not slot.is_fixed:
                 continue
+            sink = moved(self._putter(number), places)
+            if number not in self.late and piece.operation == "map" and self._uses[piece] == 1:
+                statements += expansion.run(expansion.turn_by_turn(piece, sink))
+                continue
             if number in self.late and not self._is_in_place(number, places, piece):
                 piece = expansion.run(expansion.settled(piece))
-            statements += expansion.run(expansion.each(piece, moved(self._putter(number), places)))
+            statements += expansion.run(expansion.each(piece, sink))
         return statements
 
     def _is_in_place(self, number: int, places: Any, piece: Array) -> bool:

@@ -17,6 +17,7 @@ _CACHED_THREADS = 512  # on a multiprocessor
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
 _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
+_MAX_LISTED_READS = 96
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -112,7 +113,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
     if program.fetches:
-        pitches = [TRAYS * _tray_pitch(first, functor)]
+        pitches = _fetching_pitches(first, functor)
     width = min(program.summands, 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
     taken = max(1, min(width // 2, abi.PHASED_TERMS))
     board = -(-width * abi.BOARD_PITCH // 4) * 32
@@ -157,17 +158,19 @@ def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
     return paired if paired < alone < 2 * paired else alone
 
 
-def _tray_pitch(stage: Stage, functor: SiteFunctor) -> int:
-    """Room for a site's longest run, in an odd number of 16 bytes. A warp passes sites as int32."""
+def _fetching_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
+    """A thread's shared memory: trays for a site's longest run, each an odd number of 16 bytes, and
+    a list of places for reads that vary in a loop. Both take a site's number as an int32."""
+    if any(f.size * f.parts >= n << 31 for f, n in zip(stage.fields, functor.reals, strict=True)):
+        return [0, 0]
     sizes = [
         min(reals, LONGEST_RUN) * field.dtype.itemsize // field.parts
         for field, reals, format in zip(stage.fields, functor.reals, functor.formats, strict=True)
         if format.startswith("Plain") and reals > 2
     ]
-    is_small = all(
-        f.size * f.parts < n << 31 for f, n in zip(stage.fields, functor.reals, strict=True)
-    )
-    return 16 * (-(-max(sizes) // 16) | 1) if sizes and is_small else 0
+    tray = 16 * (-(-max(sizes) // 16) | 1) if sizes else 0
+    is_listed = functor.program.has_varying_offsets and len(functor.reads) <= _MAX_LISTED_READS
+    return [TRAYS * tray, 4 * len(functor.reads) * is_listed]
 
 
 def _partly_cached(gpu: Gpu) -> range:

@@ -57,12 +57,19 @@ struct Stepped : Plain<T, Reals, Alignment> {
 // A view with a plane for each element of a site, along which the sites run. It needs no division.
 template <class T, int Reals, int Alignment, int Parts>
 struct Planes : Stepped<T, Reals, Alignment, Parts, 2> {
+  static constexpr int plane_reals = Parts;
+
   template <class Ref>
   LATRED_INLINE static T* address(const Ref& field, i64 site, u32 k) {
     char* plane = static_cast<char*>(field.data) + k / Parts * field.axes[0].stride;
     return reinterpret_cast<T*>(plane) + site * Parts + k % Parts;
   }
 };
+
+template <class Format, class = void>
+constexpr int plane_reals = 0;
+template <class Format>
+constexpr int plane_reals<Format, decltype(void(Format::plane_reals))> = Format::plane_reals;
 
 // Integer codes with one float32 scale a site. A site is cut into chunks, and each chunk has a
 // plane of its own, so that neighbouring threads or vector lanes read neighbouring bytes.

@@ -61,20 +61,26 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   using Sums::Sums, Sums::arg, Sums::unit, Sums::bound, Sums::number, Sums::exists;
 
   // A few values are the thread's own. Many lie in global memory, those of neighbours side by side.
-  template <class T, int Start, int Size>
-  struct Buffer {
-    static constexpr bool is_own = Op::buffered_reals <= max_local_reals;
-    FetchingSite& site;
-    T own[is_own ? Size : 1];
+  // A buffer must not refer to the site, which would then leave the registers too.
+  template <class T, int Size>
+  struct OwnBuffer {
+    T values[Size];
 
-    LATRED_INLINE Buffer(FetchingSite& site) : site(site) {}
-    LATRED_INLINE T& operator[](int k) {
-      if constexpr (is_own) return own[k];
-      const i64 word =
-          (i64(blockIdx.x) * Op::buffered_reals + Start + k) * Policy::threads + threadIdx.x;
-      return reinterpret_cast<T&>(static_cast<i64*>(site.arg.buffers)[word]);
-    }
+    LATRED_INLINE OwnBuffer(const FetchingSite&) {}
+    LATRED_INLINE T& operator[](int k) { return values[k]; }
   };
+  template <class T, int Start>
+  struct GlobalBuffer {
+    i64* const first;
+
+    LATRED_INLINE GlobalBuffer(const FetchingSite& site)
+        : first(static_cast<i64*>(site.arg.buffers) + threadIdx.x +
+                (i64(blockIdx.x) * Op::buffered_reals + Start) * Policy::threads) {}
+    LATRED_INLINE T& operator[](int k) { return reinterpret_cast<T&>(first[k * Policy::threads]); }
+  };
+  template <class T, int Start, int Size>
+  using Buffer =
+      If<Op::buffered_reals <= max_local_reals, OwnBuffer<T, Size>, GlobalBuffer<T, Start>>;
 
   LATRED_INLINE void take(i64 first, int count) {
     this->template find<Map>(with_parities_in_turn(first), count);
@@ -82,6 +88,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
       if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
     }
+    if constexpr (lists_places) list_places();
     bound.op.apply(*this);
   }
 
@@ -115,7 +122,8 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     LATRED_UNROLL
     for (int k = 0; k < Count; k += Move::run) {
       load_run<LoadModifier::DEFAULT, Move::run>(
-          pack.raw, Move::pays ? Move::own(tray_at(tray)) + k : address<S>(site, first + k));
+          pack.raw,
+          Move::pays ? Move::own(tray_at(tray)) + k : address<S, Multiple>(site, first, k));
       LATRED_UNROLL
       for (int j = 0; j < Move::run; ++j) to[k + j] = pack.template get<Work>(j);
     }
@@ -130,7 +138,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       Pack<Slot<S>, Move::run> pack;
       pack.set(from + k);
       if (Move::pays) store_run<Move::run>(Move::own(tray_at(0)) + k, pack.raw);
-      else if (exists) store_run<Move::run>(address<S>(number, first + k), pack.raw);
+      else if (exists) store_run<Move::run>(address<S, Multiple>(own_site(), first, k), pack.raw);
     }
     if constexpr (Move::pays) {
       const u32 existing = __ballot_sync(~0u, exists);
@@ -185,7 +193,9 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   }
 
  private:
-  static constexpr int tray_pitch = Policy::staged_bytes / Op::trays;
+  // Shared memory has the warps' trays, and then any list of where each thread's reads lead.
+  static constexpr int tray_pitch = Policy::pitch(0) / Op::trays;
+  static constexpr bool lists_places = Policy::pitch(1) > 0;
 
   // Whether, and how, the warp moves so many reals of its sites through shared memory.
   template <int S, int Count, int Multiple>
@@ -219,18 +229,62 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     return Slot<S>::address(bound.fields[S], site, k);
   }
 
+  // The same for real first + k. From plane to plane there is then a single step to add.
+  template <int S, int Multiple>
+  LATRED_INLINE auto* address(i64 site, int first, int k) const {
+    using Stored = typename Slot<S>::Stored;
+    if constexpr (constexpr int parts = plane_reals<Slot<S>>;
+                  parts && Multiple % (parts + !parts) == 0) {
+      const i64 step =
+          Op::has_halos && site < 0 ? parts * sizeof(Stored) : bound.fields[S].axes[0].stride;
+      char* plane =
+          reinterpret_cast<char*>(address<S>(site, first / parts * parts)) + k / parts * step;
+      return reinterpret_cast<Stored*>(plane) + k % parts;
+    } else {
+      return address<S>(site, first + k);
+    }
+  }
+
+  LATRED_INLINE i64 own_site() const { return on_this_rank(number); }
+  LATRED_INLINE static i64 on_this_rank(i64 site) {
+    __builtin_assume(site >= 0);
+    return site;
+  }
+
   LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
 
   // Where a read finds this thread's site. A halo's site k is ~k.
   template <int S>
   LATRED_INLINE i64 place(int read) const {
+    if constexpr (lists_places) return listed_place(read);
+    else return found_place<S>(Site(arg.geometry, number), read);
+  }
+
+  template <int S>
+  LATRED_INLINE i64 found_place(const Site& here, int read) const {
     const Offset offset = Op::read(read).offset;
     if (!Op::has_coordinates || offset.is_zero())
-      return Slot<S>::site_of(arg.geometry, number, unit.segment);
-    const Neighbour there =
-        Site(arg.geometry, number).template shifted<Op::has_halos>(offset, read);
-    return Op::has_halos && there.is_remote() ? ~there.in_halo(*halo(S))
-                                              : Slot<S>::place_of(arg.geometry, there);
+      return on_this_rank(Slot<S>::site_of(arg.geometry, number, unit.segment));
+    const Neighbour there = here.template shifted<Op::has_halos>(offset, read);
+    return Op::has_halos && there.is_remote()
+               ? ~there.in_halo(*halo(S))
+               : on_this_rank(Slot<S>::place_of(arg.geometry, there));
+  }
+
+  // In a loop, an offset is not known to the compiler, and following it would take many steps.
+  LATRED_INLINE void list_places() const {
+    const Site here(arg.geometry, number);
+    each<Op::read_count>([&](auto read) {
+      each<Op::Slots::size>([&](auto s) {
+        if (Op::read(read.value).slot == s.value)
+          listed_place(read.value) = found_place<decltype(s)::value>(here, read.value);
+      });
+    });
+  }
+
+  LATRED_INLINE static i32& listed_place(int read) {
+    char* list = dynamic_shared<char>() + Policy::threads * Policy::pitch(0);
+    return reinterpret_cast<i32*>(list)[read * Policy::threads + threadIdx.x];
   }
 };
 
