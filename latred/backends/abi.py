@@ -182,7 +182,7 @@ def merge_arg_type(outputs: int) -> Any:
     return struct(
         "MergeArg",
         **dict.fromkeys(("totals", "opening", "keys", "sums", "gathered", "verdict"), c_void_p),
-        **_integers("step count ranks signature is_short records_apart"),
+        **_integers("step count ranks signature records_apart"),
         complete=Strided * outputs,
     )
 

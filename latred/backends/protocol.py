@@ -97,6 +97,9 @@ class Backend(Protocol):
     def host_memory(self, size: int) -> NDArray[Any]:
         """Memory that kernels can write, and the host can read once they have."""
 
+    def copy(self, target: Any, source: Any) -> None:
+        """Between dense arrays on the device or in `host_memory`, in turn with the launches."""
+
     def mark(self, keeping: object) -> Marker | None:
         """The end of this thread's launches so far, until which something is kept alive."""
 

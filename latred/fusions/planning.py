@@ -22,10 +22,12 @@ from latred.fusions.checked_call import CheckedCall
 from latred.fusions.functors import Functors
 from latred.fusions.new_fields import ReturnedFields
 from latred.fusions.sites import Member
+from latred.geometry import halo
 from latred.geometry.domain import Domain
 from latred.geometry.halo import Read
 from latred.ranks.halo import Halos
 from latred.ranks.merge import Totals
+from latred.storage.devices import HOST
 from latred.storage.storage import distinct
 
 # The traced program behind a functor takes about this much for each character of its source.
@@ -157,6 +159,8 @@ def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos
     fields = [field for member in members for field in distinct(member)]
     # Launches share the memory for their partial sums, so only one may stop halfway.
     waits = bool(halos and functor.program.outputs)
+    # On a GPU, nearly every warp has a site at an end of its row.
+    waits |= fields[0].device != HOST and halo.split_axes(sites)[0]
     for slot in functor.program.reads:
         reads = [Read(r.offset, r.reals) if r.slot == slot else _UNREAD for r in functor.reads]
         for k in range(slot, len(fields), len(functor.reals)):

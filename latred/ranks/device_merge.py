@@ -59,7 +59,8 @@ class DeviceMerge:
         """
         name, transport, device = self._name, self._transport, backend(plan.device)
         arg, self._waits = self._argument(plan, targets, results), waits
-        definitions = f"{abi.declaration(type(arg))}\nusing Kernel = MergeKernel<Op, MergeArg>;"
+        kernel_type = f"MergeKernel<Op, MergeArg, {int(self._is_short)}>"
+        definitions = f"{abi.declaration(type(arg))}\nusing Kernel = {kernel_type};"
         kernel, steps = (
             device.load("merge_steps", self._totals.functor + definitions),
             Plan(plan.device),
@@ -115,7 +116,7 @@ class DeviceMerge:
         """The messages lie behind the records, in memory that each run takes for its stream."""
         ranks, room, long = self._transport.ranks, self._room, not self._is_short
         arg = abi.merge_arg_type(len(targets))(
-            count=self._count, ranks=ranks, signature=self._signature, is_short=self._is_short
+            count=self._count, ranks=ranks, signature=self._signature
         )
         arg.records_apart, arg.verdict = self._count // results, address_of(self._transport.verdict)
         for complete, (memory, offset, stride) in zip(arg.complete, targets, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 from latred.backends.protocol import Marker
 
 Step = Callable[[], object]
+Parcels = list[tuple[Any, int]]  # an array of words for each other rank
 
 
 @dataclass
@@ -19,17 +20,19 @@ class Buffers:
     received: Any
     halos: Any
     last_use: Marker | None = None
+    on_host: Any = None  # room for what is sent and received, if that must pass there
 
 
 @dataclass
 class Exchange:
-    """`sends` and `receives` each have an array of words for each other rank."""
+    """`pack` fills the arrays of the `sends` on the device, and `unpack` empties the `receives`."""
 
     name: str
     pack: Step
-    sends: list[tuple[Any, int]]
-    receives: list[tuple[Any, int]]
+    sends: Parcels
+    receives: Parcels
     unpack: Step
     buffers: Buffers
     tables: object  # which its kernels read
     is_captured: bool = False
+    on_host: tuple[Parcels, Parcels] | None = None

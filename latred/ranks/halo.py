@@ -15,8 +15,8 @@ from latred.backends.protocol import Around
 from latred.geometry import halo
 from latred.geometry.domain import Domain
 from latred.geometry.halo import Halo, Integers, Parcel, Read
-from latred.ranks.exchange import Buffers, Exchange
-from latred.ranks.transport import Transport, transport_of
+from latred.ranks.exchange import Buffers, Exchange, Parcels
+from latred.ranks.transport import transport_of
 from latred.storage import devices
 from latred.storage.storage import Storage, address_of, dense_plane_stride
 
@@ -90,7 +90,9 @@ class Halos:
             raise transport.cannot_capture(name)
         sent = _by_rank(p for n in needs for x in n.halo.sent for p in self._pieces(n.field, x))
         size = sum(_halo_bytes(need) for need in needs)
-        buffers = _reserve(scratch, transport, sum(p.nbytes for p in sent), size)
+        buffers = _reserve(
+            scratch, f"halos by {transport.name}", plan.device, sum(p.nbytes for p in sent), size
+        )
         halos, received, kept = _placed(needs, buffers.halos), [], []
         for need, storage in zip(needs, halos, strict=True):
             received += [p for parcel in need.halo.received for p in self._pieces(storage, parcel)]
@@ -102,10 +104,12 @@ class Halos:
                     ref.field.plane_stride = storage.plane_stride
         received = _by_rank(received)
         pack = _mover(plan, scratch, sent, buffers.sent, packs=True)
-        unpack = _mover(plan, scratch, received, buffers.received, packs=False)
-        sends, receives = _messages(sent, buffers.sent), _messages(received, buffers.received)
+        sends, receives = _messages(sent, buffers.sent), _in_place(received, buffers.halos)
+        unpack = _mover(plan, scratch, [] if receives else received, buffers.received, packs=False)
+        receives = receives or _messages(received, buffers.received)
         exchange = Exchange(name, pack, sends, receives, unpack, buffers, kept)
         geometries = list(self._geometries.values())
+        has_interior = any(sweeps[0] == abi.INTERIOR for _, sweeps in geometries)
 
         def around(launch: Callable[..., object]) -> Callable[..., None]:
             def sweep(turn: int, stream: Sequence[Any]) -> None:
@@ -114,7 +118,8 @@ class Halos:
                 launch(*stream)
 
             def run(*stream: Any) -> None:
-                transport.exchange(exchange, partial(sweep, 0, stream), partial(sweep, 1, stream))
+                interior = partial(sweep, 0, stream) if has_interior else None
+                transport.exchange(exchange, interior, partial(sweep, 1, stream))
 
             return run
 
@@ -155,7 +160,7 @@ def _by_rank(pieces: Any) -> list[_Piece]:
     return sorted(pieces, key=lambda piece: piece.rank)
 
 
-def _messages(pieces: list[_Piece], buffer: Any) -> list[tuple[Any, int]]:
+def _messages(pieces: list[_Piece], buffer: Any) -> Parcels:
     """One for each rank."""
     spans, end = dict[int, tuple[int, int]](), 0
     for piece in pieces:
@@ -163,10 +168,24 @@ def _messages(pieces: list[_Piece], buffer: Any) -> list[tuple[Any, int]]:
     return [(buffer[start:end].view(np.int64), rank) for rank, (start, end) in spans.items()]
 
 
+def _in_place(pieces: list[_Piece], halos: Any) -> Parcels:
+    """If each rank's message is one stretch of a halo as it lies, it needs no unpacking."""
+    parcels = []
+    for rank, field, address, sites, runs, run_bytes in pieces:
+        start = getattr(field, address) - address_of(halos) + int(sites[0] + runs[0])
+        is_stretch = runs.size == 1 and (np.diff(sites) == run_bytes).all()
+        if not is_stretch or (start | (size := sites.size * run_bytes)) % 16:
+            return []
+        parcels.append((halos[start : start + size].view(np.int64), rank))
+    return parcels if len({rank for _, rank in parcels}) == len(parcels) else []
+
+
 def _mover(
     plan: Plan, scratch: dict[str, Any], pieces: list[_Piece], buffer: Any, packs: bool
 ) -> Callable[[], object]:
     """Launches that move the pieces to the buffer, or from it. The plan binds the fields."""
+    if not pieces:
+        return lambda: None
     device, moves, address = backend(plan.device), Plan(plan.device), address_of(buffer)
     lists = [offsets for piece in pieces for offsets in (piece.sites, piece.runs)]
     table = device.constant(np.concatenate([np.zeros(1, np.int64), *lists]))
@@ -215,14 +234,13 @@ def _placed(needs: list[_Need], memory: Any) -> Iterator[Storage]:
 
 
 def _reserve(
-    scratch: dict[str, Any], transport: Transport, sent_bytes: int, halo_bytes: int
+    scratch: dict[str, Any], use: str, device: str, sent_bytes: int, halo_bytes: int
 ) -> Buffers:
-    old: Buffers | None = scratch.get(key := f"halos on {transport.device} by {transport.name}")
+    old: Buffers | None = scratch.get(key := f"{use} on {device}")
     if old and old.sent.size >= sent_bytes and old.halos.size >= halo_bytes:
         return old
     if old:
         sent_bytes, halo_bytes = max(sent_bytes, old.sent.size), max(halo_bytes, old.halos.size)
-    sent, received = map(transport.memory, (sent_bytes, halo_bytes))
-    halos = devices.zeros((halo_bytes,), np.uint8, transport.device)
-    scratch[key] = new = Buffers(sent, received, halos)
+    sizes = sent_bytes, halo_bytes, halo_bytes
+    scratch[key] = new = Buffers(*(devices.zeros((size,), np.uint8, device) for size in sizes))
     return new

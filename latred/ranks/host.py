@@ -1,4 +1,4 @@
-"""The transport through the host: kernels write to its memory, and MPI sends that."""
+"""The transport through the host: MPI sends a GPU's halos from pinned copies, which are kept."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 from latred.backends import backend
 from latred.ranks.channel import Channel
-from latred.ranks.exchange import Exchange, Step
+from latred.ranks.exchange import Exchange, Parcels, Step
+from latred.storage.devices import HOST
 
 
 class HostTransport:
@@ -15,34 +16,51 @@ class HostTransport:
     def __init__(self, channel: Channel, device: str) -> None:
         self._channel, self.device = channel, device
 
-    def memory(self, size: int) -> Any:
-        return backend(self.device).host_memory(size)
-
-    def exchange(self, exchange: Exchange, interior: Step, boundary: Step) -> None:
-        """The host waits for the device once, until the faces are packed."""
+    def exchange(self, exchange: Exchange, interior: Step | None, boundary: Step) -> None:
+        """The host waits for the device once, until the faces have reached it."""
         channel, device, buffers = self._channel, backend(self.device), exchange.buffers
         channel.check(exchange.name)
         if device.is_capturing():
             raise self.cannot_capture(exchange.name)
         comm = channel.private(exchange.name)
+        sends, receives = exchange.on_host = exchange.on_host or self._on_host(exchange)
 
         def post() -> list[Any]:
-            receives = [comm.Irecv(*message) for message in exchange.receives]
-            return receives + [comm.Isend(*message) for message in exchange.sends]
+            return [comm.Irecv(*parcel) for parcel in receives] + [comm.Isend(*p) for p in sends]
 
         device.follow(buffers.last_use)
         exchange.pack()
+        self._copy(sends, exchange.sends)
         requests = [] if (packed := device.mark(None)) else post()
         try:
-            interior()
+            if interior:
+                interior()
         finally:  # even Ctrl-C must not leave a field half written
             if packed:
                 packed.synchronize()
                 requests = post()
             channel.wait_for(requests)
+            self._copy(exchange.receives, receives)
             exchange.unpack()
             boundary()
             buffers.last_use = device.mark(exchange)
+
+    def _on_host(self, exchange: Exchange) -> tuple[Parcels, Parcels]:
+        if self.device == HOST:
+            return exchange.sends, exchange.receives
+        buffers, parcels, end = exchange.buffers, [], 0
+        if buffers.on_host is None:
+            buffers.on_host = backend(self.device).host_memory(
+                buffers.sent.size + buffers.halos.size
+            )
+        for words, rank in exchange.sends + exchange.receives:
+            parcels.append((buffers.on_host[end : (end := end + words.nbytes)].view("i8"), rank))
+        return parcels[: len(exchange.sends)], parcels[len(exchange.sends) :]
+
+    def _copy(self, targets: Parcels, sources: Parcels) -> None:
+        for (target, _), (source, _) in zip(targets, sources, strict=True):
+            if target is not source:
+                backend(self.device).copy(target, source)
 
     def refuse(self, waits: bool) -> None:
         self._channel.refuse(waits)

@@ -34,9 +34,6 @@ class NcclTransport:
         self.verdict = backend(device).host_memory(8).view(np.int64)  # which kernels may set
         self.verdict[0] = 0
 
-    def memory(self, size: int) -> Any:
-        return devices.zeros((size,), np.uint8, self.device)
-
     def ready(self, name: str, waits: bool = True) -> Any:
         """Return the group. `waits` is how a rank without NCCL would make this call."""
         self._channel.check(name)
@@ -59,18 +56,21 @@ class NcclTransport:
         backend(self.device).synchronize()
         self.check(name)
 
-    def exchange(self, exchange: Exchange, interior: Step, boundary: Step) -> None:
+    def exchange(self, exchange: Exchange, interior: Step | None, boundary: Step) -> None:
         group, device = self.ready(exchange.name), backend(self.device)
         if (is_capturing := device.is_capturing()) and not exchange.is_captured:
             exchange.is_captured = True
             devices.kept.append(exchange)
+
+        def deliver() -> None:
+            group.exchange(exchange.sends, exchange.receives)
+            exchange.unpack()
+
         group.take_turn()
         exchange.pack()
-        group.start_exchange(exchange.sends, exchange.receives, exchange.unpack)
         try:
-            interior()
+            group.side_by_side(interior, deliver) if interior else deliver()
         finally:  # even Ctrl-C must not leave a field half written
-            group.finish_exchange()
             boundary()
             group.end_turn()
             if not is_capturing:

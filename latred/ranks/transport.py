@@ -13,13 +13,9 @@ from latred.storage.devices import HOST
 
 class Transport(Protocol):
     name: str
-    device: str
 
-    def memory(self, size: int) -> Any:
-        """Bytes that kernels can read and write, and that can be sent."""
-
-    def exchange(self, exchange: Exchange, interior: Step, boundary: Step) -> None:
-        """Launch the interior while the halos travel, and the boundary once they are there."""
+    def exchange(self, exchange: Exchange, interior: Step | None, boundary: Step) -> None:
+        """Launch any interior while the halos travel, and the boundary once they are there."""
 
     def refuse(self, waits: bool) -> None:
         """Take part in a reduction, only to tell the other ranks that it has failed."""

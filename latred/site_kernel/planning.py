@@ -141,7 +141,8 @@ class SiteOperation(Operation):
         self, arg_type: Any, fields: list[Storage], sites: Domain, alignment: int, batched: bool
     ) -> str:
         axes = 2 ** len(sites.lattice.dims) - 1 + bool(sites.ls) * 2**FIFTH_AXIS
-        has_halos = "stencil" in self._uses.values() and any(f.comm is not None for f in fields)
+        is_stencil = "stencil" in self._uses.values()
+        has_halos = is_stencil and any(f.comm is not None for f in fields)
         slots, column, passed = iter(enumerate(fields)), 0, []
         for role in self._uses.values():
             if parts := COEFFICIENT_PARTS.get(role):
@@ -170,6 +171,7 @@ class SiteOperation(Operation):
                 f'#line 1 "{self.name}"\n{self._source}\n}}\n#line 1 "call of {self.name}"',
                 f"struct Body {{\n{abi.declaration(arg_type)}",
                 f"static constexpr bool batched = {str(batched).lower()};",
+                f"static constexpr bool is_stencil = {str(is_stencil).lower()};",
                 f"static constexpr bool has_halos = {str(has_halos).lower()};",
                 "LATRED_INLINE static void run(const Arg& arg, const Site& site, int member) {",
                 f"user::{self.name}(site, {', '.join(passed)});\n}}\n}};",

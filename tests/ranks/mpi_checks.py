@@ -38,6 +38,7 @@ from latred import (
     timeslice,
 )
 from latred.ranks.channel import channel_of
+from latred.workspace import scope
 
 # On four ranks, the local extents in t and z are odd, and that in y is 1.
 DIMS = (8, 4, 12, 12)
@@ -798,6 +799,21 @@ def a_local_shift_wraps_round_the_ranks_share(job):
     x = job.random(lattice := job.lattices[0], 1)
     times = np.arange(DIMS[3])[lattice.local_slices[0]].reshape(-1, 1, 1, 1, 1, 1)
     job.equal(body(x.local).to_numpy(), np.roll(x.to_numpy() + times, -1, 0) * DIMS[3])
+
+
+@check
+def halos_take_a_gpus_way_on_any_device(job):
+    """That is through copies on the host, and with no interior where the rows are split."""
+
+    def result(lattice):
+        x, y = (job.random(lattice, seed) for seed in (1, 2))
+        qcd.Wilson(qcd.weak_field(lattice, 1, job.device), 0.1).normal(y, x)
+        return y
+
+    expected = result(job.whole)
+    with patch("latred.ranks.host.HOST"), patch("latred.fusions.planning.HOST"), scope():
+        for lattice in job.lattices:
+            job.is_part_of(result(lattice), expected)
 
 
 @check

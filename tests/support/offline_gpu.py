@@ -58,6 +58,7 @@ def offline_gpu(model="H100"):
             "constant": lambda self, array: Constant(array, address_of(array), True),
             "is_capturing": lambda self: False,
             "host_memory": lambda self, size: np.zeros(size, np.uint8),
+            "copy": lambda self, target, source: None,
             "mark": lambda self, keeping: None,
             "synchronize": lambda self: None,
         },

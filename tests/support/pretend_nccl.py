@@ -14,16 +14,15 @@ from latred.ranks import nccl, transport
 MERGE_KERNEL = """}
 #include "common/merge_steps.h"
 namespace latred {
-template <class Op, class Argument>
+template <class Op, class Argument, bool IsShort>
 struct MergeKernel {
   using Arg = Argument;
   static void run(const Arg& arg, i64 block, void*) {
     for (int k = 0; k < merge_threads; ++k)
-      MergeSteps<Op, Arg>::take(arg, block * merge_threads + k);
+      MergeSteps<Op, Arg, IsShort>::take(arg, block * merge_threads + k);
   }
 };
 """
-sent = []  # the operations so far
 
 
 def _bytes(address, size):
@@ -55,23 +54,18 @@ class Group:
         _bytes(address, size).fill(0)
 
     def all_reduce(self, address, words, op):
-        sent.append(op)
         values = _bytes(address, 8 * words).view(np.int64)
         self.comm.Allreduce(self.mpi.IN_PLACE, values, getattr(self.mpi, op))
 
     def all_gather(self, ours, all, size):
-        sent.append("gather")
         self.comm.Allgather(_bytes(ours, size), _bytes(all, size * self.comm.size))
 
-    def start_exchange(self, sends, receives, unpack):
-        sent.append("halos")
-        self.requests = [self.comm.Irecv(*message) for message in receives]
-        self.requests += [self.comm.Isend(*message) for message in sends]
-        self.unpack = unpack
+    def exchange(self, sends, receives):
+        requests = [self.comm.Irecv(*message) for message in receives]
+        self.mpi.Request.Waitall(requests + [self.comm.Isend(*message) for message in sends])
 
-    def finish_exchange(self):
-        self.mpi.Request.Waitall(self.requests)
-        self.unpack()
+    def side_by_side(self, work, messages):
+        work(), messages()
 
 
 def install():

@@ -45,6 +45,9 @@ class CpuBackend:
     def host_memory(self, size: int) -> Any:
         return devices.zeros((size,), "u1", devices.HOST)
 
+    def copy(self, target: Any, source: Any) -> None:
+        target[...] = source
+
     def mark(self, keeping: object) -> None:
         """A CPU launch has ended when it returns."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import cupy
-from cupy.cuda import get_current_stream
+from cupy.cuda import get_current_stream, runtime
 from numpy.typing import NDArray
 
 from latred.backends.cuda import block_shapes, launcher, policies, scratch, shapes
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.protocol import Constant
+from latred.storage.storage import address_of
 from latred.tuning.policy import Policy
 
 
@@ -39,6 +40,10 @@ class CudaBackend(Gpu):
     def host_memory(self, size: int) -> Any:
         with cupy.cuda.Device(self.index):
             return scratch.pinned(size)
+
+    def copy(self, target: Any, source: Any) -> None:
+        stream, kind = get_current_stream(self.index), runtime.memcpyDefault
+        runtime.memcpyAsync(address_of(target), address_of(source), source.nbytes, kind, stream.ptr)
 
     def mark(self, keeping: object) -> Any:
         with cupy.cuda.Device(self.index):

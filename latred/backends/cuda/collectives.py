@@ -66,13 +66,18 @@ class Group:
     def take_turn(self) -> None:
         streams, stream = self._streams, get_current_stream()
         if stream is not streams.last and not is_capturing(stream):
+            if streams.last and not is_capturing(streams.last):
+                streams.ended.record(streams.last)
             stream.wait_event(streams.ended)
+            streams.last = stream
 
     def end_turn(self) -> None:
-        streams, stream = self._streams, get_current_stream()
-        if not is_capturing(stream):
-            streams.ended.record(stream)
-            streams.last = stream
+        """Another library's stream may be gone by the next turn, so its end is marked now."""
+        streams = self._streams
+        if type(streams.last) is not cupy.cuda.Stream and streams.last is get_current_stream():
+            if not is_capturing(streams.last):
+                streams.ended.record(streams.last)
+            streams.last = None
 
     def clear(self, address: int, size: int) -> None:
         runtime.memsetAsync(address, 0, size, get_current_stream().ptr)
@@ -84,26 +89,28 @@ class Group:
     def all_gather(self, sent: int, received: int, size: int) -> None:
         self._comm.allGather(sent, received, size, nccl.NCCL_UINT8, get_current_stream().ptr)
 
-    def start_exchange(
-        self, sends: Parcels, receives: Parcels, unpack: Callable[[], object]
-    ) -> None:
-        """Send, receive and unpack on a stream beside this one, once its work so far is done."""
-        streams, comm, beside = self._streams, self._comm, self._streams.beside
-        streams.packed.record()
-        beside.wait_event(streams.packed)
+    def exchange(self, sends: Parcels, receives: Parcels) -> None:
+        comm, stream = self._comm, get_current_stream().ptr
         nccl.groupStart()
         try:
             for move, parcels in ((comm.send, sends), (comm.recv, receives)):
                 for words, rank in parcels:
-                    move(words.data.ptr, words.size, nccl.NCCL_INT64, rank, beside.ptr)
+                    move(words.data.ptr, words.size, nccl.NCCL_INT64, rank, stream)
         finally:
             nccl.groupEnd()
-        with beside:
-            unpack()
-        streams.arrived.record(beside)
 
-    def finish_exchange(self) -> None:
-        get_current_stream().wait_event(self._streams.arrived)
+    def side_by_side(self, work: Callable[[], object], messages: Callable[[], object]) -> None:
+        """The messages get a stream of their own. The work goes first, as they are slow to post."""
+        streams, stream = self._streams, get_current_stream()
+        streams.packed.record(stream)
+        try:
+            work()
+        finally:
+            streams.beside.wait_event(streams.packed)
+            with streams.beside:
+                messages()
+            streams.arrived.record(streams.beside)
+            stream.wait_event(streams.arrived)
 
     def drain(self) -> None:
         with devices.current(self._device):

@@ -83,7 +83,7 @@ def _divide(
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     is_drifting = first.footprint >= HUGE_FOOTPRINT and not has_many_mixed_fields(first)
     unit_bytes = 1 << 18 if is_drifting else 1 << 20
-    wanted = first.traffic // unit_bytes if program.stores else 0
+    wanted = first.traffic // unit_bytes if program.stores and not _keeps_step(first) else 0
     wanted = (
         0 if program.has_momenta or keeps_blocks else wanted if program.outputs else _MAX_BLOCKS
     )
@@ -93,6 +93,14 @@ def _divide(
     tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // deposits
     units = in_waves(resident, tiles, most, layout.segments, wanted)
     work.divide(units, tile, layout.length, units * tile)
+
+
+def _keeps_step(stage: Stage) -> bool:
+    """A stencil's blocks find their neighbours' sites in the cache if they live long and run side
+    by side. Over ranks they must not, or the messages would find no room to run."""
+    functor = stage.functor
+    is_stencil = isinstance(functor, SiteFunctor) and len(functor.program.offsets) > 1
+    return is_stencil and stage.sweeps == 1
 
 
 def _turning(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:

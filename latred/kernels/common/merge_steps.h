@@ -8,7 +8,8 @@ namespace latred {
 
 static_assert(grid_bins == highest_top + 1);
 
-template <class Op, class Arg>
+// If the merge IsShort, its sums travel in the opening message.
+template <class Op, class Arg, bool IsShort>
 struct MergeSteps {
   using Total = typename Accumulators<typename Op::Terms>::Total;
   enum Step { OPEN, CLOSE, SEND_KEYS, SPREAD, FINISH };
@@ -24,18 +25,19 @@ struct MergeSteps {
     if (arg.step == CLOSE)
       verdict = is_refused(header) ? REFUSED : is_agreed(header, arg.ranks) ? AGREED : DISAGREED;
     if (verdict && task == 0) *static_cast<i64*>(arg.verdict) = verdict;
-    if (arg.step <= CLOSE && !arg.is_short) return;
+    if (arg.step <= CLOSE && !IsShort) return;
 
     const i64 i = task / tasks, first = i * (terms + site_sums_of<Op>);
     const int k = int(task % tasks) - (terms > 0);
     const bool finishes = arg.step == CLOSE || arg.step == FINISH;
     // Where each real of a result has a record of its own, they take turns among the outputs.
-    const Strided* complete = arg.complete + i % arg.records_apart;
+    const bool is_paired = arg.records_apart == 2;
+    const Strided* complete = arg.complete + (i & is_paired);
     if constexpr (terms > 0) {
       if (k < 0) {
         Total& total = record<Total, Op::total_bytes>(arg.totals, i);
         each<terms>([&](auto r) { advance(arg, total[r], first + r.value, verdict); });
-        if (finishes) Op::finish(total, complete, i / arg.records_apart);
+        if (finishes) Op::finish(total, complete, i >> is_paired);
       }
     }
     if constexpr (site_sums_of<Op> > 0) {
@@ -51,14 +53,14 @@ struct MergeSteps {
   template <class T>
   LATRED_INLINE static void advance(const Arg& arg, T& total, i64 n, Verdict verdict) {
     i64* const key = static_cast<i64*>(arg.keys) + n;
-    const i64 bins = arg.is_short ? grid_bins : 3;
+    constexpr i64 bins = IsShort ? grid_bins : 3;
     i64* const words = static_cast<i64*>(arg.sums) + n * (1 + 2 * bins);
     const bool sends = arg.step == OPEN || arg.step == SPREAD;
-    if (arg.step == SEND_KEYS) {
+    if (!IsShort && arg.step == SEND_KEYS) {
       if constexpr (is_sum<T>) *key = greater<i64>(total.top, lowest_top);
       if constexpr (is_key<T>) *key = u64(total.key) ^ 1ull << 63;
     } else if constexpr (is_sum<T>) {
-      Window window{arg.is_short ? 0 : *key - 2, bins, words};
+      Window window{IsShort ? 0 : *key - 2, bins, words};
       if (sends) window.spread(total);
       else total = window.collected();
       if (verdict) total.special = saw_nan;

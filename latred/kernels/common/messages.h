@@ -34,7 +34,8 @@ struct Window {
     *word++ =
         (sum.special & 1) | i64(sum.special >> 1) << rank_bits | i64(is_below) << 2 * rank_bits;
     is_missed |= sum.top >= low + bins;
-    for (i64 k = 0; k < 2 * bins; ++k) word[k] = 0;
+    LATRED_UNROLL
+    for (int k = 0; k < 2 * bins; ++k) word[k] = 0;
     for (int b = 0; b < 3 && !is_empty(sum); ++b) {
       if (const i64 place = sum.top - b - low; place >= 0 && place < bins) {
         word[2 * place] = i64(sum.count[b] & ((1ll << limb_bits) - 1));
@@ -48,8 +49,9 @@ struct Window {
   LATRED_INLINE Bins<i128> collected() {
     const i64 flags = *word++;
     Bins<i128> sum{{}, 0, u32(bool(flags & rank_mask) | bool(flags >> rank_bits & rank_mask) << 1)};
-    i64 top = bins - 1;
-    while (top >= 2 && !(word[2 * top + 1] & rank_mask)) --top;
+    i64 top = 1;
+    LATRED_UNROLL
+    for (int b = 2; b < bins; ++b) top = word[2 * b + 1] & rank_mask ? b : top;
     is_missed |= top < 2 && flags >> 2 * rank_bits;
     for (int b = 0; b < 3 && top >= 2; ++b) {
       sum.count[b] =

@@ -5,13 +5,13 @@
 
 namespace latred {
 
-template <class Op, class Argument>
+template <class Op, class Argument, bool IsShort>
 struct MergeKernel {
   using Arg = Argument;
   static constexpr int threads = merge_threads, min_blocks = 0;
 
   LATRED_INLINE static void run(const Arg& arg) {
-    MergeSteps<Op, Arg>::take(arg, i64(blockIdx.x) * threads + threadIdx.x);
+    MergeSteps<Op, Arg, IsShort>::take(arg, i64(blockIdx.x) * threads + threadIdx.x);
   }
 };
 

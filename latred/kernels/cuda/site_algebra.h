@@ -123,7 +123,10 @@ struct SiteAlgebraKernel {
   static constexpr int threads = Policy::threads;
   static constexpr bool needs_registers =
       Policy::staged_bytes > 512 || Op::has_momenta || Op::fetches;
-  static constexpr int min_blocks = needs_registers;
+  // In single precision, twelve warps with fewer registers hide more of the loads than eight.
+  static constexpr bool is_light =
+      Op::fetches && !Op::has_momenta && sizeof(typename Op::Work) == 4 && threads <= 128;
+  static constexpr int min_blocks = is_light ? 3 : needs_registers;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;

@@ -10,7 +10,8 @@ namespace latred {
 template <class Body>
 struct SiteKernel {
   using Arg = typename Body::Arg;
-  static constexpr int threads = site_kernel_threads, min_blocks = 0;
+  // A stencil's scattered loads live on the first-level cache, which few warps leave in peace.
+  static constexpr int threads = site_kernel_threads, min_blocks = Body::is_stencil;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const u64 task = u64(block_in_turn(arg.geometry.backwards)) * threads + threadIdx.x;
