@@ -16,6 +16,7 @@ PAGES = [
     ROOT / "benchmarks" / "README.md",
     *sorted((ROOT / "docs").glob("*.md")),
 ]
+RECIPES = ROOT / "docs" / "recipes.md"  # which test_recipes.py runs
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -35,7 +36,7 @@ def test_every_public_name_exists_and_is_documented(module):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
+    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8")) and page != RECIPES],
     ids=lambda p: p.name,
 )
 def test_the_examples_of_a_page_run(page, tmp_path):
@@ -47,8 +48,14 @@ def test_the_examples_of_a_page_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_of_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+\.\w+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+        return ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)]
+
+    for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert target.suffix != ".md" or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_importing_everything_hides_no_builtin():
