@@ -52,7 +52,9 @@ def test_the_links_of_a_page_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
         return ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)]
 
-    for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+    for name, anchor in re.findall(
+        r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")
+    ):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert target.suffix != ".md" or anchor in anchors(target), f"{name}#{anchor}"

@@ -85,7 +85,10 @@ def same_device(name: str, uses: Sequence[Use]) -> None:
 
 def floating(name: str, label: str, field: Storage) -> None:
     if field.precision not in PRECISIONS:
-        raise TypeError(f"{name}: {label} has type {field.dtype}. Convert it to float or complex.")
+        raise TypeError(
+            f"{name}: {label} has type {field.dtype}. Convert it to float or complex. For a fixed "
+            "matrix in your own fusion, annotate it latred.Constant."
+        )
 
 
 def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> None:

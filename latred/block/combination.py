@@ -93,7 +93,10 @@ class Update(Operation):
             and (in_place or shape not in ((n * m,), () if n * m == 1 else None))
         ):
             wanted = f"({n}, M) with M ≤ {n}" if in_place else (n, m)
-            raise ValueError(f"{name}: the matrix has shape {shape}. Pass one of shape {wanted}.")
+            sliced = " For a matrix on each slice, use .over(Slices())." * (len(shape) == 3)
+            raise ValueError(
+                f"{name}: the matrix has shape {shape}. Pass one of shape {wanted}.{sliced}"
+            )
 
 
 class TwoUpdates(Operation):

@@ -29,10 +29,11 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument(
         "--extent",
-        type=options.number(int, 1, 32),
-        default=8,
+        type=int,
+        choices=range(2, 65, 2),
+        default=16,
         metavar="N",
-        help="time a lattice of (2N)^4 sites a rank (default: %(default)s)",
+        help="time a lattice of N^4 sites a rank, with N even (default: %(default)s)",
     )
     parser.add_argument(
         "--calls", type=options.number(int, 1), default=20, help="to time (default: %(default)s)"
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         device = devices.select(ranks.device_of_rank(args.device, comm))
         grid = (1, 1, *MPI.Compute_dims(comm.size, 2)[::-1])
         small, large = (
-            Lattice([extent * n for n in grid], comm, grid) for extent in (4, 2 * args.extent)
+            Lattice([extent * n for n in grid], comm, grid) for extent in (4, args.extent)
         )
         ours = _results(small, device, (slice(None),))
         alone = _results(Lattice(small.dims), device, small.local_slices)
@@ -62,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
             ("ranks", " ".join(map(str, grid))),
             ("transport", transport_of("check-ranks", comm, device).name),
             *((name, "same bits" if same else "DIFFERENT") for name, same in matches.items()),
+            ("timed on", f"{args.extent}^4 sites a rank"),
             *_times(large, device, args.calls),
         ]
         if comm.rank == 0:

@@ -190,7 +190,8 @@ class Symbol(Traceable):
     def _refuse_power(self) -> NoReturn:
         raise TypeError(
             f"{self.tape.name}: a power must be a constant integer from -64 to 64, or 0.5. "
-            f"For others, use numpy.exp and numpy.log.{expression()}"
+            "For others, use numpy.exp and numpy.log, with abs and numpy.angle for a complex "
+            f"base.{expression()}"
         )
 
     def __matmul__(self, other: object) -> Any:
@@ -241,6 +242,11 @@ class Symbol(Traceable):
         return self.rearranged(lambda places: places.reshape(*shape, **options))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> Any:
+        if isinstance(next(iter(options.get("out", ())), None), np.ndarray):
+            raise TypeError(
+                f"{self.tape.name}: a field's values cannot be fused into a NumPy array."
+                f"{expression()} Write s = s + ..., or start from numpy.zeros_like of a field."
+            )
         if method != "__call__" or options:
             self.refuse_numpy(ufunc.__name__)
         if ufunc.__name__ in _UFUNCS:
@@ -268,7 +274,8 @@ class Symbol(Traceable):
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             f"{self.tape.name}: this call cannot be fused. A fusion can call only latred.blas, "
-            "other fusions and some of NumPy's functions. To build an array, use numpy.stack. "
+            "shift, sum and expm, other fusions, and some of NumPy's functions. To build an "
+            "array, use numpy.stack. "
             f"An index must be a constant; to choose by a value, use numpy.where.{expression()}"
         )
 

@@ -238,7 +238,10 @@ class Field(Operand):
 
     def __getitem__(self, index: Any) -> Self:
         if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
-            raise TypeError("a field is indexed whole, as in y[...] = x. For a part, use .data.")
+            raise TypeError(
+                "a field is indexed whole, as in y[...] = x. For a part of each site, use "
+                ".site[index]; for the array of all sites, use .data."
+            )
         return self
 
     def __setitem__(self, index: Any, source: Any) -> None:

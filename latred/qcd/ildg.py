@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -87,6 +88,11 @@ def _header(file: BinaryIO) -> IldgHeader:
     present = {record.type for record in records}
     if "ildg-format" in present and (is_ildg or _SCIDAC_EXTENTS not in present):
         dims, bits, rows = _ildg_layout(nearest)
+        others = []
+        with suppress(ValueError):  # an ILDG file need not have that record, nor a sound one
+            others = nearest(_SCIDAC_EXTENTS).text("dims").split()
+        if len(others) == 4 and others != list(map(str, dims)):
+            raise ValueError(f"it states the extents {dims}, and also {' '.join(others)[:40]!a}")
     elif _SCIDAC_EXTENTS in present:
         dims, bits, rows = _scidac_layout(nearest)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -204,6 +205,7 @@ def _from_protocol(obj: Any, what: str) -> Storage:
     if array is None:
         raise TypeError(
             f"{what} is a {type(obj).__name__}. Pass a Field, or a NumPy, CuPy or DLPack array."
+            + " For a batch, pass a list." * isinstance(obj, Iterator)
         )
     return _from_array(array, what, array.flags.writeable)
 

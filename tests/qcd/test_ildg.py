@@ -90,6 +90,7 @@ DAMAGED = {
     "header at byte .* is corrupt": FILE + bytes(144),
     "no ildg-binary-data": [FORMAT, CHECKSUM],
     "2 ildg-binary-data": [*RECORDS, *RECORDS],
+    "and also '7 3 1 2'": [("scidac-private-file-xml", b"<a><dims>7 3 1 2 </dims></a>"), *RECORDS],
     "not su3gauge": [format_record(DIMS, field="su2gauge"), DATA],
     "precision 16": [format_record(DIMS, 16), DATA],
     r"extents \(0, ": [format_record((0, 3, 1, 7)), (DATA[0], b"")],

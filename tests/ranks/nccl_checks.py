@@ -132,7 +132,7 @@ def cg_runs_ahead_of_the_host(job):
 
 @check
 def the_command_finds_one_ranks_bits(job):
-    arguments = ["check-ranks", "--extent", "1", "--calls", "1", "--device", job.device]
+    arguments = ["check-ranks", "--extent", "2", "--calls", "1", "--device", job.device]
     with patch.dict(os.environ, PMI_SIZE=str(job.size)):
         job.equal(command(arguments), 0)
 

@@ -65,19 +65,16 @@ class Group:
 
     def take_turn(self) -> None:
         streams, stream = self._streams, get_current_stream()
-        if stream is not streams.last and not is_capturing(stream):
-            if streams.last and not is_capturing(streams.last):
-                streams.ended.record(streams.last)
+        is_same = stream is streams.last and stream.ptr != runtime.streamPerThread
+        if not (is_same or is_capturing(stream)):
             stream.wait_event(streams.ended)
-            streams.last = stream
 
     def end_turn(self) -> None:
-        """Another library's stream may be gone by the next turn, so its end is marked now."""
-        streams = self._streams
-        if type(streams.last) is not cupy.cuda.Stream and streams.last is get_current_stream():
-            if not is_capturing(streams.last):
-                streams.ended.record(streams.last)
-            streams.last = None
+        """It is marked now, since the stream may be gone or capturing by the next turn."""
+        streams, stream = self._streams, get_current_stream()
+        if not is_capturing(stream):
+            streams.ended.record(stream)
+            streams.last = stream
 
     def clear(self, address: int, size: int) -> None:
         runtime.memsetAsync(address, 0, size, get_current_stream().ptr)
