@@ -81,7 +81,8 @@ class Wilson(_Operator):
         self.lattice, self.device = gauge.lattice, gauge.device
         self.diagonal, self._weights = math.fsum([mass, *weights]), tuple(weights)
         self._is_local = gauge.comm is None
-        hops = LatticeField.zeros(self.lattice, (8, 3, 3), device=self.device).to(layout="planes")
+        hops = LatticeField.zeros(self.lattice, (8, 3, 3), device=self.device)
+        hops = hops if self.device == "cpu" else hops.to(layout="planes")  # as each loads best
         self._hops = {"double": hops.local if self._is_local else hops}
         self._unfilled: set[Precision] = set()
         self._scratch = threading.local()

@@ -4,8 +4,11 @@ On a GPU, the ranks pass for different hosts, so that NCCL lets them share it. O
 in for NCCL, and the rest of the path is the real one.
 """
 
+import io
+import json
 import os
 import sys
+from contextlib import redirect_stdout
 from unittest.mock import patch
 
 import mpi_checks
@@ -135,6 +138,19 @@ def the_command_finds_one_ranks_bits(job):
     arguments = ["check-ranks", "--extent", "2", "--calls", "1", "--device", job.device]
     with patch.dict(os.environ, PMI_SIZE=str(job.size)):
         job.equal(command(arguments), 0)
+
+
+@check
+def the_even_odd_solve_has_one_ranks_fingerprint(job):
+    def printed(ranks):
+        arguments = ["solve", "--even-odd", "--mass", "4", "--json", "--device", job.device]
+        with patch.dict(os.environ, PMI_SIZE=str(ranks)), redirect_stdout(io.StringIO()) as output:
+            job.equal(command(arguments), 0)
+        return json.loads(job.comm.bcast(output.getvalue()))
+
+    together, alone = printed(job.size), printed(1)
+    job.equal([together["ranks"], alone["ranks"]], [job.size, 1])
+    job.equal(together["fingerprint"], alone["fingerprint"])
 
 
 @latred.fused

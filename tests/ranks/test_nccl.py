@@ -23,11 +23,14 @@ def test_on_two_ranks(device, names, name):
     assert not (failure := failures("nccl_checks.py", names, device, 2)[name]), failure
 
 
-@pytest.mark.xdist_group("NCCL")
+ON_FOUR = "a_flow_and_its_plaquette_ignore_the_grid", "the_even_odd_solve_has_one_ranks_fingerprint"
+
+
+@pytest.mark.xdist_group("NCCL on four")
 @pytest.mark.usefixtures("names")
-def test_a_flow_split_along_two_axes(device):
-    name = "a_flow_and_its_plaquette_ignore_the_grid"
-    assert not (failure := failures("nccl_checks.py", (name,), device, 4)[name]), failure
+@pytest.mark.parametrize("name", ON_FOUR)
+def test_on_four_ranks(device, name):
+    assert not (failure := failures("nccl_checks.py", ON_FOUR, device, 4)[name]), failure
 
 
 def test_another_setting_is_refused(monkeypatch):

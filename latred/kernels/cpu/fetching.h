@@ -132,6 +132,7 @@ struct FetchingSite {
   template <int S, int Count, int Multiple, int Later>
   LATRED_INLINE void fetch(int read, int first, int, Wide<Work>* to) const {
     const i64* sites = tile.places.of_read[read] + lane;
+    if (Op::read(read).offset.is_zero()) ask_for_next<S, Count>(sites[0], first);
     if constexpr (Count <= 4) gather<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
     else gather_apart<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
   }
@@ -155,6 +156,11 @@ struct FetchingSite {
         }
         return;
       }
+    }
+    if (count >= lanes && are_pairs_in_a_row<Slot<S>, Count>(sites, first)) {
+      for (int k = 0; k + 1 < Count; k += 2)
+        Turn::store_pairs(Slot<S>::address(field, sites[0], first + k), values + k);
+      return;
     }
     LATRED_NO_UNROLL
     for (int l = 0; l < lesser(count, lanes); ++l) {
@@ -219,6 +225,24 @@ struct FetchingSite {
  private:
   LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
 
+  // The same for links and the like: each fetch asks for as many bytes of the next vector's sites.
+  template <int S, int Count>
+  LATRED_INLINE void ask_for_next(i64 site, int first) const {
+    constexpr int size = sizeof(typename Slot<S>::Stored), bytes = Slot<S>::reals * size;
+    if constexpr (Slot<S>::in_a_row && bytes >= 256 && bytes <= 1536) {
+      const auto* next = Slot<S>::address(bound.fields[S], site + 2 * lanes, first * lanes);
+      for (int k = 0; k < Count * lanes; k += 64 / size) __builtin_prefetch(next + k, 0, 2);
+    }
+  }
+
+  // Whether these are complex numbers in planes, whose sites follow one another.
+  template <class Format, int Count>
+  LATRED_INLINE static bool are_pairs_in_a_row(const i64* sites, int first) {
+    i64 gaps = plane_reals<Format> != 2 || Count % 2 || first % 2 || sites[0] < 0;
+    for (int l = 0; l < lanes; ++l) gaps |= sites[l] - sites[0] - l;
+    return !gaps;
+  }
+
   template <class Format, int Count, class Ref>
   __attribute__((noinline, flatten)) static void gather_apart(const Ref& field, const HaloRef* halo,
                                                               const i64* sites, int first,
@@ -256,6 +280,12 @@ struct FetchingSite {
         each<Turn::run>([&](auto j) {
           to[from + j.value] = Lanes::template cast<Work, Stored>(values[j.value]);
         });
+      }
+    } else if (are_pairs_in_a_row<Format, Count>(sites, first)) {
+      for (int k = 0; k + 1 < Count; k += 2) {
+        Wide<Stored> parts[2];
+        Turn::load_pairs(Format::address(field, sites[0], first + k), parts);
+        for (int j = 0; j < 2; ++j) to[k + j] = Lanes::template cast<Work, Stored>(parts[j]);
       }
     } else {
       for (int k = 0; k < Count; ++k)

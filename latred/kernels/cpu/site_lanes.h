@@ -120,6 +120,20 @@ struct Transposer<Lanes<T, K...>> {
     });
   }
 
+  // Complex numbers in a row, as a vector of real parts and one of imaginary parts.
+  LATRED_INLINE static void load_pairs(const T* from, Vector* parts) {
+    Vector row[2];
+    LATRED_MEMCPY(row, from, sizeof row);
+    parts[0] = LATRED_SHUFFLE(row[0], row[1], (2 * K)...);
+    parts[1] = LATRED_SHUFFLE(row[0], row[1], (2 * K + 1)...);
+  }
+
+  LATRED_INLINE static void store_pairs(T* to, const Vector* parts) {
+    const Vector row[] = {LATRED_SHUFFLE(parts[0], parts[1], (K % 2 * count + K / 2)...),
+                          LATRED_SHUFFLE(parts[0], parts[1], (K % 2 * count + (K + count) / 2)...)};
+    LATRED_MEMCPY(to, row, sizeof row);
+  }
+
   // The runs of every run-th site.
   LATRED_INLINE static Vector joined(T* const* sites, int first) {
     Vector whole;
