@@ -90,7 +90,8 @@ class Work:
 
     def sliced_block(self):
         x, y = self.fields[:2], self.fields[2]
-        block.caxpy.over(Slices())(self.outs["phased matrices"][0] + 0.5j, x, y)
+        matrices = block.c_dot_product.over(Slices())(x, y, out=self.outs["phased matrices"][0])
+        block.caxpy.over(Slices())(matrices, x, y)
         block.rotate.over(Slices("x"))(
             x, np.arange(4.0 * len(self.outs["planes"])).reshape(-1, 2, 2)
         )

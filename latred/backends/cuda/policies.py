@@ -79,8 +79,7 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
     elif each > 128 and shapes.has_many_mixed_fields(stage):
         threads = 128 if staged <= 192 else 384 if program.reductions else 192
     else:
-        is_brief = each < 1024 and not program.stores
-        threads = 128 if each <= 128 else 512 if 0 < staged <= 192 and not is_brief else 256
+        threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
     while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):
         threads = threads // 64 * 32
     threads, items = _for_boxes(stage, threads), 1 if "Boxes" in stage.map else items

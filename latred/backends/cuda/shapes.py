@@ -17,6 +17,7 @@ _CACHED_THREADS = 512  # on a multiprocessor
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
 _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
+_SMALL_SHARED_BYTES = 128 << 10
 _MAX_LISTED_READS = 96
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
@@ -83,7 +84,7 @@ def _divide(
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     is_drifting = first.footprint >= HUGE_FOOTPRINT and not has_many_mixed_fields(first)
     unit_bytes = 1 << 18 if is_drifting else 1 << 20
-    wanted = first.traffic // unit_bytes if program.stores and not _keeps_step(first) else 0
+    wanted = first.traffic // unit_bytes if program.stores else 0
     wanted = (
         0 if program.has_momenta or keeps_blocks else wanted if program.outputs else _MAX_BLOCKS
     )
@@ -93,14 +94,6 @@ def _divide(
     tiles, most = -(-layout.length // tile), abi.MAX_DEPOSITS // deposits
     units = in_waves(resident, tiles, most, layout.segments, wanted)
     work.divide(units, tile, layout.length, units * tile)
-
-
-def _keeps_step(stage: Stage) -> bool:
-    """A stencil's blocks find their neighbours' sites in the cache if they live long and run side
-    by side. Over ranks they must not, or the messages would find no room to run."""
-    functor = stage.functor
-    is_stencil = isinstance(functor, SiteFunctor) and len(functor.program.offsets) > 1
-    return is_stencil and stage.sweeps == 1
 
 
 def _turning(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:
@@ -160,10 +153,10 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
 
 
 def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
-    """Where a block would be alone on its multiprocessor, two smaller ones may hold more warps."""
+    """Where a block would be alone in a small shared memory, two smaller ones hold more warps."""
     alone = min(wanted, room // max(warp_bytes, 1))
     paired = (room - _MERGE_BYTES) // 2 // max(warp_bytes, 1)
-    return paired if paired < alone < 2 * paired else alone
+    return paired if paired < alone < 2 * paired and room < _SMALL_SHARED_BYTES else alone
 
 
 def _fetching_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:

@@ -36,11 +36,13 @@ LATRED_INLINE void move_scattered_sites(char* shared, const Global& global, cons
   constexpr int runs = Count / Run, bytes = Run * sizeof *global(0);
   constexpr int lanes = runs % 4 == 0 ? gcd(runs, 8) : runs <= 11 ? runs : gcd(runs, 9 * 7 * 5);
   const u32 row = threadIdx.x % 32 / lanes, column = threadIdx.x % 32 % lanes;
+  const bool is_left_over = 32 % lanes && row == 32 / lanes;  // and would race with the next row
   shared += row * Pitch + column * bytes;
   LATRED_UNROLL
-  for (int first = 0; first < 32; first += 32 / lanes) {  // lanes that are left over repeat work
+  for (int first = 0; first < 32; first += 32 / lanes) {
     auto* theirs = global(first + row) + column * Run;
-    if ((first + 31 / lanes >= 32 && first + row >= 32) || !has(first + row)) continue;
+    const bool is_past_end = first + 31 / lanes >= 32 && first + row >= 32;
+    if (is_left_over || is_past_end || !has(first + row)) continue;
     LATRED_UNROLL
     for (int k = 0; k < runs; k += lanes) {
       auto* ours = reinterpret_cast<Access<bytes>*>(shared + first * Pitch) + k;
