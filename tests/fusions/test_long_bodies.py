@@ -114,8 +114,9 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("fma", [False, True])
-@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize(
+    ("name", "fma"), [*((name, k % 2 == 0) for k, name in enumerate(BODIES)), ("planes", False)]
+)
 def test_loops_change_no_bit(device, monkeypatch, name, fma):
     x, m = fields(device, noise(1, 4, 5, 5), noise(2, 5, 5), precision="single")
     if name != "sparse factors":

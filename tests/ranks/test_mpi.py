@@ -10,9 +10,8 @@ from mpi_checks import CHECKS
 
 
 @pytest.mark.parametrize("name", CHECKS)
-@pytest.mark.parametrize(
-    "ranks", [pytest.param(n, marks=pytest.mark.xdist_group(f"{n} ranks")) for n in (2, 3, 4)]
-)
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.xdist_group("ranks")  # side by side, the jobs would only wait for each other's kernels
 def test_over_ranks(device, ranks, name):
     assert not (failure := failures("mpi_checks.py", tuple(CHECKS), device, ranks)[name]), failure
 

@@ -229,8 +229,9 @@ struct FetchingSite {
   template <int S, int Count>
   LATRED_INLINE void ask_for_next(i64 site, int first) const {
     constexpr int size = sizeof(typename Slot<S>::Stored), bytes = Slot<S>::reals * size;
-    if constexpr (Slot<S>::in_a_row && bytes >= 256 && bytes <= 1536) {
+    if constexpr (Slot<S>::in_a_row && Count > 4 && bytes >= 256 && bytes <= 1536) {
       const auto* next = Slot<S>::address(bound.fields[S], site + 2 * lanes, first * lanes);
+      LATRED_NO_UNROLL
       for (int k = 0; k < Count * lanes; k += 64 / size) __builtin_prefetch(next + k, 0, 2);
     }
   }
@@ -238,7 +239,8 @@ struct FetchingSite {
   // Whether these are complex numbers in planes, whose sites follow one another.
   template <class Format, int Count>
   LATRED_INLINE static bool are_pairs_in_a_row(const i64* sites, int first) {
-    i64 gaps = plane_reals<Format> != 2 || Count % 2 || first % 2 || sites[0] < 0;
+    if constexpr (plane_reals<Format> != 2 || Count % 2) return false;
+    i64 gaps = first % 2 || sites[0] < 0;
     for (int l = 0; l < lanes; ++l) gaps |= sites[l] - sites[0] - l;
     return !gaps;
   }
