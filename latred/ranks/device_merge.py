@@ -30,11 +30,8 @@ class DeviceMerge:
         self, name: str, totals: Totals, meaning: object, unrounded: Area, transport: NcclTransport
     ) -> None:
         self._name, self._totals, self._transport = name, totals, transport
-        self._signature, self._room, self._size = (
-            totals.signature(meaning),
-            unrounded,
-            unrounded.size,
-        )
+        self._room, self._size = unrounded, unrounded.size
+        self._signature = totals.signature(meaning)
         self._count = unrounded.size // totals.record_bytes
         self._accumulators = self._count * len(totals.terms)
         sums, integers, self._keys, self._others = totals.census(self._count)
@@ -61,10 +58,8 @@ class DeviceMerge:
         arg, self._waits = self._argument(plan, targets, results), waits
         kernel_type = f"MergeKernel<Op, MergeArg, {int(self._is_short)}>"
         definitions = f"{abi.declaration(type(arg))}\nusing Kernel = {kernel_type};"
-        kernel, steps = (
-            device.load("merge_steps", self._totals.functor + definitions),
-            Plan(plan.device),
-        )
+        kernel = device.load("merge_steps", self._totals.functor + definitions)
+        steps = Plan(plan.device)
         steps.launches.append(Launch(kernel, arg, -(-self._accumulators // abi.MERGE_THREADS)))
         launch_step = device.runner(steps, scratch, None)
         always_looks, is_agreed = waits and is_for_host, False

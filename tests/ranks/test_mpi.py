@@ -1,5 +1,6 @@
 """Fields over ranks, under a real mpiexec. The checks themselves are in mpi_checks.py."""
 
+import os
 import re
 from pathlib import Path
 
@@ -9,9 +10,14 @@ from launches import failures
 from mpi_checks import CHECKS
 
 
+def in_group(ranks):
+    """Side by side on few cores, the jobs would only wait for each other's kernels."""
+    group = f"{ranks} ranks" if os.cpu_count() > 4 else "ranks"
+    return pytest.param(ranks, marks=pytest.mark.xdist_group(group))
+
+
 @pytest.mark.parametrize("name", CHECKS)
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.xdist_group("ranks")  # side by side, the jobs would only wait for each other's kernels
+@pytest.mark.parametrize("ranks", [in_group(ranks) for ranks in (2, 3, 4)])
 def test_over_ranks(device, ranks, name):
     assert not (failure := failures("mpi_checks.py", tuple(CHECKS), device, ranks)[name]), failure
 
