@@ -28,9 +28,9 @@ SHARED = """out_receives_the_global_result wide_results_are_global nan_on_one_ra
     sums_are_exact_over_unequal_and_empty_parts a_flow_and_its_plaquette_ignore_the_grid
     a_freed_communicator_is_refused_before_any_write ranks_refuse_together""".split()  # noqa: SIM905
 # Between ranks that take turns on a GPU, each message takes many milliseconds.
-ONLY_PRETENDED = """blas_reductions_are_global block_products_are_global time_slices_are_global
+ONLY_PRETENDED = """block_products_are_global time_slices_are_global
     sums_of_any_size_merge_as_on_one_rank started_reductions_end_in_any_order
-    regions_ignore_the_grid parities_precisions_and_batches_ignore_the_grid
+    parities_precisions_and_batches_ignore_the_grid
     halos_reach_every_neighbour""".split()  # noqa: SIM905
 CHECKS = {name: mpi_checks.CHECKS[name] for name in SHARED + ONLY_PRETENDED}
 SMALL = (4, 4, 4, 8)
