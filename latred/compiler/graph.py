@@ -19,6 +19,7 @@
 
 from __future__ import annotations
 
+from collections import Counter as Tally
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -92,6 +93,11 @@ def in_order(
             found.add(array)
             pending += array.inputs
     return sorted(found, key=lambda array: array.number)
+
+
+def use_counts(roots: Sequence[Array]) -> Tally[Array]:
+    """How often each array is a root, or an input of an array that the roots need."""
+    return Tally([*roots, *(x for array in in_order(roots) for x in array.inputs)])
 
 
 def key_of(detail: Any) -> Hashable:

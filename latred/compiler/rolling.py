@@ -6,7 +6,6 @@ loop's counter chooses. Each is still computed as it was written, so no bit chan
 
 from __future__ import annotations
 
-from collections import Counter as Tally
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from latred.compiler.graph import (
     in_order,
     is_plain_gather,
     key_of,
+    use_counts,
 )
 from latred.compiler.positions import Counter, in_turns
 
@@ -64,7 +64,7 @@ def _rebuilt(graph: Graph, array: Array, inputs: list[Array]) -> Array:
 class _Search:
     def __init__(self, graph: Graph, roots: list[Array]) -> None:
         self._graph, self._roots, self._arrays = graph, roots, in_order(roots)
-        self._uses = Tally([*roots, *(x for array in self._arrays for x in array.inputs)])
+        self._uses = use_counts(roots)
         self._forms: dict[Array, int] = {}
         self._weights: dict[Array, int] = {}  # the cost with all inputs, as if none were shared
         numbers: dict[Hashable, int] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from latred.compiler.expansion import (
     check_length,
     moved,
 )
-from latred.compiler.graph import Array, in_order
+from latred.compiler.graph import Array, in_order, use_counts
 from latred.compiler.ir import FLOPS, Level, Node, Program, reachable
 from latred.compiler.positions import Counter, Position, aligned
 from latred.compiler.rolling import cost_of, rolled
@@ -233,7 +232,7 @@ class _Builder:
             fetches,
         )
         self._expansion, self._node = Expansion(self._graph, loops), lowering.graph.scalar.node
-        self._uses = Tally([*roots, *(x for array in in_order(roots) for x in array.inputs)])
+        self._uses = use_counts(roots)
         self._needed = {slot: in_order([value]) for slot, value in values.items()}
         self.late = {slot for slot in values if any(self._loads(other, slot) for other in values)}
 

@@ -172,10 +172,10 @@ def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:
     """Send a stage's results to the route's, from result `first` on."""
     if route.totals:
         offset = first * stage.functor.total_bytes
-        return plan.point(stage.packed.completion, "totals", route.totals, offset)
+        plan.point(stage.packed.completion, "totals", route.totals, offset)
+        return
     for complete, (memory, offset, stride) in zip(
         stage.packed.complete, route.targets, strict=False
     ):
         complete.stride = stride
         plan.point(complete, "data", memory, offset + first * stride)
-    return None

@@ -109,10 +109,6 @@ class Wilson(_Operator):
         """The Schur complement on the even sites."""
         return Schur(self)
 
-    def _zeros(self, precision: Precision, **sites: Any) -> SpinorField:
-        zeros = SpinorField.zeros(self.lattice, precision, self.device, **sites)
-        return zeros.local if self._is_local else zeros
-
     def _room(self, x: Any, subset: Subset) -> Any:
         members = x if isinstance(x, list) else [x]
         if not members:
@@ -120,7 +116,8 @@ class Wilson(_Operator):
         precision, ls = members[0].precision, members[0].ls
         spare = vars(self._scratch).setdefault(f"{precision} {ls} {subset}", [])
         while len(spare) < len(members):
-            spare.append(self._zeros(precision, ls=ls, subset=subset))
+            zeros = SpinorField.zeros(self.lattice, precision, self.device, ls=ls, subset=subset)
+            spare.append(zeros.local if self._is_local else zeros)
         return spare[: len(x)] if isinstance(x, list) else spare[0]
 
     def _apply(self, out: Any, x: Any, sign: float) -> None:

@@ -61,11 +61,15 @@ class KrylovBasis:
         self.A, self.dimension, self.steps, self.norm = A, sum(parts) // rows, 0, np.zeros(rows)
         self.epsilon = RESOLUTION[model.precision] or 2.0**-52
         self.vectors = [space.zeros() for _ in range(min(size, self.dimension) + 1)]
-        self.values, self.locked = np.zeros((rows, 0)), 0
+        self.values = np.zeros((rows, 0))
         self._size = 0.0  # the most that A has been seen to stretch a vector
         self._locked_error = 0.0  # a bound on the norm of the locked vectors' residuals
         self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 30
         self._most: Callable[[Any], float] = np.max if slices else float
+
+    @property
+    def locked(self) -> int:
+        return int(self.values.shape[1])
 
     def over(self, operation: Any) -> Any:
         return operation.over(self._slices) if self._slices else operation
@@ -84,11 +88,8 @@ class KrylovBasis:
     def extend(self, limit: int, least: int) -> tuple[Reals, Reals]:
         """Fill the basis. Return its Ritz values, and estimates of their residuals."""
         T, first, losses, most = self._matrix, self._length, (math.inf, 0.0), self._most
-        room, norm, beta = (
-            T.shape[1] - 1,
-            float(self.norm.max()),
-            self.as_coefficient(0 * T[:, 0, 0]),
-        )
+        room, norm = T.shape[1] - 1, float(self.norm.max())
+        beta = self.as_coefficient(0 * T[:, 0, 0])
         remove_previous, remove_current = map(self.over, (_remove_previous, _remove_current))
         while (j := self._length) < room and (self.steps < limit or j < max(least, 1)):
             at, before = self.locked + j, beta
@@ -163,7 +164,6 @@ class KrylovBasis:
         else:
             self._rotate(0, np.eye(start + count)[order[:, :k]].mT)
         self.values = np.take_along_axis(everything, order[:, :k], 1)
-        self.locked = self.values.shape[1]
 
     def _normalize(self, at: int, length: Any) -> None:
         self.over(_divide)(length + (length == 0), self.vectors[at])

@@ -4,7 +4,6 @@ import inspect
 import itertools
 import math
 import pydoc
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from blas_reference import (
     make_field,
     normals,
 )
-from common import bits, host
+from common import allocating_less_than, bits, host
 from numpy.testing import assert_array_equal
 
 import latred
@@ -197,14 +196,10 @@ def test_dense_input_allocates_nothing_of_its_size(device, xp, name):
     fields = fields_of(1 << 18)
     allowance = (16 << 18) // 8
     pool = None if xp is np else xp.cuda.MemoryPool()
-    tracemalloc.start()
-    try:
+    with allocating_less_than(allowance):
         if pool is None:
             contract.run(fields)
         else:
             with xp.cuda.using_allocator(pool.malloc):
                 contract.run(fields)
             assert pool.total_bytes() < allowance
-        assert tracemalloc.get_traced_memory()[1] < allowance
-    finally:
-        tracemalloc.stop()

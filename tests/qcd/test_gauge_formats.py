@@ -2,11 +2,10 @@
 
 import json
 import struct
-import tracemalloc
 
 import numpy as np
 import pytest
-from common import status_of
+from common import allocating_less_than, status_of
 from gauge_writers import milc_bytes, nersc_bytes
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,13 +105,11 @@ DAMAGED = {
 
 @pytest.mark.parametrize("words", DAMAGED)
 def test_a_damaged_file_is_refused_with_its_cause_and_takes_little_memory(read, words):
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=f"cannot read the gauge file .*gauge: .*{words}"):
-            read(DAMAGED[words])
-        assert tracemalloc.get_traced_memory()[1] < 2**26
-    finally:
-        tracemalloc.stop()
+    with (
+        allocating_less_than(2**26),
+        pytest.raises(ValueError, match=f"cannot read the gauge file .*gauge: .*{words}"),
+    ):
+        read(DAMAGED[words])
 
 
 @pytest.mark.parametrize(

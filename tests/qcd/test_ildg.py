@@ -1,11 +1,11 @@
 """Gauge files give the right links or a clear error."""
 
 import struct
-import tracemalloc
 from itertools import permutations
 
 import numpy as np
 import pytest
+from common import allocating_less_than
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lime_writer import format_record, ildg_records, lime_bytes
@@ -110,13 +110,8 @@ DAMAGED = {
 
 @pytest.mark.parametrize("words", DAMAGED)
 def test_a_damaged_file_is_refused_by_name_and_takes_little_memory(read, words):
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=rf"gauge\.lime: .*{words}"):
-            read(DAMAGED[words])
-        assert tracemalloc.get_traced_memory()[1] < 2**26
-    finally:
-        tracemalloc.stop()
+    with allocating_less_than(2**26), pytest.raises(ValueError, match=rf"gauge\.lime: .*{words}"):
+        read(DAMAGED[words])
 
 
 # The headers and the XML are at the two ends, and are a small part of the file.

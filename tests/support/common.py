@@ -1,5 +1,8 @@
 """Small helpers that tests share."""
 
+import contextlib
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -18,6 +21,17 @@ def host(array):
 def bits(value):
     """The bytes of a number, a tuple of numbers or an array, for exact comparison."""
     return np.ascontiguousarray(host(value)).tobytes()
+
+
+@contextlib.contextmanager
+def allocating_less_than(nbytes):
+    """Assert that the block's peak of host memory stays below `nbytes`."""
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def gaussian_integers(seed, *shape):
