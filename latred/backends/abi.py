@@ -111,6 +111,7 @@ Layout = struct(
 Geometry = struct(
     "Geometry",
     **_integers("sites even_odd half_volume slices first_parity backwards sweep is_alone"),
+    slab=c_int64,  # how many sites of one time slice a GPU takes in a row, if not all
     extent=c_int64 * 4,
     origin=c_int64 * 4,
     global_extent=c_int64 * 4,

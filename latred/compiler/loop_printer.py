@@ -27,7 +27,7 @@ from latred.compiler.site_program import SiteProgram, varying_part
 
 _PIECE = 1000  # statements in a function of their own: compile time grows with their square
 _STRAIGHT = 3200  # statements that still go without
-_WINDOW = 200  # statements, within which a load is held in place of being fetched again
+_WINDOW = 2000  # statements, within which a load is held in place of being fetched again
 LONGEST_RUN = 24  # reals, that are fetched or stored at once
 TRAYS = 2  # runs that may be on their way
 
@@ -103,6 +103,10 @@ class LoopPrinter:
         stored = (x for node in late if node.operation == "put" for x in node.inputs)
         self._cheap -= {x for x in stored if x.level > Level.UNIFORM and x.type != "int"}
         body = self._block(program.statements, set(), late)
+        if turn := program.turn:
+            i = self._index(turn)
+            header = f"for (int {i} = site.first_turn(); {i} < {turn.turns}; {i} += Site::team)"
+            body = ["LATRED_NO_UNROLL", *braced(header, ["site.look_ahead();", *body])]
         self.lines = ["using Lanes = typename Site::Lanes;", *self._buffers(), *body]
         self.tables = [
             f"LATRED_TABLE int {name}[] = {{{', '.join(map(str, values))}}};"
@@ -271,24 +275,26 @@ class LoopPrinter:
 
         def fetch(load: Node, now: int, variable: str) -> None:
             def is_due(k: int) -> bool:
-                other = siblings.get((_run_of(load), k))
-                return (
-                    other is not None
-                    and any(now <= use <= now + _WINDOW for use in uses[other])
-                    and now - names.get(other, ("", -2 * _WINDOW))[1] > _WINDOW
-                )
+                """Whether it is needed soon, and would not be held until then."""
+                if (other := siblings.get((_run_of(load), k))) is None:
+                    return False
+                due = min((use for use in uses[other] if use >= now), default=math.inf)
+                return names.get(other, ("", -2 * _WINDOW))[1] + _WINDOW < due <= now + _WINDOW
 
-            first = end = load.detail[2]
-            while is_due(first - 1) and end - first + 1 < LONGEST_RUN:
+            slot, offset, wanted = load.detail
+            first, end = wanted, wanted + 1
+            while is_due(first - 1):
                 first -= 1
-            end += 1
-            while is_due(end) and end - first < LONGEST_RUN:
+            while is_due(end):
                 end += 1
-            slot, offset, _ = load.detail
-            multiple, position = self._where(varying_part(load), first)
+            # A long run is cut evenly, and not within a complex number.
+            length = 2 * math.ceil((end - first) / math.ceil((end - first) / LONGEST_RUN) / 2)
+            first += (wanted - first) // length * length
+            end = min(end, first + length)
+            alignment, position = self._where(varying_part(load), first)
             lines.append(f"{_wide(load.type)} {variable}[{end - first}];")
             where = f"{self._read(slot, offset)}, {position}"
-            lines.append(_Fetch(f"{slot}, {end - first}, {multiple}", where, variable))
+            lines.append(_Fetch(f"{slot}, {end - first}, {alignment}", where, variable))
             for k in range(first, end):
                 names[siblings[_run_of(load), k]] = f"{variable}[{k - first}]", now
 
@@ -359,11 +365,10 @@ class LoopPrinter:
             return str(first)
         return f"{formula(part, list(map(self._index, part.counters)), self._places)} + {first}"
 
-    def _where(self, base: Position, first: int) -> tuple[int, str]:
-        """What the position of a run is always a multiple of, and that position."""
-        return math.gcd(16, first, int(np.gcd.reduce(values_of(base), None))), self._position(
-            base + first
-        )
+    def _where(self, base: Position, first: int) -> tuple[str, str]:
+        """A modulus and the remainder that a run's position always has, and that position."""
+        modulus = math.gcd(16, int(np.gcd.reduce(values_of(base), None)))
+        return f"{modulus}, {first % modulus}", self._position(base + first)
 
     def _buffered(self, node: Node) -> str:
         buffer, first = node.detail
@@ -380,10 +385,10 @@ class LoopPrinter:
         if operation == "put":
             slot, first, count = detail
             return [
-                f"site.template put<{slot}, {len(run)}, {multiple}>({at}, {{{', '.join(run)}}});"
+                f"site.template put<{slot}, {len(run)}, {alignment}>({at}, {{{', '.join(run)}}});"
                 for k in range(0, count, LONGEST_RUN)
                 for run in [operands[k : k + LONGEST_RUN]]
-                for multiple, at in [self._where(varying_part(node), first + k)]
+                for alignment, at in [self._where(varying_part(node), first + k)]
             ]
         if operation == "write":
             return [f"{self._buffered(node)} = {listed};"]

@@ -25,6 +25,7 @@ from latred.compiler.ir import FLOPS, Level, Node, Program, reachable
 from latred.compiler.positions import Counter, Position, aligned
 from latred.compiler.rolling import cost_of, rolled
 from latred.compiler.site_lowering import MAX_READS, SiteLowering, SlotSites
+from latred.compiler.turns import as_turns
 from latred.geometry.halo import Offset
 from latred.lazy import lazy
 from latred.storage.precision import MAX_SITE_REALS
@@ -54,6 +55,7 @@ class SiteProgram(Program):
     fetches: bool = False
     ranks: Mapping[Node, int] = field(default_factory=dict)  # in which order to compute them
     late: frozenset[int] = frozenset()  # the slots that are stored only once all else is known
+    turn: Counter | None = None  # if the statements are one turn of a loop, which no other needs
 
     @lazy
     def statements(self) -> list[Node]:
@@ -193,9 +195,13 @@ def site_program(
     fetches = fetches or any(x.operation == "matrices" for x in arrays)
     roots = rolled(graph, roots) if is_long else roots
     stored = dict(zip(values, roots[len(results) :], strict=True))
+    turn, is_plain = None, not any(slots[k].is_fixed or slots[k].halves for k in stored)
+    if is_plain and not results and (found_turns := as_turns(graph, stored)):
+        turn, stored = found_turns
+        roots = list(stored.values())
     try:
         check_length(roots)
-        builder = _Builder(lowering, slots, roots, stored, fetches, is_long)
+        builder = _Builder(lowering, slots, roots, stored, fetches, is_long, turn)
         terms = {node: builder.terms(node, x) for node, x in zip(results, roots, strict=False)}
         stores = {slot: found for slot in values if (found := tuple(builder.stores(slot)))}
     except TooLong:
@@ -207,6 +213,7 @@ def site_program(
     program = SiteProgram(
         *(shell.work, shell.parts, True, shell.coefficients, stores, outputs, shell.has_momenta),
         *(terms, counts, graph.offsets, fetches, builder.ranks(roots), frozenset(builder.late)),
+        turn,
     )
     if len(program.slot_reads) > MAX_READS:
         raise ValueError(f"{name}: a fusion may read {MAX_READS} sites from each. Split it.")
@@ -224,6 +231,7 @@ class _Builder:
         values: dict[int, Array],
         fetches: bool,
         loops: bool,
+        turn: Counter | None,
     ) -> None:
         self._graph, self._slots, self._values, self._fetches = (
             lowering.graph,
@@ -232,7 +240,7 @@ class _Builder:
             fetches,
         )
         self._expansion, self._node = Expansion(self._graph, loops), lowering.graph.scalar.node
-        self._uses = use_counts(roots)
+        self._uses, self._turn = use_counts(roots), turn
         self._needed = {slot: in_order([value]) for slot, value in values.items()}
         self.late = {slot for slot in values if any(self._loads(other, slot) for other in values)}
 
@@ -270,6 +278,12 @@ class _Builder:
     def stores(self, number: int) -> list[Node]:
         slot, value, expansion = self._slots[number], self._values[number], self._expansion
         traits: dict[str, Any] = {"type": "void", "level": Level.ELEMENT}
+        if self._turn:
+            sink = moved(
+                self._putter(number), np.arange(value.size), self._turn.position * value.size
+            )
+            value = expansion.run(expansion.settled(value)) if number in self.late else value
+            return expansion.run(expansion.each(value, sink))
         loaded = self._graph.load(number, value.size, slot.parts)
         if value is loaded:
             return []

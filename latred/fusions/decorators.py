@@ -62,6 +62,12 @@ def built_in(quda: str, higher: str | None = "") -> Decorator:
     return cast(Decorator, decorate)
 
 
+def kernel(function: Callable[..., Any], in_double: bool = False) -> Callable[..., Any]:
+    """A fusion of latred's own. Its outside names never change, so no call checks them."""
+    formula = Formula(function.__name__, function, is_users=True, works_in_double=in_double)
+    return caller(FormulaOperation(formula.name, formula, WHOLE))
+
+
 def variant(fusion: Any, name: str, region: Region = WHOLE, **roles: Role) -> Callable[..., Any]:
     """A fusion's formula under another name, over a region or with other roles."""
     return caller(FormulaOperation(name, fusion._formula, region, **roles))

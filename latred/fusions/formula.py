@@ -40,10 +40,11 @@ class Formula:
         takes_integers: bool = False,
         is_users: bool = False,
         uses_fma: bool = False,
+        works_in_double: bool = False,
     ) -> None:
         self.name, self.function = name, function
         self.higher, self.takes_integers = higher, takes_integers
-        self.is_users, self.uses_fma = is_users, uses_fma
+        self.is_users, self.uses_fma, self._works_in_double = is_users, uses_fma, works_in_double
         self.parameters = parameters_of(function)
         if len(self.parameters) > MAX_PARAMETERS:
             raise ValueError(f"{name}: a fusion may have {MAX_PARAMETERS} parameters. Split it.")
@@ -115,7 +116,7 @@ class Formula:
         numbers = iter([slots.setdefault(field.identity, len(slots)) for field in member])
         return CallKind(
             tuple(next(numbers) if role == "field" else None for _, role, _ in self.parameters),
-            work_type(member),
+            "double" if self._works_in_double else work_type(member),
             parts,
             any(field.is_fixed for field in member) and not region._by_element,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -15,6 +16,7 @@ import numpy as np
 _LIBRARIES = ("latred", "numpy", "scipy", "builtins", "math", "cmath", "functools", "itertools")
 _MAX_ITEMS, _MAX_DEPTH = 1 << 16, 4  # of a value that is compared
 _UNBOUND = object()
+_SCALARS = int, float, complex, str, np.generic, slice, range
 
 
 class _Name(NamedTuple):
@@ -29,7 +31,9 @@ class OutsideNames:
 
     def __init__(self, fusion: str, function: Callable[..., Any] | None) -> None:
         self._fusion, self._function = fusion, function
-        self._seen: list[tuple[_Name, Any, object]] = []  # with the object, if it cannot change
+        self._seen: list[
+            tuple[_Name, tuple[Any, ...], object]
+        ] = []  # with parts that cannot change
 
     def watching(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """The call, with the check before it, unless the body reads only libraries' names."""
@@ -38,8 +42,10 @@ class OutsideNames:
 
         @functools.wraps(call)
         def watched(*args: Any, **named: Any) -> Any:
-            for name, constant, content in self._seen:
-                if (value := name.value()) is not constant and _content(value) != content:
+            for name, fixed, content in self._seen:
+                parts = _parts(value := name.value())
+                is_same = len(parts) == len(fixed) and all(map(operator.is_, parts, fixed))
+                if not is_same and _content(value) != content:
                     self._warn(name.text)
             return call(*args, **named)
 
@@ -48,11 +54,7 @@ class OutsideNames:
     def note(self) -> None:
         values = [(name, name.value()) for name in _names(self._function, set())]
         self._seen = self._seen or [
-            (
-                name,
-                value if isinstance(value, int | float | complex | str) else self,
-                _content(value),
-            )
+            (name, _parts(value) if _is_told_by_parts(value) else (), _content(value))
             for name, value in values
         ]
 
@@ -114,7 +116,7 @@ def _looked_up(holder: Callable[[], Any], attributes: Any) -> Any:
     try:
         value = holder()
         for attribute in attributes:
-            if isinstance(value, np.ndarray | list | dict):
+            if isinstance(value, (np.ndarray, list, dict)):
                 break
             value = getattr(value, attribute)
     except Exception:  # on a branch that the body does not take
@@ -147,15 +149,31 @@ def _is_librarys(thing: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
+def _parts(value: Any) -> tuple[Any, ...]:
+    return (value, *value) if type(value) is list and len(value) <= _MAX_ITEMS else (value,)
+
+
+def _is_told_by_parts(value: Any) -> bool:
+    """Whether it is unchanged while its parts are the same objects, which is quick to see."""
+    items = _parts(value)[1:] if type(value) is list else [value]
+    return all(map(_is_immutable, items))
+
+
+def _is_immutable(value: Any, depth: int = _MAX_DEPTH) -> bool:
+    if type(value) is tuple and depth and len(value) <= _MAX_ITEMS:
+        return all(_is_immutable(item, depth - 1) for item in value)
+    return isinstance(value, int | float | complex | str)
+
+
 def _content(value: Any, depth: int = _MAX_DEPTH) -> object:
     """Equal for values that give the same trace. Of other objects it tells only the type."""
     if isinstance(value, np.ndarray):
         return value.shape, value.size <= _MAX_ITEMS and value.tobytes()
-    if isinstance(value, int | float | complex | str | np.generic | slice | range):
+    if isinstance(value, FunctionType):
+        return getattr(value, "__wrapped__", value).__code__
+    if isinstance(value, _SCALARS):
         return repr(value)
     if isinstance(value, dict | list | tuple) and depth and len(value) <= _MAX_ITEMS:
         items = value.items() if isinstance(value, dict) else value
         return [_content(item, depth - 1) for item in items]
-    if isinstance(value, FunctionType):
-        return getattr(value, "__wrapped__", value).__code__
     return value if isinstance(value, np.ufunc) else type(value)

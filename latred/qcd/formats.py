@@ -9,10 +9,10 @@ import numpy as np
 
 import latred
 from latred import Array, SpinorField
+from latred.fusions.decorators import kernel
 from latred.qcd import gauge_file, ildg, milc, nersc
 from latred.qcd.gauge import plaquette
 from latred.qcd.gauge_file import Layout, Path
-from latred.qcd.hopping import kernel
 
 _MEANS_TOLERANCE = 1e-5  # since writers may have summed in single precision
 

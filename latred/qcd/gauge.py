@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import latred
 from latred import Array, Lattice, LatticeField, Real, SpinorField, fma, shift
-from latred.qcd.hopping import kernel
+from latred.fusions.decorators import kernel
 from latred.storage.foreign import host_values
 
 SITE_SHAPE = (4, 3, 3)
@@ -54,8 +55,7 @@ def weak_field(
 def plaquette(gauge: SpinorField) -> float:
     """Return Re tr U_p / 3, averaged over all sites and the six planes."""
     check_gauge("plaquette", gauge)
-    traces = LatticeField.zeros(gauge.lattice, real=True, device=gauge.device)
-    return float(plaquettes(traces, gauge)) / (18 * gauge.lattice.volume)
+    return float(plaquettes(gauge)) / (18 * gauge.lattice.volume)
 
 
 def check_gauge(name: str, gauge: object) -> None:
@@ -75,9 +75,9 @@ def _check_lattice(name: str, lattice: object) -> None:
 # The fused multiply-adds below are spelled out, because their order fixes the released bits.
 
 
-@kernel
-def plaquettes(traces: Array, gauge: Array) -> Any:
-    """Re tr U_p of six planes. The `traces` are in double, and so make the arithmetic double."""
+@partial(kernel, in_double=True)
+def plaquettes(gauge: Array) -> Any:
+    """Re tr U_p of six planes."""
 
     def path(mu: int, nu: int) -> Any:
         first, second, product = gauge[mu], shift(gauge[nu], mu), 0j
@@ -90,8 +90,7 @@ def plaquettes(traces: Array, gauge: Array) -> Any:
         for nu in range(mu):
             for a, b in zip(path(mu, nu).ravel(), path(nu, mu).ravel(), strict=True):
                 trace = fma(a.real, b.real, fma(a.imag, b.imag, trace))
-    traces[...] = trace
-    return latred.sum(traces)
+    return latred.sum(trace)
 
 
 def _third_rows(u: Any, v: Any) -> Any:

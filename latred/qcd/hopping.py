@@ -6,21 +6,15 @@ The fused multiply-adds are spelled out, because their order fixes the released 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from latred import Array, Constant, Real, coordinate, extent, fma, fused, shift
-from latred.fusions.decorators import variant
+from latred import Array, Constant, Real, coordinate, extent, fma, shift
+from latred.fusions.decorators import kernel
 
 # γ_μ = [[0, b], [b†, 0]]. In space, b† = −b.
 _BLOCKS = np.array([[[0, 1j], [1j, 0]], [[0, -1], [1, 0]], [[1j, 0], [0, -1j]], [[1, 0], [0, 1]]])
-
-
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A fusion whose outside names never change, and so are not checked at each call."""
-    return variant(fused(function), function.__name__)
 
 
 @kernel

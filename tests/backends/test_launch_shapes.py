@@ -4,11 +4,12 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import stencils
 from common import bits, gaussian_integers
 from numpy.testing import assert_array_equal
 
 import latred
-from latred import Lattice, SpinorField, blas, block, timeslice
+from latred import Lattice, LatticeField, SpinorField, blas, block, timeslice
 from latred.backends import backend
 from latred.workspace import scope
 
@@ -143,3 +144,28 @@ def test_a_result_that_equals_the_mark_of_an_unwritten_one(xp):
     for _ in range(3):
         assert latred.reduce(xp.asarray(mark)) == mark[0]
         assert latred.reduce(xp.asarray(mark + 1)) == mark[0] + 1
+
+
+@pytest.mark.parametrize("order", ["even-odd", "lexicographic"])
+@pytest.mark.parametrize("layout", ["sites", "planes"])
+def test_stencils_as_on_a_lattice_that_overflows_the_cache(cupy, monkeypatch, order, layout):
+    lattice = Lattice((4, 4, 12, 6), order=order)
+    monkeypatch.setattr(backend("cuda:0"), "cache_bytes", 1 << 16)
+
+    def outcome(device):
+        def random(*site):
+            return LatticeField.random(lattice, len(site), site, device=device).to(layout=layout)
+
+        out, x, hops = random(4, 3), random(4, 3), random(8, 3, 3)
+        V, X, U = (random(4, 3, 3) for _ in range(3))
+        for _ in range(2):  # forwards and backwards
+            stencils.wilson(out, x, hops, 4.1, -1)
+            if order == "even-odd":
+                stencils.hop(x.odd, out.even, hops, -1)
+            stencils.flow_stage(V, X, U, 0.01, 0.5, 1)
+            yield from (field.to_numpy() for field in (out, x, V, X))
+        yield stencils.plaquette.over(latred.Slices("t"))(U)
+        yield np.array(stencils.plaquette([U, V]))
+
+    with scope():
+        on_both(outcome)

@@ -128,19 +128,22 @@ def along_axis(x):
 def test_a_name_that_has_changed_since_the_trace_gets_a_warning(monkeypatch):
     x, mu = latred.as_field(np.array([[1.0, 2.0]]), site_shape=2), 0
     weights, options, table = np.array([1, 0]), SimpleNamespace(mu=0, unread=0), {"mu": 0}
-    inner = latred.fused(lambda x: latred.sum(x[mu]))
+    inner, pairs, nested = latred.fused(lambda x: latred.sum(x[mu])), [(0, 1)], [[0]]
     cases = {
         "mu": [inner, latred.fused(lambda x: inner(x))],
         "AXIS": [latred.fused(lambda x: latred.sum(along_axis(x)))],
         "weights.T": [latred.fused(lambda x: latred.sum(x @ weights.T))],
         "options.mu": [latred.fused(lambda x: latred.sum(x[options.mu]))],
+        "pairs": [latred.fused(lambda x: latred.sum(x[pairs[0][0]]))],
+        "nested": [latred.fused(lambda x: latred.sum(x[nested[0][0]]))],
         "table": [latred.fused(lambda x: latred.sum(x[table["mu"]]))],
     }
     with warnings.catch_warnings(action="error"):
         for fusion in [fusion for group in cases.values() for fusion in group] * 2:
             assert fusion(x) == 1
             weights, options.unread = weights.copy(), object()
-    mu = options.mu = table["mu"] = weights[1] = 1
+    mu = options.mu = table["mu"] = weights[1] = nested[0][0] = 1
+    pairs[0] = 1, 0
     monkeypatch.setitem(globals(), "AXIS", 1)
     for name, group in cases.items():
         for fusion in group:

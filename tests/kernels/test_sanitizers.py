@@ -46,14 +46,17 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
 
 
 ON_THE_GPU = """
-import cupy, families, latred
+import cupy, families, latred, stencils
 from latred import blas, block, qcd
 
 cupy.cuda.set_allocator(None)  # so that each array has bounds of its own
 for family in families.FAMILIES:
     families.outcome(cupy, family)
 lattice = latred.Lattice((6, 5, 3, 7))
-wilson = qcd.Wilson(qcd.weak_field(lattice, 1, "cuda"), 0.1)
+gauge = qcd.weak_field(lattice, 1, "cuda")
+wilson, links = qcd.Wilson(gauge, 0.1), gauge.to("single")
+stencils.flow_stage(links.zeros_like(), links.zeros_like(), links, 0.1, 0, 1)
+qcd.plaquette(links), qcd.plaquette(gauge.to("half"))
 for precision in ("double", "half"):
     fields = [latred.SpinorField.random(lattice, seed, precision, "cuda") for seed in range(19)]
     wilson(*fields[:2])

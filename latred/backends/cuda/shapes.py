@@ -19,6 +19,8 @@ _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
 _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
 _SMALL_SHARED_BYTES = 128 << 10
 _MAX_LISTED_READS = 96
+_UNCACHED, _CACHED_SLICE = 3, 0.45  # times the second-level cache
+_SLAB_DEPTH = 4
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -130,7 +132,10 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
         threads = 32
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
+    team = math.gcd(program.turn.turns if program.turn else 1, threads // 32)
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
+    text = f"SitePolicy<{text}, {team}, {_streamed_slots(gpu, first, functor)}ull>"
+    first.packed.geometry.slab = _slab(gpu, first, functor)
     kernel = gpu.load("site_algebra", work.site_definitions(text))
     shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
     resident = gpu.resident_blocks(kernel, shared)
@@ -143,13 +148,38 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     buffered = sum(buffer.size for buffer in program.buffers)
     block_bytes = 8 * threads * buffered * (buffered > abi.MAX_LOCAL_REALS)
     resident = min(resident, max(1, _BUFFERS_BYTES // (block_bytes or 1)))
-    _divide(
-        gpu, work, resident, threads, threads, min(deposits, abi.MAX_DEPOSITS), bool(block_bytes)
-    )
+    tile, deposits = threads // team, min(deposits, abi.MAX_DEPOSITS)
+    _divide(gpu, work, resident, threads, tile, deposits, bool(block_bytes))
     launch = work.site_launch(kernel, shared, partial_bytes)
     if block_bytes:
         launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
-    return _turning(gpu, launch, first, threads)
+    return _turning(gpu, launch, first, tile)
+
+
+def _streamed_slots(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
+    """A bit for each field that only its own site reads, beside others that neighbours share.
+
+    Only in planes does a load take whole sectors, which no later one needs.
+    """
+    shifted = {read.slot for read in functor.reads if any(read.offset)}
+    if not shifted or stage.members > 1 or stage.footprint < _UNCACHED * gpu.cache_bytes:
+        return 0
+    return sum(
+        1 << slot
+        for slot, format in enumerate(functor.formats[:64])
+        if format.startswith("Planes") and slot not in shifted and functor.sharing[slot] == "NONE"
+    )
+
+
+def _slab(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
+    """The sites of one parity in a few planes of fixed z and t, or 0 if whole slices will do."""
+    geometry, length = stage.packed.geometry, stage.packed.layout.length
+    x, y, z, t = geometry.extent
+    slab, slice_bytes = x * y * _SLAB_DEPTH >> geometry.even_odd, stage.traffic / max(t, 1)
+    is_whole = geometry.slices == 1 and geometry.half_volume <= length < 1 << 31
+    fits = is_whole and z % _SLAB_DEPTH == 0 and slab % 32 == 0
+    reaches = any(read.offset[3] for read in functor.reads)
+    return slab if fits and reaches and slice_bytes > _CACHED_SLICE * gpu.cache_bytes else 0
 
 
 def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:

@@ -126,10 +126,13 @@ struct FetchingSite {
     bytes_ahead = lesser(bytes_ahead + 64, 1 << 30);
   }
 
-  template <int S, int Count, int Multiple>
+  static constexpr int team = 1;
+  LATRED_INLINE static int first_turn() { return 0; }
+
+  template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void request(int, int, int) const {}
 
-  template <int S, int Count, int Multiple, int Later>
+  template <int S, int Count, int Modulus, int Remainder, int Later>
   LATRED_INLINE void fetch(int read, int first, int, Wide<Work>* to) const {
     const i64* sites = tile.places.of_read[read] + lane;
     if (Op::read(read).offset.is_zero()) ask_for_next<S, Count>(sites[0], first);
@@ -137,7 +140,7 @@ struct FetchingSite {
     else gather_apart<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
   }
 
-  template <int S, int Count, int Multiple>
+  template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void put(int first, const Wide<Work> (&from)[Count]) const {
     using Stored = typename Slot<S>::Stored;
     using Turn = Transposer<typename Numbered<Stored, lanes>::Type>;

@@ -27,7 +27,12 @@ struct OneLane {
   }
   template <class T>
   LATRED_INLINE static T fma(T a, T b, T c) {
-    return ::fma(a, b, c);
+    // Left to itself, the compiler puts arithmetic off and spills the loads that wait for it.
+    T result;
+    if constexpr (sizeof(T) == 4)
+      asm volatile("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+    else asm volatile("fma.rn.f64 %0, %1, %2, %3;" : "=d"(result) : "d"(a), "d"(b), "d"(c));
+    return result;
   }
   template <class T, class Function, class... X>
   LATRED_INLINE static T each(const Function& function, X... x) {
@@ -83,7 +88,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       If<Op::buffered_reals <= max_local_reals, OwnBuffer<T, Size>, GlobalBuffer<T, Start>>;
 
   LATRED_INLINE void take(i64 first, int count) {
-    this->template find<Map>(with_parities_in_turn(first), count);
+    this->template find<Map>(reordered(first), count);
     if constexpr (Op::has_halos) {
       exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
       if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
@@ -94,24 +99,35 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   LATRED_INLINE void look_ahead() const {}
 
+  // The warps of a team have the same sites, and share out the turns of the body.
+  static constexpr int team = Policy::team;
+  LATRED_INLINE static int first_turn() { return __shfl_sync(~0u, threadIdx.x / 32 % team, 0); }
+
   // A run that the warp moves together is asked for ahead, and lands in one of its trays.
-  template <int S, int Count, int Multiple>
+  template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void request(int read, int first, int tray) const {
-    using Move = WarpMove<S, Count, Multiple>;
+    using Move = WideMove<S, Count, Modulus, Remainder>;
     if constexpr (Move::pays) {
       const i32 own = place<S>(read);
       __syncwarp();
-      move_scattered_sites<true, Count, Move::run, Move::pitch>(
-          tray_at(tray), [&](u32 k) { return address<S>(__shfl_sync(~0u, own, k), first); },
-          [](u32) { return true; });
+      // Choosing between the field and its halo once for each lane is shorter than once a copy.
+      const bool may_be_remote = Op::has_halos && !Op::read(read).offset.is_zero();
+      const u64 start = u64(address<S>(own, first - Move::skipped));
+      const auto start_of = [&](u32 k) {
+        if (may_be_remote)
+          return reinterpret_cast<typename Move::Stored*>(__shfl_sync(~0u, start, k));
+        return Slot<S>::address(bound.fields[S], __shfl_sync(~0u, own, k), first - Move::skipped);
+      };
+      move_scattered_sites<true, Move::count, Move::run, Move::pitch>(tray_at(tray), start_of,
+                                                                      [](u32) { return true; });
     }
     commit_copies();
   }
 
   // So many `Later` requests may still be under way.
-  template <int S, int Count, int Multiple, int Later>
+  template <int S, int Count, int Modulus, int Remainder, int Later>
   LATRED_INLINE void fetch(int read, int first, int tray, Work* to) const {
-    using Move = WarpMove<S, Count, Multiple>;
+    using Move = WideMove<S, Count, Modulus, Remainder>;
     const i64 site = place<S>(read);
     Pack<Slot<S>, Move::run> pack;
     if constexpr (Move::pays) finish_copies<Later>(), __syncwarp();
@@ -120,25 +136,27 @@ struct FetchingSite : ThreadSums<Op, Policy> {
           Op::has_halos && site < 0 ? halo(S)->field.scales[~site] : bound.fields[S].scales[site];
     }
     LATRED_UNROLL
-    for (int k = 0; k < Count; k += Move::run) {
-      load_run<LoadModifier::DEFAULT, Move::run>(
-          pack.raw,
-          Move::pays ? Move::own(tray_at(tray)) + k : address<S, Multiple>(site, first, k));
+    for (int k = 0; k < Move::count; k += Move::run) {
+      load_run<Policy::template site_modifier<S>, Move::run>(
+          pack.raw, Move::pays ? Move::own(tray_at(tray)) + k
+                               : address<S, Move::run>(site, first - Move::skipped, k));
       LATRED_UNROLL
-      for (int j = 0; j < Move::run; ++j) to[k + j] = pack.template get<Work>(j);
+      for (int j = 0; j < Move::run; ++j) {
+        if (const u32 n = k + j - Move::skipped; n < Count) to[n] = pack.template get<Work>(j);
+      }
     }
   }
 
-  template <int S, int Count, int Multiple>
+  template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void put(int first, const Work (&from)[Count]) const {
-    using Move = WarpMove<S, Count, Multiple>;
+    using Move = WarpMove<S, Count, gcd(Modulus, Remainder)>;
     if constexpr (Move::pays) __syncwarp();
     LATRED_UNROLL
     for (int k = 0; k < Count; k += Move::run) {
       Pack<Slot<S>, Move::run> pack;
       pack.set(from + k);
       if (Move::pays) store_run<Move::run>(Move::own(tray_at(0)) + k, pack.raw);
-      else if (exists) store_run<Move::run>(address<S, Multiple>(own_site(), first, k), pack.raw);
+      else if (exists) store_run<Move::run>(address<S, Move::run>(own_site(), first, k), pack.raw);
     }
     if constexpr (Move::pays) {
       const u32 existing = __ballot_sync(~0u, exists);
@@ -211,12 +229,28 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     }
   };
 
+  // A load takes a few more numbers than were asked for, if its accesses are then wider.
+  template <int S, int Count, int Modulus, int Remainder,
+            int Run = gcd(Modulus, gcd(Slot<S>::reals, Slot<S>::run)),
+            int Covered = (Remainder % Run + Count + Run - 1) / Run * Run>
+  struct WideMove : WarpMove<S, Covered, Run> {
+    static constexpr int skipped = Remainder % Run, count = Covered;
+  };
+
   // Neighbouring warps take the two parities of one stretch of sites, and so share what they load.
-  LATRED_INLINE i64 with_parities_in_turn(i64 first) const {
+  LATRED_INLINE i64 reordered(i64 first) const {
+    if (!Op::has_coordinates || !Map::contiguous) return first;
     const i64 half = arg.geometry.slices * arg.geometry.half_volume;
     const bool has_both = arg.geometry.even_odd && arg.layout.length == 2 * half && half % 32 == 0;
-    if (!Op::has_coordinates || !Map::contiguous || !has_both) return first;
-    return first / 64 * 32 + first / 32 % 2 * half;
+    return has_both ? in_slabs(first / 64 * 32) + first / 32 % 2 * half : in_slabs(first);
+  }
+
+  // Where time slices overflow the cache, one slab of them after the other is taken at all times.
+  LATRED_INLINE i64 in_slabs(i64 first) const {
+    const u32 slab = arg.geometry.slab, times = arg.geometry.extent[3];
+    if (!slab) return first;
+    const u32 k = u32(first) / slab, slice = u32(arg.geometry.half_volume) / times;
+    return k % times * slice + k / times * slab + u32(first) % slab;
   }
 
   LATRED_INLINE static char* tray_at(int tray) {

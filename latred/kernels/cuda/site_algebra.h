@@ -8,6 +8,16 @@
 
 namespace latred {
 
+// So many warps form a Team. Streamed has a bit for each slot whose loads should leave the cache
+// to the others.
+template <class Base, int Team, u64 Streamed>
+struct SitePolicy : Base {
+  static constexpr int team = Team;
+  template <int S>
+  static constexpr LoadModifier site_modifier =
+      S < 64 && Streamed >> S % 64 & 1 ? LoadModifier::CS : LoadModifier::DEFAULT;
+};
+
 // What the functor sees.
 template <class Op, class Policy, class Map>
 struct StagedSite : ThreadSums<Op, Policy> {
@@ -120,13 +130,13 @@ struct StagedSite : ThreadSums<Op, Policy> {
 template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
-  static constexpr int threads = Policy::threads;
+  static constexpr int threads = Policy::threads, tile_sites = threads / Policy::team;
   static constexpr bool needs_registers =
       Policy::staged_bytes > 512 || Op::has_momenta || Op::fetches;
-  // In single precision, twelve warps with fewer registers hide more of the loads than eight.
+  // In single precision, 12 or 16 warps with fewer registers hide more of the loads than eight.
   static constexpr bool is_light =
       Op::fetches && !Op::has_momenta && sizeof(typename Op::Work) == 4 && threads <= 128;
-  static constexpr int min_blocks = is_light ? 3 : needs_registers;
+  static constexpr int min_blocks = is_light ? 3 + (Policy::team > 1) : needs_registers;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
@@ -137,8 +147,8 @@ struct SiteAlgebraKernel {
     const u32 warp = Op::fetches ? __shfl_sync(~0u, threadIdx.x / 32, 0) : threadIdx.x / 32;
 #pragma unroll 1
     for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
-      const bool is_turned = layout.mirror && tile + threads <= unit.end;
-      const i64 first = (is_turned ? layout.mirror - tile : tile) + warp * 32;
+      const bool is_turned = layout.mirror && tile + tile_sites <= unit.end;
+      const i64 first = (is_turned ? layout.mirror - tile : tile) + warp / Policy::team * 32;
       if (Op::has_momenta || first < unit.end)
         site.take(first, int(lesser<i64>(32, unit.end - first)));
     }
