@@ -111,7 +111,7 @@ struct FetchingSite {
   };
 
   // Large sites are loaded in bursts, which a processor does not foresee. So each turn of a loop
-  // asks for one more line of the next vector's sites.
+  // asks for two more lines of the next vector's sites.
   LATRED_INLINE void look_ahead() {
     // GCC drops a function that only prefetches, unless it is inlined at once.
     each<Op::Slots::size>([&](auto s) __attribute__((always_inline)) {
@@ -119,11 +119,11 @@ struct FetchingSite {
       constexpr int bytes = Format::reals * sizeof(typename Format::Stored);
       if constexpr (Format::in_a_row && Format::has_the_calls_sites && bytes >= 1024) {
         const auto* next = Format::address(bound.fields[s.value], tile.places.own[lane] + lanes, 0);
-        __builtin_prefetch(reinterpret_cast<const char*>(next) + lesser(bytes_ahead, lanes * bytes),
-                           0, 2);
+        const char* line = reinterpret_cast<const char*>(next) + lesser(bytes_ahead, lanes * bytes);
+        __builtin_prefetch(line, 0, 2), __builtin_prefetch(line + 64, 0, 2);
       }
     });
-    bytes_ahead = lesser(bytes_ahead + 64, 1 << 30);
+    bytes_ahead = lesser(bytes_ahead + 128, 1 << 30);
   }
 
   static constexpr int team = 1;
