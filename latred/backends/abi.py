@@ -117,7 +117,22 @@ Geometry = struct(
     global_extent=c_int64 * 4,
     behind=c_int64 * 4,  # how far reads reach into halos
     ahead=c_int64 * 4,
+    half_volume_inverse=c_uint64,
+    slices_inverse=c_uint64,
+    extent_inverse=c_uint64 * 3,  # the first is that of a row of one parity
 )
+
+
+def geometry(members: dict[str, Any]) -> Any:
+    """A Geometry with these members, and the inverses that spare a kernel its divisions."""
+    x, y, z, _ = members["extent"]
+    return Geometry(
+        **members,
+        half_volume_inverse=inverse(members["half_volume"]),
+        slices_inverse=inverse(members["slices"]),
+        extent_inverse=tuple(map(inverse, (x >> members["even_odd"], y, z))),
+    )
+
 
 # One momentum's results are `stride` segments after the last one's. There are `order` roots.
 Momenta = struct("Momenta", steps=c_void_p, roots=c_void_p, **_integers("count order stride"))

@@ -55,7 +55,7 @@ class Segmentation:
         members = {"length": self.length, "segments": self.count} | self.layout | layout
         arg.layout = abi.Layout(**members)
         if domain and hasattr(arg, "geometry"):
-            arg.geometry = abi.Geometry(**domain.geometry())
+            arg.geometry = abi.geometry(domain.geometry())
         if hasattr(arg, "momenta"):
             arg.momenta.count = self.momenta
         if self.phases:

@@ -235,7 +235,7 @@ class BlockUpdate:
                 "slice_axis": axis,
                 "first_slice": segmentation.first,
                 "site_reals": reference.size * reference.parts // math.prod(domain.shape),
-                "geometry": abi.Geometry(**domain.geometry()),
+                "geometry": abi.geometry(domain.geometry()),
             }
         vector = reference.site_elements if reference.is_fixed else vector
         whole = reference.size // vector

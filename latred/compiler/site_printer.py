@@ -37,6 +37,7 @@ def functor(program: SiteProgram, name: str, members: Iterable[str]) -> str:
         f"static constexpr bool has_momenta = {str(program.has_momenta).lower()};",
         f"static constexpr bool has_coordinates = {str(has_coordinates).lower()};",
         f"static constexpr bool fetches = {str(program.fetches).lower()};",
+        f"static constexpr bool has_varying_offsets = {str(program.has_varying_offsets).lower()};",
         f"static constexpr int trays = {TRAYS};",
         f"static constexpr int buffered_reals = {sum(buffer.size for buffer in program.buffers)};",
         *preparation(program),

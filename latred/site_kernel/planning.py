@@ -71,7 +71,7 @@ class SiteOperation(Operation):
         for (definitions, domain), group in itertools.groupby(range(len(members)), kind):
             while chosen := list(itertools.islice(group, room)):
                 arg = arg_type(members=len(chosen))
-                arg.geometry = abi.Geometry(**domain.geometry())
+                arg.geometry = abi.geometry(domain.geometry())
                 slots = [use for k in chosen for use in members[k]]
                 for slot, use in enumerate(slots):
                     plan.point_at_field(arg.fields[slot], use.storage)

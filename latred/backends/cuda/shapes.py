@@ -200,7 +200,8 @@ def _fetching_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
         if format.startswith("Plain") and reals > 2
     ]
     tray = 16 * (-(-max(sizes) // 16) | 1) if sizes else 0
-    is_listed = functor.program.has_varying_offsets and len(functor.reads) <= _MAX_LISTED_READS
+    is_listed = functor.program.has_varying_offsets or functor.has_halos
+    is_listed &= len(functor.reads) <= _MAX_LISTED_READS
     return [TRAYS * tray, 4 * len(functor.reads) * is_listed]
 
 

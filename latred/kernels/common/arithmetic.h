@@ -36,6 +36,13 @@ LATRED_INLINE u64 divide_out(u64& x, u64 divisor, u64 inverse) {
   return estimate + is_short;
 }
 
+// The same in 32 bits, where the product falls just short of (x + 1) / divisor.
+LATRED_INLINE u32 divide_out_short(u32& x, u32 divisor, u64 inverse) {
+  const u32 quotient = u128(u64(x) + 1) * inverse >> 64;
+  x -= quotient * divisor;
+  return quotient;
+}
+
 // Integers wrap, as NumPy's do; in C++ only unsigned ones may.
 LATRED_INLINE i64 add(i64 a, i64 b) { return u64(a) + u64(b); }
 LATRED_INLINE i64 subtract(i64 a, i64 b) { return u64(a) - u64(b); }

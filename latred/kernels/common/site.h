@@ -1,7 +1,7 @@
 // A site of the lattice: its coordinates, its neighbours, and where fields keep them.
 #pragma once
 
-#include "common/base.h"
+#include "common/arithmetic.h"
 
 namespace latred {
 
@@ -17,7 +17,8 @@ struct Offset {
 
   LATRED_INLINE bool is_zero() const { return !(step[0] | step[1] | step[2] | step[3] | step[4]); }
   LATRED_INLINE bool may_leave(const Geometry& geometry, int axis) const {
-    return step[axis] > 0 ? geometry.ahead[axis] : step[axis] < 0 && geometry.behind[axis];
+    return step[axis] > 0 ? int(geometry.ahead[axis])
+                          : step[axis] < 0 && int(geometry.behind[axis]);
   }
   LATRED_INLINE bool may_leave(const Geometry& geometry) const {
     return may_leave(geometry, 0) || may_leave(geometry, 1) || may_leave(geometry, 2) ||
@@ -45,21 +46,25 @@ struct Site : Place {
 
   // Site i of the outputs, which hold the halves from geometry.first_parity on.
   LATRED_INLINE Site(const Geometry& geometry, i64 i) : geometry(geometry) {
-    const u32 block = u64(i) / u64(geometry.half_volume);
-    index = i - block * geometry.half_volume;
-    slice = block % u32(geometry.slices);
-    parity = geometry.first_parity + block / u32(geometry.slices);
+    u64 within = i;
+    u32 block = divide_out(within, geometry.half_volume, geometry.half_volume_inverse);
+    parity =
+        geometry.first_parity + divide_out_short(block, geometry.slices, geometry.slices_inverse);
+    index = within, slice = block;
 
-    const u32 even_odd = geometry.even_odd, row = geometry.extent[0] >> even_odd;
-    u32 rest = u32(index) / row;
-    int sum = parity + geometry.origin[0];
+    const u32 even_odd = geometry.even_odd;
+    u32 rest = within;
     LATRED_UNROLL
-    for (int axis = 1; axis < 4; ++axis) {
-      local[axis] = rest % u32(geometry.extent[axis]);
-      rest /= u32(geometry.extent[axis]);
-      sum += coordinate(axis);
+    for (int axis = 0; axis < 3; ++axis) {
+      u32 digit = rest;
+      rest = divide_out_short(digit, u32(geometry.extent[axis]) >> (axis ? 0 : even_odd),
+                              geometry.extent_inverse[axis]);
+      local[axis] = digit;
     }
-    local[0] = (u32(index) % row << even_odd) + (sum & even_odd);
+    local[3] = rest;
+    const u32 sum =
+        parity + u32(geometry.origin[0]) + coordinate(1) + coordinate(2) + coordinate(3);
+    local[0] = (local[0] << even_odd) + (sum & even_odd);
   }
 
   LATRED_INLINE Site(const Geometry& geometry, const Place& place, const int (&at)[4])
@@ -91,8 +96,8 @@ struct Site : Place {
     bool found = false;
     each<4>([&](auto k) {
       constexpr int d = k.value;
-      found |=
-          (local[d] < geometry.behind[d]) | (local[d] >= geometry.extent[d] - geometry.ahead[d]);
+      found |= (local[d] < int(geometry.behind[d])) |
+               (local[d] >= int(geometry.extent[d] - geometry.ahead[d]));
     });
     return found;
   }
@@ -130,8 +135,8 @@ struct Site : Place {
 
  private:
   // Its number among the sites that leave on this axis, whose layers count inward from the face.
-  LATRED_INLINE i64 number_on(int face, const Offset& offset) const {
-    i64 number = slice;
+  LATRED_INLINE u32 number_on(int face, const Offset& offset) const {
+    u32 number = slice;
     LATRED_UNROLL_FULLY
     for (int d = 3; d >= 0; --d) {
       const int length = geometry.extent[d], step = offset.step[d];

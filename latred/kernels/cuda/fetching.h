@@ -290,8 +290,10 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   // Where a read finds this thread's site. A halo's site k is ~k.
   template <int S>
   LATRED_INLINE i64 place(int read) const {
-    if constexpr (lists_places) return listed_place(read);
-    else return found_place<S>(Site(arg.geometry, number), read);
+    if constexpr (lists_places) {
+      if (Op::has_varying_offsets || !Op::read(read).offset.is_zero()) return listed_place(read);
+    }
+    return found_place<S>(Site(arg.geometry, number), read);
   }
 
   template <int S>
