@@ -6,7 +6,6 @@ If no turn of it needs what another stores, the turns may run in any order, or s
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def as_turns(graph: Graph, stored: Mapping[int, Array]) -> tuple[Counter, dict[i
     return turn, {slot: new[x] for slot, x in stored.items()}
 
 
-def _within_turn(gather: Any, turn: Counter, size: int) -> Gather | None:
+def _within_turn(gather: Gather, turn: Counter, size: int) -> Gather | None:
     """The same places, counted from the start of the present turn's, if they are among those."""
     counters, (bases, turns) = aligned(gather.base, turn.position)
     bases = bases - turns * size

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from latred.backends import abi
+from latred.backends.cuda import fetching
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Area, Launch, Pointer, Purpose
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
-from latred.compiler.loop_printer import LONGEST_RUN, TRAYS
 
 HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
@@ -18,9 +18,6 @@ _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
 _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
 _SMALL_SHARED_BYTES = 128 << 10
-_MAX_LISTED_READS = 96
-_UNCACHED, _CACHED_SLICE = 3, 0.45  # times the second-level cache
-_SLAB_DEPTH = 4
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
@@ -116,7 +113,7 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
     ]
     if program.fetches:
-        pitches = _fetching_pitches(first, functor)
+        pitches = fetching.pitches(first, functor)
     width = min(program.summands, 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
     taken = max(1, min(width // 2, abi.PHASED_TERMS))
     board = -(-width * abi.BOARD_PITCH // 4) * 32
@@ -134,8 +131,8 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
     team = math.gcd(program.turn.turns if program.turn else 1, threads // 32)
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
-    text = f"SitePolicy<{text}, {team}, {_streamed_slots(gpu, first, functor)}ull>"
-    first.packed.geometry.slab = _slab(gpu, first, functor)
+    text = f"SitePolicy<{text}, {team}, {fetching.streamed_slots(gpu, first, functor)}ull>"
+    first.packed.geometry.slab = fetching.slab_sites(gpu, first, functor)
     kernel = gpu.load("site_algebra", work.site_definitions(text))
     shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
     resident = gpu.resident_blocks(kernel, shared)
@@ -156,53 +153,11 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     return _turning(gpu, launch, first, tile)
 
 
-def _streamed_slots(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
-    """A bit for each field that only its own site reads, beside others that neighbours share.
-
-    Only in planes does a load take whole sectors, which no later one needs.
-    """
-    shifted = {read.slot for read in functor.reads if any(read.offset)}
-    if not shifted or stage.members > 1 or stage.footprint < _UNCACHED * gpu.cache_bytes:
-        return 0
-    return sum(
-        1 << slot
-        for slot, format in enumerate(functor.formats[:64])
-        if format.startswith("Planes") and slot not in shifted and functor.sharing[slot] == "NONE"
-    )
-
-
-def _slab(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
-    """The sites of one parity in a few planes of fixed z and t, or 0 if whole slices will do."""
-    geometry, length = stage.packed.geometry, stage.packed.layout.length
-    x, y, z, t = geometry.extent
-    slab, slice_bytes = x * y * _SLAB_DEPTH >> geometry.even_odd, stage.traffic / max(t, 1)
-    is_whole = geometry.slices == 1 and geometry.half_volume <= length < 1 << 31
-    fits = is_whole and z % _SLAB_DEPTH == 0 and slab % 32 == 0
-    reaches = any(read.offset[3] for read in functor.reads)
-    return slab if fits and reaches and slice_bytes > _CACHED_SLICE * gpu.cache_bytes else 0
-
-
 def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
     """Where a block would be alone in a small shared memory, two smaller ones hold more warps."""
     alone = min(wanted, room // max(warp_bytes, 1))
     paired = (room - _MERGE_BYTES) // 2 // max(warp_bytes, 1)
     return paired if paired < alone < 2 * paired and room < _SMALL_SHARED_BYTES else alone
-
-
-def _fetching_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
-    """A thread's shared memory: trays for a site's longest run, each an odd number of 16 bytes, and
-    a list of places for reads that vary in a loop. Both take a site's number as an int32."""
-    if any(f.size * f.parts >= n << 31 for f, n in zip(stage.fields, functor.reals, strict=True)):
-        return [0, 0]
-    sizes = [
-        min(reals, LONGEST_RUN) * field.dtype.itemsize // field.parts
-        for field, reals, format in zip(stage.fields, functor.reals, functor.formats, strict=True)
-        if format.startswith("Plain") and reals > 2
-    ]
-    tray = 16 * (-(-max(sizes) // 16) | 1) if sizes else 0
-    is_listed = functor.program.has_varying_offsets or functor.has_halos
-    is_listed &= len(functor.reads) <= _MAX_LISTED_READS
-    return [TRAYS * tray, 4 * len(functor.reads) * is_listed]
 
 
 def _partly_cached(gpu: Gpu) -> range:

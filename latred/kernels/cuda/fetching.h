@@ -308,6 +308,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   }
 
   // In a loop, an offset is not known to the compiler, and following it would take many steps.
+  // Looking into a halo's table would hold up the loads behind it.
   LATRED_INLINE void list_places() const {
     const Site here(arg.geometry, number);
     each<Op::read_count>([&](auto read) {
