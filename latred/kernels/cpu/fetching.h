@@ -135,7 +135,6 @@ struct FetchingSite {
   template <int S, int Count, int Modulus, int Remainder, int Later>
   LATRED_INLINE void fetch(int read, int first, int, Wide<Work>* to) const {
     const i64* sites = tile.places.of_read[read] + lane;
-    if (Op::read(read).offset.is_zero()) ask_for_next<S, Count>(sites[0], first);
     if constexpr (Count <= 4) gather<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
     else gather_apart<Slot<S>, Count>(bound.fields[S], halo(S), sites, first, to);
   }
@@ -228,14 +227,13 @@ struct FetchingSite {
  private:
   LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
 
-  // The same for links and the like: each fetch asks for as many bytes of the next vector's sites.
-  template <int S, int Count>
-  LATRED_INLINE void ask_for_next(i64 site, int first) const {
-    constexpr int size = sizeof(typename Slot<S>::Stored), bytes = Slot<S>::reals * size;
-    if constexpr (Slot<S>::in_a_row && Count > 4 && bytes >= 256 && bytes <= 1536) {
-      const auto* next = Slot<S>::address(bound.fields[S], site + 2 * lanes, first * lanes);
-      LATRED_NO_UNROLL
-      for (int k = 0; k < Count * lanes; k += 64 / size) __builtin_prefetch(next + k, 0, 2);
+  // The reads make more streams than a processor follows. Each lane's next site mostly lies a
+  // vector further on, at any offset, so a load asks for the same line of that site.
+  template <class Format, class Stored>
+  LATRED_INLINE static void ask_for_next(Stored* const* starts, int k) {
+    if constexpr (Format::reals * sizeof(Stored) <= 1536) {
+      LATRED_UNROLL_FULLY
+      for (int l = 0; l < lanes; ++l) __builtin_prefetch(starts[l] + lanes * Format::reals + k);
     }
   }
 
@@ -280,6 +278,7 @@ struct FetchingSite {
       LATRED_UNROLL_FULLY
       for (int k = 0; k < Count; k += Turn::run) {
         const int from = lesser(k, Count - Turn::run);
+        if (k * sizeof(Stored) % 64 == 0) ask_for_next<Format>(starts, from);
         Wide<Stored> values[Turn::run];
         Turn::load(starts, from, values);
         each<Turn::run>([&](auto j) {
@@ -288,8 +287,10 @@ struct FetchingSite {
       }
     } else if (are_pairs_in_a_row<Format, Count>(sites, first)) {
       for (int k = 0; k + 1 < Count; k += 2) {
+        const Stored* pairs = Format::address(field, sites[0], first + k);
         Wide<Stored> parts[2];
-        Turn::load_pairs(Format::address(field, sites[0], first + k), parts);
+        prefetch<2>(u64(pairs + 2 * lanes), sizeof parts);
+        Turn::load_pairs(pairs, parts);
         for (int j = 0; j < 2; ++j) to[k + j] = Lanes::template cast<Work, Stored>(parts[j]);
       }
     } else {
