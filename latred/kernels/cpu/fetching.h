@@ -74,8 +74,11 @@ struct Places {
     }
     LATRED_LANES_APART
     for (int lane = 0; lane < Tile; ++lane) {
+      // This adds 0. If the lanes shared the steps, GCC would build their signs' masks bit by bit.
+      Offset steps = offset;
+      each<5>([&](auto d) { steps.step[d.value] += parity[lane] >> 1; });
       found[lane] = Slot::place_of(
-          geometry, site_at(geometry, coordinates, lane).template shifted<false>(offset, number));
+          geometry, site_at(geometry, coordinates, lane).template shifted<false>(steps, number));
     }
     if (!Op::has_halos || geometry.sweep == interior || !offset.may_leave(geometry)) return;
     for (int lane = 0; lane < Tile; ++lane) {
