@@ -116,6 +116,23 @@ def test_a_domain_wall_operator(device):
     assert len(operator.reduce_arg(mass, *fields)._bound.call.plan.launches) == 1
 
 
+@pytest.mark.parametrize("precision", ["half", "quarter"])
+def test_fixed_point_neighbours_are_read_from_and_up_to_any_part(device, precision):
+    def body(x, r, shift):
+        ahead, behind = shift(x, 0), shift(x, 3, -1)
+        cut = ahead[..., 0].imag + ahead[..., 1].real + behind[..., 1].imag + behind[..., 2].real
+        return cut[..., None] * x + shift(r, 0, -1) - r
+
+    @latred.fused
+    def stencil(out, x, r):
+        out[...] = body(x, r, shift)
+
+    x = LatticeField.random(EVEN, 1, 3, precision=precision, device=device)
+    r = LatticeField.random(EVEN, 2, 3, real=True, precision=precision, device=device)
+    stencil(out := x.zeros_like("double"), x, r)
+    assert_allclose(out.to_numpy(), body(x.to_numpy(), r.to_numpy(), rolled), atol=1e-5)
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_field_is_shifted_exactly(device, precision):
     x = SpinorField.random(EVEN, 1, precision, device, spin=1)

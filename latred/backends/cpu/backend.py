@@ -65,8 +65,8 @@ class CpuBackend:
 def _kernel(family: str, definitions: str) -> Any:
     # GCC leaves a stencil's complex arithmetic scalar, and three to five times slower than Clang.
     source = translation_unit("cpu", family, definitions)
-    # It would also put a long sum's arithmetic after all its loads, which then spill.
-    flags = ("-fno-tree-ter",) if family == "site_algebra" else ()
+    # It would also put a long sum's arithmetic after all its fetches, which then spill.
+    flags = ("-fno-tree-ter",) if "fetches = true" in definitions else ()
     function = cxx.load(source, family == "site_kernel", flags).latred_kernel
     function.restype = None
     return function

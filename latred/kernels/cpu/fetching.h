@@ -240,13 +240,16 @@ struct FetchingSite {
     }
   }
 
+  LATRED_INLINE static bool follow_each_other(const i64* sites) {
+    i64 gaps = sites[0] < 0;
+    for (int l = 0; l < lanes; ++l) gaps |= sites[l] - sites[0] - l;
+    return !gaps;
+  }
+
   // Whether these are complex numbers in planes, whose sites follow one another.
   template <class Format, int Count>
   LATRED_INLINE static bool are_pairs_in_a_row(const i64* sites, int first) {
-    if constexpr (plane_reals<Format> != 2 || Count % 2) return false;
-    i64 gaps = first % 2 || sites[0] < 0;
-    for (int l = 0; l < lanes; ++l) gaps |= sites[l] - sites[0] - l;
-    return !gaps;
+    return plane_reals<Format> == 2 && Count % 2 == 0 && first % 2 == 0 && follow_each_other(sites);
   }
 
   template <class Format, int Count, class Ref>
@@ -270,10 +273,25 @@ struct FetchingSite {
         return Op::has_halos && sites[l] < 0 ? halo->field.scales[~sites[l]]
                                              : field.scales[sites[l]];
       });
+      // The codes of an element are loaded as one word, and shifted apart.
+      constexpr int parts = Format::run, bits = 8 * sizeof(Stored);
+      static_assert(parts <= 2);
+      using Word = If<parts == 1, Stored, If<bits == 8, i16, i32>>;
+      using Unsigned = typename Numbered<u32, lanes>::Type::Vector;
+      const bool is_one_load = follow_each_other(sites);
       LATRED_NO_UNROLL
-      for (int k = 0; k < Count; ++k) {
-        const Wide<i32> codes = by_lanes<i32>([&](int l) { return *address(l, first + k); });
-        to[k] = Lanes::template cast<Work, float>(Lanes::template cast<float, i32>(codes) * scales);
+      for (int k = -(first % parts); k < Count; k += parts) {
+        const auto word = [&](int l) { return reinterpret_cast<Word*>(address(l, first + k)); };
+        prefetch<2>(u64(word(0) + 2 * lanes), 1);
+        typename Numbered<Word, lanes>::Type row;
+        if (is_one_load) LATRED_MEMCPY(&row, word(0), sizeof row);
+        const auto words = Unsigned(is_one_load ? row.template as<i32>().v
+                                                : by_lanes<i32>([&](int l) { return *word(l); }));
+        for (int j = greater(0, -k); j < lesser(parts, Count - k); ++j) {
+          const auto codes = Wide<i32>(words << (32 - bits * (j + 1))) >> (32 - bits);
+          to[k + j] =
+              Lanes::template cast<Work, float>(Lanes::template cast<float, i32>(codes) * scales);
+        }
       }
     } else if constexpr (Format::in_a_row && Turn::is_possible && Count >= Turn::run) {
       Stored* starts[lanes];
