@@ -34,14 +34,12 @@ struct FetchingSite {
   // Large sites are loaded in bursts, which a processor does not foresee. So each turn of a loop
   // asks for two more lines of the next vector's sites.
   LATRED_INLINE void look_ahead() {
-    // GCC drops a function that only prefetches, unless it is inlined at once.
-    each<Op::Slots::size>([&](auto s) __attribute__((always_inline)) {
+    each<Op::Slots::size>([&](auto s) {
       using Format = Slot<decltype(s)::value>;
       constexpr int bytes = Format::reals * sizeof(typename Format::Stored);
       if constexpr (Format::in_a_row && Format::has_the_calls_sites && bytes >= 1024) {
         const auto* next = Format::address(bound.fields[s.value], tile.places.own[lane] + lanes, 0);
-        const char* line = reinterpret_cast<const char*>(next) + lesser(bytes_ahead, lanes * bytes);
-        __builtin_prefetch(line, 0, 2), __builtin_prefetch(line + 64, 0, 2);
+        prefetch<2>(u64(next) + lesser(bytes_ahead, lanes * bytes), 128);
       }
     });
     bytes_ahead = lesser(bytes_ahead + 128, 1 << 30);
@@ -153,6 +151,7 @@ struct FetchingSite {
   template <class Format, class Stored>
   LATRED_INLINE static void ask_for_next(Stored* const* starts, int k) {
     if constexpr (Format::reals * sizeof(Stored) <= 1536) {
+      // Not `prefetch`, whose asm statements would slow GCC's transposes.
       LATRED_UNROLL_FULLY
       for (int l = 0; l < lanes; ++l) __builtin_prefetch(starts[l] + lanes * Format::reals + k);
     }
