@@ -16,6 +16,7 @@ from latred.solvers.result import Result
 
 # A batch of each new length must be prepared, at the cost of moving so much for each member.
 _PREPARING_BYTES = 16 << 10
+_KIND = "{} {} of shape {} with sites {} on {}"
 
 
 class _Member:
@@ -33,8 +34,6 @@ class _Member:
         """Start from the true residual, unless the solve has ended."""
         if (rr := next(self._cycles, None)) is None:
             self.result = self.problem.result()
-            for vector in (self.r, self.z, self.p, self.ap):  # so that it may idle in the batch
-                blas.zero(vector)
             return False
         self.rr = self.rz = rr
         if self.problem.M:
@@ -42,6 +41,11 @@ class _Member:
             self.rz = blas.re_dot_product(self.r, self.z)
         blas.copy(self.p, self.z)
         return True
+
+    def idles(self) -> None:
+        """Stay in the batch after the end, with vectors that change nothing."""
+        for vector in (self.r, self.z, self.p, self.ap):
+            blas.zero(vector)
 
 
 @default_arithmetic()
@@ -78,9 +82,9 @@ def batch_cg(
         options = rtol, maxiter, own_callback, _on_one(M), heavy_quark_tol, atol
         members.append(_Member(Problem("batch_cg", _on_one(A), b, guess, *options)))
         if (ours := _kind(members[k].x)) != (first := _kind(members[0].x)):
+            kinds = " against ".join(_KIND.format(*kind) for kind in (ours, first))
             raise ValueError(
-                f"batch_cg: bs[{k}] is unlike bs[0]: {ours} against {first}. "
-                "Pass sources of one kind."
+                f"batch_cg: bs[{k}] is unlike bs[0]: {kinds}. Pass sources of one kind."
             )
 
     batch = running = [member for member in members if member.restarts()]
@@ -90,10 +94,13 @@ def batch_cg(
             for member in due:
                 member.problem.claim_product()
             _apply(A, [m.problem.A for m in due], due, [m.r for m in due], [m.x for m in due])
-            for member in due:
-                member.restarts()
+            ended = [member for member in due if not member.restarts()]
             running = [member for member in running if not member.result]
-            batch = batch if _may_idle(len(batch) - len(running), batch) else running
+            if _may_idle(len(batch) - len(running), batch):
+                for member in ended:
+                    member.idles()
+            else:
+                batch = running
     return [member.result for member in members if member.result]
 
 
@@ -173,5 +180,5 @@ def _on_one(A: Any) -> Any:
     return in_any_precision(on_one) if is_marked(A) else on_one
 
 
-def _kind(x: Field) -> str:
-    return f"{x.precision} {x.dtype} of shape {x.shape} with sites {x.site_shape} on {x.device}"
+def _kind(x: Field) -> tuple[object, ...]:
+    return x.precision, x.dtype, x.shape, x.site_shape, x.device
