@@ -30,8 +30,6 @@ from latred.ranks.merge import Totals
 from latred.storage.devices import HOST
 from latred.storage.storage import distinct
 
-# The traced program behind a functor takes about this much for each character of its source.
-_PROGRAM_BYTES = 16
 _UNREAD = Read((0,) * 5, frozenset())
 _NODES_IN_A_SECOND = 4000
 
@@ -87,7 +85,7 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
         sum(stage.traffic for _, stage in stages),
         in_place=functors[0].in_place,
         cacheable=all(call.segmentation.cacheable for call in calls),
-        extra_bytes=_PROGRAM_BYTES * len(stages[0][1].functor.source),
+        extra_bytes=2 * len(stages[0][1].functor.source) * bool(route.totals),  # for the merge
         stage=stages[0][1],
         around=returned.around if returned else None,
         halos=halos or None,

@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import stencils
 from children import run
 from common import captured
 from families import FAMILIES, Work, outcome
@@ -202,6 +203,25 @@ def test_calls_too_large_for_the_cache_are_prepared_once_all_the_same(monkeypatc
         for call in calls * 3:
             call(xs, xs[::-1])
     assert prepared.call_count == len(calls)
+
+
+def test_a_loop_over_many_stencils_prepares_each_once(device):
+    lattices = [Lattice((2, 2, 2, 2 * k)) for k in range(1, 41)]
+    fields = [latred.LatticeField.zeros(x, (4, 3, 3), device=device) for x in lattices]
+    with workspace.scope(), counting(PreparedCall, "__init__") as prepared:
+        for links in fields * 2:
+            stencils.plaquette(links)
+    assert prepared.call_count == len(fields)
+
+
+def test_a_prepared_call_keeps_no_traced_program(device):
+    """So the cache need not count it."""
+    fusion = latred.fused(stencils.plaquette.__wrapped__)
+    fusion(latred.LatticeField.zeros(Lattice((2,) * 4), (4, 3, 3), device=device))
+    (program,) = (weakref.ref(functor.program) for functor in fusion._formula.functors.values())
+    del fusion
+    gc.collect()
+    assert program() is None
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "windows"])
