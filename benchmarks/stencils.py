@@ -35,6 +35,13 @@ def wilson_and_dot(out, x, hops):
     return latred.blas.c_dot_product(x, out)
 
 
+@latred.fused
+def laplace_and_dot(out, U, x):
+    """As in the README, without fused multiply-adds."""
+    stencils.laplace(out, U, x)
+    return latred.blas.re_dot_product(x, out)
+
+
 def cases(lattice, precision, layout, device):
     """By QUDA's names: the fusion, its arguments, and what makes a CPU peer's forms."""
     links = qcd.weak_field(lattice, 1, device).to(precision)
@@ -64,6 +71,7 @@ def cases(lattice, precision, layout, device):
     yield "axpy_norm", latred.blas.axpy_norm, (1e-3, x, out), None
     yield "c_dot_product", latred.blas.c_dot_product, (x, out), None
     yield "laplace3d", laplace, (out, U, x), scipy(x, 3, 1, -6)
+    yield "laplace3d_and_dot", laplace_and_dot, (out, U, x), None
     out, x = random(1, 3), random(1, 3)
     yield "laplace3d_1spin", laplace, (out, U, x), scipy(x, 3, 1, -6)
     yield "staggered", staggered_hop, (out.site[0], U, x.site[0]), scipy(x, 4, -1, 0)

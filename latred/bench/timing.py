@@ -68,12 +68,13 @@ def side_by_side(forms: dict[str, list[Call]], device: str, seconds: float) -> d
 def _in_turns(forms: dict[str, list[Call]], device: str, seconds: float) -> dict[str, float]:
     """The forms take turns, so that a change in the machine's speed meets them all."""
     entrants = []
+    together = 1 if device == "cpu" else 2  # every other launch may run backwards, at another speed
     for name, ways in forms.items():
         _let_threads_rest(device)
         timers = [timeit.Timer(completed(way, device)) for way in ways]
         guesses = [min(timer.repeat(2, 1)) for timer in timers]
         entrants += [
-            (name, timer, 1 + int(_SAMPLE_SECONDS / guess), list[float]())
+            (name, timer, together * (1 + int(_SAMPLE_SECONDS / together / guess)), list[float]())
             for timer, guess in zip(timers, guesses, strict=True)
             if guess < 2 * min(guesses) + _SAMPLE_SECONDS
         ]
