@@ -97,12 +97,15 @@ class Fused:
         return f"{first.functor.source}using Kernel = SiteAlgebraKernel<{knobs}, {first.map}, Op>;"
 
     def site_launch(self, kernel: Any, buffer_bytes: int, partial_bytes: int) -> Launch:
-        """The sums of an array always go through partials, and have counters of their own."""
+        """The sums of an array always go through partials, and have counters of their own.
+
+        So does each segment's queue of tiles.
+        """
         first, launch = self.stages[0], self.launch(kernel, 1)
         launch.buffer_bytes = buffer_bytes
         if launch.completion is not None:
             launch.partial_bytes = launch.blocks * partial_bytes
-            launch.counters = 1 + 2 * first.packed.layout.segments
+            launch.counters = 1 + 4 * first.packed.layout.segments
         return launch
 
 

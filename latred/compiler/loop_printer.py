@@ -438,6 +438,8 @@ class LoopPrinter:
             return f"Lanes::spread(bit_cast<{node.type}>({entry}))"
         if operation == "coordinate":
             return "site.coordinate({}, {})".format(*node.detail)
+        if is_float and node in self._program.pinned:
+            return f"LATRED_ADD({listed})"
         if is_float and operation in _OPERATORS:
             return f" {_OPERATORS[operation]} ".join(operands)
         if is_float and operation == "negate":

@@ -32,6 +32,7 @@ from latred.storage.precision import MAX_SITE_REALS
 
 _STRAIGHT_COST = 3000  # operations, past which loops are worth their price
 _TERMS_AT_ONCE = 12
+_WIDE = 24  # reals
 MAX_BUFFERED_REALS = 1 << 20
 
 
@@ -56,6 +57,7 @@ class SiteProgram(Program):
     ranks: Mapping[Node, int] = field(default_factory=dict)  # in which order to compute them
     late: frozenset[int] = frozenset()  # the slots that are stored only once all else is known
     turn: Counter | None = None  # if the statements are one turn of a loop, which no other needs
+    pinned: frozenset[Node] = frozenset()  # additions that a GPU must not put off
 
     @lazy
     def statements(self) -> list[Node]:
@@ -213,7 +215,7 @@ def site_program(
     program = SiteProgram(
         *(shell.work, shell.parts, True, shell.coefficients, stores, outputs, shell.has_momenta),
         *(terms, counts, graph.offsets, fetches, builder.ranks(roots), frozenset(builder.late)),
-        turn,
+        *(turn, builder.wide_additions()),
     )
     if len(program.slot_reads) > MAX_READS:
         raise ValueError(f"{name}: a fusion may read {MAX_READS} sites from each. Split it.")
@@ -367,3 +369,9 @@ class _Builder:
         makers = self._expansion.makers
         nodes = self._graph.scalar.made
         return {nodes[k]: order[array] for k, array in makers.items() if array in order}
+
+    def wide_additions(self) -> frozenset[Node]:
+        """Put off, these would spill their terms. Narrow ones may wait, and let loads go first."""
+        nodes, makers = self._graph.scalar.made, self._expansion.makers
+        wide = (nodes[k] for k, array in makers.items() if array.size * array.parts >= _WIDE)
+        return frozenset(node for node in wide if node.operation == "add")

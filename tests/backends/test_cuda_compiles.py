@@ -128,6 +128,20 @@ def test_a_gpu_gets_the_kernels_that_it_can_run_with_known_bits(model):
     assert uses("tiled update", "Tiled") == (model in ("H100", "B200"))
 
 
+def test_only_long_sums_over_neighbours_draw_their_tiles_from_a_queue():
+    def is_queued(dims, body):
+        with offline_gpu() as compiled:
+            latred.fused(body)(latred.LatticeField.zeros(latred.Lattice(dims), (), device="cuda"))
+        return "ull, 0>" not in [*compiled][-1]
+
+    def with_neighbour(x):
+        return latred.sum(x * latred.shift(x, "t"))
+
+    assert is_queued((32,) * 4, with_neighbour)
+    assert not is_queued((8,) * 4, with_neighbour)
+    assert not is_queued((32,) * 4, lambda x: latred.sum(x * latred.coordinate("t")))
+
+
 def test_each_algorithm_and_modifier_gives_code_of_its_own():
     policies = [Policy(block_algorithm=algorithm) for algorithm in tuning.BlockAlgorithm]
     policies += [Policy(load_modifier=m) for m in tuning.LoadModifier if m != "DEFAULT"]

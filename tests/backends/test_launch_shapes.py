@@ -164,8 +164,35 @@ def test_stencils_as_on_a_lattice_that_overflows_the_cache(cupy, monkeypatch, or
                 stencils.hop(x.odd, out.even, hops, -1)
             stencils.flow_stage(V, X, U, 0.01, 0.5, 1)
             yield from (field.to_numpy() for field in (out, x, V, X))
-        yield stencils.plaquette.over(latred.Slices("t"))(U)
+        yield from (stencils.plaquette.over(latred.Slices(axis))(U) for axis in "zt")
+        yield stencils.plaquette.over(latred.Slices("t", [(1, 0, 0)]))(U)
         yield np.array(stencils.plaquette([U, V]))
 
     with scope():
         on_both(outcome)
+
+
+@latred.fused
+def step_and_sums(out, x):
+    out[...] = 2 * x - latred.shift(x, "t") + latred.shift(x, "x", -1)
+    return blas.c_dot_product(x, out), latred.sum(out[:2])
+
+
+@pytest.mark.parametrize("components", [3, 300])  # of which a block may take six tiles only
+@pytest.mark.parametrize("blocks", [1, 5, 1000])
+def test_tiles_from_a_queue_are_each_taken_once(cupy, monkeypatch, components, blocks):
+    monkeypatch.setattr("latred.backends.cuda.fetching._DRIFTING_SITES", 0)
+    monkeypatch.setattr(backend("cuda:0"), "resident_blocks", lambda *_: blocks)
+    monkeypatch.setattr(backend("cuda:0"), "cache_bytes", 1 << 18)
+    lattice = Lattice((14, 10, 12, 6))
+    values = gaussian_integers(0, *lattice.dims[::-1], components)
+    stepped = 2 * values - stencils.rolled(values, 3) + stencils.rolled(values, 0, -1)
+    x = LatticeField.from_numpy(lattice, values, device="cuda")
+    with scope():
+        for _ in range(3):  # each launch must leave the queue full for the next
+            product, sums = step_and_sums(out := x.zeros_like(), x)
+            assert_array_equal(out.to_numpy(), stepped)
+            assert product == np.vdot(values, stepped)
+            assert_array_equal(sums, stepped[..., :2].sum((0, 1, 2, 3)))
+            products, _ = step_and_sums.over(latred.Slices("t"))(out, x)
+            assert_array_equal(products, (values.conj() * stepped).sum((1, 2, 3, 4)))

@@ -10,6 +10,7 @@ from latred.compiler.loop_printer import LONGEST_RUN, TRAYS
 _MAX_LISTED_READS = 96
 _UNCACHED, _CACHED_SLICE = 3, 0.45  # times the second-level cache
 _SLAB_DEPTH = 4
+_DRIFTING_SITES = 4096  # for each multiprocessor
 
 
 def pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
@@ -53,3 +54,23 @@ def slab_sites(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
     fits = is_whole and z % _SLAB_DEPTH == 0 and slab % 32 == 0
     reaches = any(read.offset[3] for read in functor.reads)
     return slab if fits and reaches and slice_bytes > _CACHED_SLICE * gpu.cache_bytes else 0
+
+
+def is_queued(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> bool:
+    """Whether blocks draw their tiles from a queue. Only those with sums live long enough to drift.
+
+    An inexact Reducer's result would depend on who drew what, and a sweep of the boundary would
+    spend its time drawing.
+    """
+    program, layout = functor.program, stage.packed.layout
+    if not program.outputs or program.has_momenta or program.fragments or functor.has_halos:
+        return False
+    is_long = layout.length * layout.segments > _DRIFTING_SITES * gpu.multiprocessors
+    has_blocks_to_share = layout.segments <= gpu.multiprocessors
+    return is_long and has_blocks_to_share and any(any(read.offset) for read in functor.reads)
+
+
+def only_reads_ahead(functor: SiteFunctor) -> bool:
+    """Such a stencil, as the plaquette is, takes up to a fifth longer backwards."""
+    steps = [step for read in functor.reads for step in read.offset if step]
+    return min(steps, default=0) > 0

@@ -76,7 +76,7 @@ def _divide(
 ) -> None:
     """Share out the tiles, each of which costs a thread's sums so many deposits.
 
-    With `keeps_blocks`, each block costs memory, so there are no more than need be.
+    With `keeps_blocks` there are no more than need be, as where each block costs memory.
     """
     first = work.stages[0]
     program, layout = first.functor.program, first.packed.layout
@@ -130,13 +130,15 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
         threads = 32
     knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
     team = math.gcd(program.turn.turns if program.turn else 1, threads // 32)
+    deposits = max([32 if board else 1, *(program.counts[x] for x in program.reductions)])
+    deposits = min(deposits, abi.MAX_DEPOSITS)
+    draws = abi.MAX_DEPOSITS // deposits * fetching.is_queued(gpu, first, functor)
     text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
-    text = f"SitePolicy<{text}, {team}, {fetching.streamed_slots(gpu, first, functor)}ull>"
+    text = f"SitePolicy<{text}, {team}, {fetching.streamed_slots(gpu, first, functor)}ull, {draws}>"
     first.packed.geometry.slab = fetching.slab_sites(gpu, first, functor)
     kernel = gpu.load("site_algebra", work.site_definitions(text))
     shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
     resident = gpu.resident_blocks(kernel, shared)
-    deposits = max([32 if board else 1, *(program.counts[x] for x in program.reductions)])
     if program.has_momenta:  # see cuda/phased_sums.h
         passes = -(-first.packed.momenta.count // (threads // -(-width // (2 * taken))))
         sums = -(-program.summands // width) * passes * threads * 2 * taken
@@ -145,12 +147,12 @@ def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> 
     buffered = sum(buffer.size for buffer in program.buffers)
     block_bytes = 8 * threads * buffered * (buffered > abi.MAX_LOCAL_REALS)
     resident = min(resident, max(1, _BUFFERS_BYTES // (block_bytes or 1)))
-    tile, deposits = threads // team, min(deposits, abi.MAX_DEPOSITS)
-    _divide(gpu, work, resident, threads, tile, deposits, bool(block_bytes))
+    tile = threads // team
+    _divide(gpu, work, resident, threads, tile, deposits, bool(block_bytes or draws))
     launch = work.site_launch(kernel, shared, partial_bytes)
     if block_bytes:
         launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
-    return _turning(gpu, launch, first, tile)
+    return launch if fetching.only_reads_ahead(functor) else _turning(gpu, launch, first, tile)
 
 
 def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:

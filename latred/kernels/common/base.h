@@ -12,6 +12,7 @@
 #define LATRED_NO_UNROLL _Pragma("unroll 1")
 #define LATRED_MEMCPY memcpy
 #define LATRED_TABLE __device__ static const
+#define LATRED_ADD(a, b) Lanes::add(a, b)
 #else
 #define LATRED_INLINE inline __attribute__((always_inline))
 #define LATRED_RARE \
@@ -23,6 +24,7 @@
 #define LATRED_NO_UNROLL _Pragma("GCC unroll 1")
 #define LATRED_MEMCPY __builtin_memcpy
 #define LATRED_TABLE static const
+#define LATRED_ADD(a, b) a + b  // thousands of calls would slow a build
 #endif
 
 // Clang's flatten stops at the first level, and a lambda left as a call keeps its loop scalar.

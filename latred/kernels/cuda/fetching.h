@@ -25,9 +25,17 @@ struct OneLane {
   LATRED_INLINE static To cast(From x) {
     return To(x);
   }
+  // Left to itself, the compiler puts arithmetic off and spills the loads that wait for it.
+  template <class T>
+  LATRED_INLINE static T add(T a, T b) {
+    T result;
+    if constexpr (sizeof(T) == 4)
+      asm volatile("add.rn.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    else asm volatile("add.rn.f64 %0, %1, %2;" : "=d"(result) : "d"(a), "d"(b));
+    return result;
+  }
   template <class T>
   LATRED_INLINE static T fma(T a, T b, T c) {
-    // Left to itself, the compiler puts arithmetic off and spills the loads that wait for it.
     T result;
     if constexpr (sizeof(T) == 4)
       asm volatile("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
@@ -88,7 +96,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       If<Op::buffered_reals <= max_local_reals, OwnBuffer<T, Size>, GlobalBuffer<T, Start>>;
 
   LATRED_INLINE void take(i64 first, int count) {
-    this->template find<Map>(reordered(first), count);
+    this->template find<Map>(Op::has_momenta && count <= 0 ? first : reordered(first), count);
     if constexpr (Op::has_halos) {
       exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
       if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
@@ -239,9 +247,15 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   // Neighbouring warps take the two parities of one stretch of sites, and so share what they load.
   LATRED_INLINE i64 reordered(i64 first) const {
-    if (!Op::has_coordinates || !Map::contiguous) return first;
-    const i64 half = arg.geometry.slices * arg.geometry.half_volume;
-    const bool has_both = arg.geometry.even_odd && arg.layout.length == 2 * half && half % 32 == 0;
+    if (!Op::has_coordinates) return first;
+    const i64 half = arg.geometry.slices * arg.geometry.half_volume, length = arg.layout.length;
+    if constexpr (same<Map, Slices>) {
+      const bool has_both =
+          arg.geometry.even_odd && length * arg.layout.segments == 2 * half && length % 64 == 0;
+      return has_both ? first / 64 * 32 + first / 32 % 2 * (length / 2) : first;
+    }
+    if (!Map::contiguous) return first;
+    const bool has_both = arg.geometry.even_odd && length == 2 * half && half % 32 == 0;
     return has_both ? in_slabs(first / 64 * 32) + first / 32 % 2 * half : in_slabs(first);
   }
 

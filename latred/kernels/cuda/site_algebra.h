@@ -5,14 +5,15 @@
 #include "cuda/completion.h"
 #include "cuda/elements.h"
 #include "cuda/fetching.h"
+#include "cuda/tile_queue.h"
 
 namespace latred {
 
 // So many warps form a Team. Streamed has a bit for each slot whose loads should leave the cache
-// to the others.
-template <class Base, int Team, u64 Streamed>
+// to the others. Unless Draws is 0, a block takes up to so many tiles from a queue.
+template <class Base, int Team, u64 Streamed, int Draws>
 struct SitePolicy : Base {
-  static constexpr int team = Team;
+  static constexpr int team = Team, draws = Draws;
   template <int S>
   static constexpr LoadModifier site_modifier =
       S < 64 && Streamed >> S % 64 & 1 ? LoadModifier::CS : LoadModifier::DEFAULT;
@@ -145,12 +146,17 @@ struct SiteAlgebraKernel {
     If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
     // From a shuffle, the compiler knows that a warp's lanes agree, and stay together.
     const u32 warp = Op::fetches ? __shfl_sync(~0u, threadIdx.x / 32, 0) : threadIdx.x / 32;
-#pragma unroll 1
-    for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) {
+    const auto take = [&](i64 tile) {
       const bool is_turned = layout.mirror && tile + tile_sites <= unit.end;
       const i64 first = (is_turned ? layout.mirror - tile : tile) + warp / Policy::team * 32;
       if (Op::has_momenta || first < unit.end)
         site.take(first, int(lesser<i64>(32, unit.end - first)));
+    };
+    if constexpr (Policy::draws > 0) {
+      TileQueue<Policy::draws, tile_sites>(arg.completion, layout, unit).each_tile(take);
+    } else {
+#pragma unroll 1
+      for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) take(tile);
     }
 
     if constexpr (Op::site_sums > 0) {
