@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from latred.qcd import milc
 from latred.qcd.gauge_file import OtherFormat
 
 _HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
@@ -15,7 +16,7 @@ _OTHER_FORMATS = {
     b"BEGIN_HEADER": "the NERSC",
     b"\x89HDF": "the HDF5",
     b"\x1f\x8b": "the gzip",
-    **{(20103).to_bytes(4, order): "the MILC" for order in ("big", "little")},
+    **dict.fromkeys(milc.BYTE_ORDERS, "the MILC"),
 }
 
 
