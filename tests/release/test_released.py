@@ -2,29 +2,24 @@
 
 import json
 import pickle
-import re
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import workloads_9efd2ce as third
 import workloads_75db282 as first
 import workloads_b4332fc as second
 from children import python, run
-from workloads_75db282 import digest, fingerprint, signatures
+from workloads_75db282 import digest, fingerprint, parameters
 
 import latred
-from latred import blas, tuning
+from latred import blas, qcd, solvers, tuning
 
 STORED = Path(__file__).with_name("stored")
-RELEASES = {"75db282": first, "b4332fc": second}
-
-# These had no underscore, but only latred's own layers had anything to pass to them.
-NEVER_DOCUMENTED = re.compile(
-    r"latred\.ReduceArg\.(bind|held|pointers_into|prepared|run_on)"
-    r"|latred\.(Slices|Aggregates)\.(by_element|check|cut|field_maker|has_empty_part|is_coarse"
-    r"|is_local|lies_on_coarse|meaning|phased_sites)"
-)
+RELEASES = {"75db282": first, "b4332fc": second, "9efd2ce": third}
 
 
 def stored(commit, name):
@@ -63,19 +58,30 @@ def test_two_ranks_print_the_same_fingerprints(device, gauge_data, commit, name)
     assert json.loads(job.stdout)["fingerprint"] == stored(commit, "fingerprints.json")[name]
 
 
+@pytest.fixture(scope="module")
+def roots():
+    """Where the stored names start. The manual shows the members of three unnamed classes."""
+    return SimpleNamespace(
+        latred=latred,
+        fusion=blas.axpy,
+        schur=type(qcd.Wilson(qcd.weak_field(second.SMALL, 1, "cpu"), 0.2).schur),
+        result=solvers.cg(np.diag([1.0, 2.0]), np.ones(2)),
+    )
+
+
 @pytest.mark.parametrize("commit", RELEASES)
-def test_every_released_call_is_still_taken(commit):
-    now = signatures(RELEASES[commit].MODULES)
+def test_every_documented_name_is_kept_and_takes_the_released_calls(roots, commit):
     for name, released in stored(commit, "signatures.json").items():
-        if NEVER_DOCUMENTED.fullmatch(name):
+        thing = attrgetter(name)(roots)
+        if released is None:
             continue
         # What was required may have got a default.
         required = [parameter[0] for parameter in released if parameter[2] is None]
-        now[name] = [[*p[:2], None if p[0] in required else p[2]] for p in now[name]]
-        assert [parameter for parameter in now[name] if parameter in released] == released, name
+        now = [[*p[:2], None if p[0] in required else p[2]] for p in parameters(thing)]
+        assert [parameter for parameter in now if parameter in released] == released, name
         positional = [parameter for parameter in released if parameter[1] != "KEYWORD_ONLY"]
-        assert now[name][: len(positional)] == positional, name
-        added = [parameter for parameter in now[name] if parameter not in released]
+        assert now[: len(positional)] == positional, name
+        added = [parameter for parameter in now if parameter not in released]
         assert all(default is not None for _, _, default in added), name
 
 
@@ -83,8 +89,8 @@ def unpickled(commit):
     """The stored objects, and those made now. Their types and their fields must agree."""
     loaded = pickle.loads((STORED / commit / "objects.pickle").read_bytes())
     made = RELEASES[commit].stored_objects()
-    assert list(map(type, loaded.values())) == list(map(type, made.values()))
     for name, thing in made.items():
+        assert type(loaded[name]) is type(thing)
         if isinstance(thing, latred.Field):
             assert repr(loaded[name]) == repr(thing)
             assert digest(loaded[name]) == digest(thing)
@@ -97,16 +103,19 @@ def unpickled(commit):
 
 def test_the_first_releases_pickles_load_whole():
     loaded, made = unpickled("75db282")
-    for name in ("lattice", "policies", "tune key", "header", "profile", "operation"):
+    for name in ("lattice", "policies", "tune key", "profile", "operation"):
         assert loaded[name] == made[name]
     assert (loaded["result"].converged, loaded["result"].x.tolist()) == (True, [1, 0.5])
+    header = attrgetter("dims", "bits", "rows", "checksum")(loaded["header"])
+    assert header == ((4, 4, 4, 8), 64, 3, (1, 2))
 
 
-def test_the_second_releases_pickles_load_whole():
+def test_the_second_releases_pickles_load_whole(roots):
     loaded, made = unpickled("b4332fc")
     for name in ("lattice", "slices", "aggregates", "profile"):
         assert loaded[name] == made[name]
-    assert loaded["public names"].items() <= made["public names"].items()
+    for name in loaded["public names"].keys() & stored("b4332fc", "signatures.json"):
+        assert loaded["public names"][name] is attrgetter(name)(roots)
     assert loaded["error"].args == ("no such name",)
     assert loaded["eigenpairs"].values == pytest.approx([1])
     assert latred.reduce(np.array([3j, -1j, 2j]), loaded["reducer"]).item() == (1, -1)
@@ -115,9 +124,21 @@ def test_the_second_releases_pickles_load_whole():
     assert blas.norm2.over(loaded["slices"])(ones)[0].tolist() == [48] * 4
 
 
-def test_the_saved_file_loads_whole(device):
+def test_the_third_releases_pickles_load_whole():
+    loaded, made = unpickled("9efd2ce")
+    for name in ("slices", "functions"):
+        assert loaded[name] == made[name]
+    modes = loaded["modes"]
+    assert modes.converged
+    assert modes.values == pytest.approx(np.array([[1], [7]]))
+    assert blas.norm2.over(third.SLICES)(modes.vectors[0]) == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("commit", ["b4332fc", "9efd2ce"], ids=["version 1", "version 2"])
+def test_a_saved_file_loads_whole(device, commit):
     pytest.importorskip("h5py")
-    loaded, made = latred.load(STORED / "b4332fc/things.h5", device=device), second.saved_things()
+    loaded = latred.load(STORED / commit / "things.h5", device=device)
+    made = RELEASES[commit].saved_things()
     assert list(loaded) == list(made)
     for things in (loaded, made):
         things.update(enumerate(things.pop("spinors")), **things.pop("nested"))
@@ -125,9 +146,11 @@ def test_the_saved_file_loads_whole(device):
         if isinstance(thing, latred.Field):
             assert repr(loaded[name].to(device="cpu")) == repr(thing)
             assert digest(loaded[name]) == digest(thing)
+        elif isinstance(thing, str):
+            assert (type(loaded[name]), loaded[name]) == (str, thing)
         else:
-            assert loaded[name].dtype == np.asarray(thing).dtype
-            assert loaded[name].tolist() == np.asarray(thing).tolist()
+            assert np.asarray(loaded[name]).dtype == np.asarray(thing).dtype
+            assert np.asarray(loaded[name]).tolist() == np.asarray(thing).tolist()
 
 
 @pytest.mark.parametrize("commit", RELEASES)

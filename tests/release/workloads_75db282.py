@@ -219,25 +219,8 @@ def fingerprint(*arguments, folder=None):
     return json.loads(subprocess.check_output(command, cwd=folder))["fingerprint"]
 
 
-def signatures(modules):
-    """Each public name, with its parameters and their defaults if it can be called."""
-    found = {}
-    for module in modules:
-        for name in module.__all__:
-            thing, path = getattr(module, name), f"{module.__name__}.{name}"
-            found[path] = _parameters(thing)
-            for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
-                if _is_ours(thing, member) and not member.startswith("_"):
-                    found[f"{path}.{member}"] = _parameters(value)
-    del found["latred.ReduceArg"]  # only operations make one
-    return found
-
-
-def _is_ours(cls, member):
-    return any(member in vars(base) for base in cls.__mro__ if base.__module__.startswith("latred"))
-
-
-def _parameters(thing):
+def parameters(thing):
+    """The name, the kind and the default of each, if the thing is latred's and can be called."""
     ours = getattr(thing, "__module__", "").startswith("latred") and callable(thing)
     if not ours or (inspect.isclass(thing) and issubclass(thing, dict | str | Exception)):
         return []
@@ -248,7 +231,7 @@ def _parameters(thing):
 
 
 def stored_objects():
-    """What users may have pickled."""
+    """What users may have pickled. The stored file also has the "header" of an ILDG file."""
     lattice = Lattice((2, 2, 1, 2))
     with latred.profile() as profile:
         blas.norm2(np.ones(3))
@@ -263,7 +246,6 @@ def stored_objects():
         "result": solvers.cg(np.diag([1.0, 2.0]), np.ones(2)),
         "policies": [latred.Policy(96, 3, 1, "RAKING", "CS"), latred.CpuPolicy(128)],
         "tune key": latred.TuneKey("norm2", "kernel", "processor", 1, 2, 3),
-        "header": qcd.IldgHeader((4, 4, 4, 8), 64, 3, (1, 2), 1752),
         "profile": profile,
         "operation": blas.axpy_norm,
         "site kernel": latred.SiteKernel(body, "clear", x="write"),
