@@ -100,11 +100,18 @@ def _is_whole(path: Path) -> bool:
 
 
 def _write(path: Path, binary: bytes) -> None:
-    """Loaders ignore the checksum at the end. The rename keeps readers from seeing half a file."""
+    """Loaders ignore the checksum at the end. The draft keeps readers from seeing half a file.
+
+    The first writer wins. On NFS, replacing a file that another node has mapped gives bus errors.
+    """
     handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".draft")
     try:
         with open(handle, "wb") as file:
             file.write(binary + hashlib.sha256(binary).digest())
-        os.replace(draft, path)
+        try:
+            os.link(draft, path)
+        except OSError:  # the file exists, or the file system has no links
+            if not _is_whole(path):
+                os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,22 @@ def test_callers_that_need_one_binary_build_it_once(folder):
 def test_a_builder_that_never_ends_holds_nobody_up(folder, monkeypatch):
     monkeypatch.setattr(binaries, "_PATIENCE_SECONDS", 0.05)
     assert binaries.load("key", lambda: load(b"inner"), Path.read_bytes).startswith(b"inner")
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_the_first_writer_wins_where_locks_do_not_hold(folder, monkeypatch, has_links):
+    def no_links(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    def overtaken():
+        files.append(binaries.load("key", lambda: b"first", os.stat).st_ino)
+        return b"later"
+
+    files = []
+    monkeypatch.setattr(binaries, "_turn_to_build", nullcontext)
+    monkeypatch.setattr(os, "link", os.link if has_links else no_links)
+    assert binaries.load("key", overtaken, Path.read_bytes).startswith(b"first")
+    assert [path.stat().st_ino for path in folder.iterdir()] == files
 
 
 def test_a_folder_that_cannot_be_made_only_warns(folder):
