@@ -113,7 +113,7 @@ FAMILIES = ["reduction", "mixed sites", "stages", "block product", "tiled update
 FAMILIES += ["site algebra", "phased products", "restriction", "stencil", "site kernel", "halos"]
 
 
-@pytest.mark.parametrize("model", ["T4", "A100", "L40", "B200"])
+@pytest.mark.parametrize("model", ["T4", "A100", "L40", "B200", "RTX 5090"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_compiles_for_other_gpus(name, model):
     cubins(CALLS[name], model)
@@ -125,7 +125,12 @@ def test_a_gpu_gets_the_kernels_that_it_can_run_with_known_bits(model):
         return any(kernel in text for text in cubins(CALLS[name], model))
 
     assert uses("block product", "MatrixUnit") == uses("rotation", "Tiled") == (model == "H100")
-    assert uses("tiled update", "Tiled") == (model in ("H100", "B200"))
+    assert uses("tiled update", "Tiled") == (model in ("H100", "B200", "RTX 5090"))
+
+
+@pytest.mark.parametrize("model", ["H100", "B200", "RTX 5090"])
+def test_bulk_copies_make_no_call_into_the_driver(model):
+    assert not any(b"__cuda_syscall" in x for x in cubins(CALLS["tiled update"], model).values())
 
 
 def test_only_long_sums_over_neighbours_draw_their_tiles_from_a_queue():

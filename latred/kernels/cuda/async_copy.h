@@ -55,13 +55,20 @@ LATRED_INLINE void expect_bytes(u64* barrier, u32 bytes) {
       : "memory");
 }
 
+// Compute capability 12.0 reaches a cluster's memory through a call into the driver, which then
+// keeps gigabytes for it. Compilers from before that GPU lack the other form.
+#if __CUDA_ARCH__ >= 1200
+#define LATRED_BULK_COPY "cp.async.bulk.shared::cta"
+#else
+#define LATRED_BULK_COPY "cp.async.bulk.shared::cluster"
+#endif
+
 // Both addresses and the size are multiples of 16.
 LATRED_INLINE void start_bulk_copy(void* to, const void* from, u32 bytes, u64* barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(barrier))
-      : "memory");
+  asm volatile(LATRED_BULK_COPY ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(barrier))
+               : "memory");
 }
 
 LATRED_INLINE void wait_for_phase(u64* barrier, u32 parity) {
