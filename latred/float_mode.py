@@ -29,10 +29,17 @@ def default_arithmetic() -> Iterator[None]:
     if is_default():
         yield
         return
+    with restoring_mode():
+        _libm().fesetenv(_default_environment())
+        yield
+
+
+@contextmanager
+def restoring_mode() -> Iterator[None]:
+    """Leave this thread's mode as it was found."""
     found = ctypes.create_string_buffer(256)
     _libm().fegetenv(found)
     try:
-        _libm().fesetenv(_default_environment())
         yield
     finally:
         _libm().fesetenv(found)

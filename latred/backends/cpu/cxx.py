@@ -6,27 +6,41 @@ import ctypes
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from latred.backends import binaries
 from latred.backends.protocol import CompileError
 from latred.backends.sources import KERNELS
+from latred.float_mode import default_arithmetic, restoring_mode
 
 _FLAGS = (
     *("-x", "c++", "-std=c++17", "-O3", "-shared", "-fPIC", "-w", "-g0"),
-    *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"),
-    # None of these lets the compiler change a result.
-    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *("-fno-exceptions", "-fno-rtti"),
     # These passes of GCC's slow the build, and speed no kernel up.
     *("--param=vect-epilogues-nomask=0", "-fno-gcse", "-fno-gcse-after-reload"),
 )
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
+
+# These come after the user's options, and undo a compiler's own defaults too, such as icpx's.
+_STRICT = (
+    *("-fno-fast-math", "-ffp-contract=off", "-fno-strict-aliasing"),
+    *("-fno-math-errno", "-fno-trapping-math"),  # which change no result
+)
+# Options that are left out, since no one flag undoes them in both GCC and Clang.
+_LOOSE = re.compile(
+    r"-Ofast|-fast|-f(fast-math|unsafe-math-optimizations|single-precision-constant|short-enums)"
+    r"|-f(cx-|complex-arithmetic=|denormal-fp-math|excess-precision=|pack-struct|imf-).*"
+    r"|-ff?p-(model|eval-method)=.*|-m(fpmath=|recip|low-precision-).*|-m(daz-ftz|pc32|pc64)"
+)
+_CHECK = "cpu/strict.h"
 
 
 def command(prefer_extra: bool = False) -> list[str]:
@@ -73,24 +87,52 @@ def load(source: str, prefer_extra: bool = False, flags: tuple[str, ...] = ()) -
     """Compile the source, or find it compiled in the cache, and load it."""
     compiler, *options = command(prefer_extra)
     native = _X86_FLAGS if platform.machine() in ("x86_64", "AMD64") else ("-mcpu=native",)
-    # A wrapper's own arguments come first, and the user's options last, where they win.
+    # A wrapper's own arguments come first. The user's options win over all but the strict ones.
     split = next((k for k, word in enumerate(options) if word[:1] == "-" and word != "-m"), None)
     words = options[:split]
-    arguments = [compiler, *words, *_FLAGS, *flags, *native, *options[len(words) :]]
+    chosen = _without_loose(options[len(words) :])
+    arguments = [compiler, *words, *_FLAGS, *flags, *native, *chosen, *_STRICT]
     status = os.stat(compiler)
     identity: object = compiler, status.st_size, status.st_mtime
     if "ziglang" in words:  # which is the same in any virtual environment
         from importlib.metadata import version  # slow to import
 
         identity = version("ziglang")
-    key = source, arguments[1:], identity, processor()[1], platform.libc_ver()
-    return binaries.load(key, lambda: _build(arguments, source), lambda p: ctypes.CDLL(str(p)))
+    key = source, _check_text(), arguments[1:], identity, processor()[1], platform.libc_ver()
+    library = binaries.load(key, lambda: _build(arguments, source), _open)
+    library.latred_compiler_fault.restype = ctypes.c_char_p
+    with default_arithmetic():
+        fault = library.latred_compiler_fault()
+    if fault:
+        raise ValueError(
+            f"the compiler {shlex.join([compiler, *options])} {fault.decode()}, which would change "
+            "results, and latred cannot turn that off. Take the option out of CXX or of its "
+            "wrapper, or set CXX to a plain GCC or Clang."
+        )
+    return library
+
+
+def _without_loose(options: list[str]) -> list[str]:
+    """What follows a word such as -Xclang belongs to it, and stays."""
+    pairs = pairwise(["", *options])
+    return [word for before, word in pairs if before[:2] == "-X" or not _LOOSE.fullmatch(word)]
+
+
+@cache
+def _check_text() -> str:
+    return (KERNELS / _CHECK).read_text("utf-8")
+
+
+def _open(path: Path) -> ctypes.CDLL:
+    with restoring_mode():  # linked with crtfastmath.o, a library starts by flushing subnormals
+        return ctypes.CDLL(str(path))
 
 
 def _build(arguments: list[str], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="latred-") as folder:
         Path(folder, "kernel.cpp").write_text(source, encoding="utf-8")
-        line = [*arguments, f"-I{KERNELS}", "kernel.cpp", "-o", "kernel.so", "-lm", "-lpthread"]
+        line = [*arguments, f"-I{KERNELS}", "-include", str(KERNELS / _CHECK), "kernel.cpp"]
+        line += ["-o", "kernel.so", "-lm", "-lpthread"]
         run = subprocess.run(line, cwd=folder, capture_output=True, text=True, errors="replace")
         if run.returncode:
             words = arguments[: arguments.index(_FLAGS[0])]
