@@ -10,9 +10,9 @@ import numpy as np
 import latred
 from latred import Array, SpinorField
 from latred.fusions.decorators import kernel
-from latred.qcd import gauge_file, ildg, milc, nersc
+from latred.qcd import gauge_file, ildg, links, milc, nersc
 from latred.qcd.gauge import plaquette
-from latred.qcd.gauge_file import Layout, Path
+from latred.qcd.gauge_file import Layout, Mean, Path
 
 _MEANS_TOLERANCE = 1e-5  # since writers may have summed in single precision
 
@@ -30,20 +30,42 @@ def read_gauge(
 ) -> SpinorField:
     """Read an ILDG, SciDAC, NERSC or MILC file, and widen its links to double.
 
-    With `comm`, each rank reads its part. The file's checksum is verified, and so are the plaquette
-    and the link trace if it states them. If it has no checksum, the links must be unitary instead.
-    A cut-off or altered file raises ValueError, on every rank.
+    With `comm`, each rank reads its part. The file's checksum is verified, and so is the plaquette
+    if it states one. If it has no checksum, the links must be unitary instead. A cut-off or altered
+    file raises ValueError, on every rank.
     """
-    gauge, described = gauge_file.read("read_gauge", path, layout, device, comm, grid)
-    # NERSC's checksum is the same for any order of the links, and so for swapped extents.
-    for name, stated, rounding in described.means:
-        found = plaquette(gauge) if name == "PLAQUETTE" else _mean_trace(gauge)
+    gauge, described = links.read("read_gauge", path, layout, device, comm, grid)
+    if described.plaquette or described.link_trace:
+        found = plaquette(gauge), _mean_trace(gauge)
         with gauge_file.blaming(path):
-            if not abs(found - stated) <= _MEANS_TOLERANCE + rounding:
-                raise ValueError(
-                    f"it is corrupt: its links have the {name} {found:.10f}, but it states {stated}"
-                )
+            _verify_means(described, *found)
     return gauge
+
+
+def _verify_means(stated: Layout, mean_plaquette: float, mean_trace: float) -> None:
+    """NERSC's checksum is the same for any order of the links, and so for any extents."""
+    are_swapped = _fits(mean_plaquette, stated.link_trace) and _fits(mean_trace, stated.plaquette)
+    if are_swapped:  # as Qlat has written them
+        return
+    if stated.plaquette and not _fits(mean_plaquette, stated.plaquette):
+        raise ValueError(
+            f"on the extents {stated.dims}, its links have the PLAQUETTE {mean_plaquette:.10f}, "
+            f"but it states {stated.plaquette.value}, so the extents or the links are wrong"
+        )
+    is_confirmed = stated.checksum and stated.plaquette
+    if stated.link_trace and not is_confirmed and not _fits(mean_trace, stated.link_trace):
+        raise ValueError(
+            f"it is corrupt: its links have the LINK_TRACE {mean_trace:.10f}, but it states "
+            f"{stated.link_trace.value}"
+        )
+
+
+def _fits(found: float, stated: Mean | None) -> bool:
+    """Some codes do not divide a trace by the three colours."""
+    return stated is not None and any(
+        abs(factor * found - stated.value) <= factor * _MEANS_TOLERANCE + stated.rounding
+        for factor in (1, 3)
+    )
 
 
 def _mean_trace(gauge: SpinorField) -> float:

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latred import Lattice, SpinorField
-from latred.geometry.lattice import check_communicator
-from latred.qcd.gauge import gauge_field
-from latred.ranks.channel import agreed
-
 Path: TypeAlias = str | os.PathLike[str]
 Words: TypeAlias = NDArray[np.uint64]
 Header = TypeVar("Header")
 
-# Far above the rounding of 32-bit links.
-_UNITARITY_TOLERANCE = 1e-4
+_UNITARITY_TOLERANCE = 1e-4  # far above the rounding of 32-bit links
+_LARGEST_ENTRY = 1e6  # of links that are smeared or scaled, and so not unitary
+MAX_BLANKS = 80  # that an editor or a script may have left around the links
 
 
-class OtherFormat(ValueError):
+class NotUnderstood(ValueError):
     """The file may be intact, but is of a kind that is not read here."""
 
 
@@ -36,6 +32,13 @@ class Checksum(NamedTuple):
     merge: np.ufunc = np.bitwise_xor
 
 
+class Mean(NamedTuple):
+    """A value in a header, which has only so many digits."""
+
+    value: float
+    rounding: float
+
+
 class Layout(NamedTuple):
     """What a file says of its links, which are in the order (t, z, y, x, μ, row, column)."""
 
@@ -45,24 +48,50 @@ class Layout(NamedTuple):
     rows: int
     start: int
     checksum: Checksum | None
-    means: tuple[tuple[str, float, float], ...] = ()  # each a name, its value and its rounding
+    plaquette: Mean | None = None
+    link_trace: Mean | None = None
 
     @property
     def site_bytes(self) -> int:
         return 4 * self.rows * 3 * self.dtype.itemsize
 
 
-def check_size(file: BinaryIO, layout: Layout) -> Layout:
+def size_fault(file: BinaryIO, layout: Layout) -> str | None:
     """The links must fill the rest of the file."""
     if min(layout.dims) < 1:
-        raise ValueError(f"it claims the extents {layout.dims}")
+        return f"it claims the extents {layout.dims}"
     expected = math.prod(layout.dims) * layout.site_bytes
-    if (found := file.seek(0, os.SEEK_END) - layout.start) != expected:
-        raise ValueError(
-            f"it is {'cut off' if found < expected else 'too long'}: its links on the extents "
-            f"{layout.dims} take {expected} bytes, but {found} follow its header"
-        )
-    return layout
+    found = file.seek(0, os.SEEK_END) - layout.start
+    if found >= expected and ends_at(file, layout.start + expected):
+        return None
+    return (
+        f"it is {'cut off' if found < expected else 'too long'}: its links on the extents "
+        f"{layout.dims} take {expected} bytes, but {found} follow its header"
+    )
+
+
+def ends_at(file: BinaryIO, position: int) -> bool:
+    file.seek(position)
+    rest = file.read(MAX_BLANKS + 1)
+    return len(rest) <= MAX_BLANKS and not rest.strip()
+
+
+def first_site(file: BinaryIO, layout: Layout) -> NDArray[Any]:
+    file.seek(layout.start)
+    return np.frombuffer(file.read(layout.site_bytes), layout.dtype).reshape(4, layout.rows, 3)
+
+
+def are_unitary(links: NDArray[Any]) -> bool:
+    with np.errstate(all="ignore"):
+        deviation = links @ links.conj().mT - np.eye(links.shape[-2])
+        return bool(np.abs(deviation).max() < _UNITARITY_TOLERANCE)
+
+
+def are_plausible(links: NDArray[Any]) -> bool:
+    """Zeros, NaNs and bytes in the wrong order are not. An open boundary's zero links are."""
+    with np.errstate(all="ignore"):
+        largest = np.abs(links.view(links.real.dtype)).max((-3, -2, -1))
+        return bool(np.all((largest > 1 / _LARGEST_ENTRY) & (largest < _LARGEST_ENTRY)))
 
 
 def rotated_xor(words: NDArray[Any], numbers: NDArray[Any]) -> Words:
@@ -82,10 +111,11 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except ValueError as fault:
         advice = "Use an intact copy."
-        if isinstance(fault, OtherFormat):
+        if isinstance(fault, NotUnderstood):
             advice = (
-                "qcd.read_gauge reads ILDG, SciDAC, NERSC and MILC files. For any other, read the "
-                "links yourself and pass them to qcd.gauge_field."
+                "qcd.read_gauge reads SU(3) links from ILDG, SciDAC, NERSC and MILC files. Bring "
+                "the file into such a form, or read the links yourself and pass them to "
+                "qcd.gauge_field."
             )
         raise ValueError(
             f"cannot read the gauge file {os.fspath(path)}: {fault}. {advice}"
@@ -93,56 +123,6 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def describe(path: Path, parse: Callable[[BinaryIO], Header]) -> Header:
-    with open(path, "rb") as file, blaming(path):
+    # A buffer has the size of the file system's blocks, which can be megabytes for each rank.
+    with open(path, "rb", buffering=0) as file, blaming(path):
         return parse(file)
-
-
-def read(
-    name: str,
-    path: Path,
-    parse: Callable[[BinaryIO], Layout],
-    device: str | None,
-    comm: Any,
-    grid: Iterable[int] | None,
-) -> tuple[SpinorField, Layout]:
-    check_communicator(name, comm)
-    layout, *others = agreed(name, comm, lambda: describe(path, parse))
-    if any(other != layout for other in others):
-        raise ValueError(f"{name}: {os.fspath(path)} is not the same file on all ranks.")
-    lattice = Lattice(layout.dims, comm, grid)
-    with open(path, "rb") as file, blaming(path):
-        links = _links(file, layout, lattice)
-    return gauge_field(lattice, links, device), layout
-
-
-def _links(file: BinaryIO, layout: Layout, lattice: Lattice) -> NDArray[Any]:
-    """This rank's links, read a time slice at a time, and verified together with the others'."""
-    (times, *space), checksum = lattice.local_slices, layout.checksum
-    slice_sites = np.arange(math.prod(layout.dims[:3])).reshape(layout.dims[2::-1])
-    links = np.empty((*lattice.local_dims[::-1], 4, layout.rows, 3), layout.dtype)
-    sums, sound = [], True
-    for t, part in enumerate(links, times.start):
-        first = t * slice_sites.size
-        file.seek(layout.start + first * layout.site_bytes)
-        stored = np.frombuffer(file.read(slice_sites.size * layout.site_bytes), links.dtype)
-        part[...] = stored.reshape(slice_sites.shape + part.shape[3:])[*space]
-        sums += [checksum.of(part, first + slice_sites[*space].ravel())] if checksum else []
-        sound &= bool(np.isfinite(part).all()) and bool(checksum or _is_unitary(part))
-
-    reports = [(sums, sound)] if lattice.comm is None else lattice.comm.allgather((sums, sound))
-    if checksum:
-        merged = checksum.merge.reduce(np.concatenate([sums for sums, _ in reports]))
-        if (found := tuple((merged & 0xFFFFFFFF).tolist())) != checksum.stated:
-            ours, theirs = (" ".join(f"{n:08x}" for n in x) for x in (found, checksum.stated))
-            raise ValueError(
-                f"it is corrupt: its links have the checksum {ours}, but it states {theirs}"
-            )
-    if not all(sound for _, sound in reports):
-        raise ValueError("it is corrupt: its links are not all unitary matrices")
-    return links
-
-
-def _is_unitary(links: NDArray[Any]) -> bool:
-    with np.errstate(all="ignore"):
-        deviation = links @ links.conj().mT - np.eye(links.shape[-2])
-        return bool(np.abs(deviation).max() < _UNITARITY_TOLERANCE)

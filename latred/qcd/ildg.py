@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -16,15 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred import SpinorField
-from latred.qcd import gauge_file, lime
-from latred.qcd.gauge_file import Checksum, Layout, OtherFormat, Words
+from latred.qcd import gauge_file, lime, links
+from latred.qcd.gauge_file import Checksum, Layout, NotUnderstood, Words
 
-_MAX_XML_BYTES = 1 << 20
-_SCIDAC_EXTENTS = "scidac-private-file-xml"
-_RECORDS = {
-    *("ildg-binary-data", "ildg-format", "scidac-checksum"),
-    *("scidac-binary-data", _SCIDAC_EXTENTS, "scidac-private-record-xml"),
-}
+_MAX_XML_BYTES, _MAX_FIELDS = 1 << 20, 16
+_SCIDAC_EXTENTS, _SCIDAC_TYPE = "scidac-private-file-xml", "scidac-private-record-xml"
+_EXTENTS = {_SCIDAC_EXTENTS: "dims", "grid-format": "dimension"}  # the records, and their elements
+_NAMES_OF_LINKS = re.compile("colou?r_?matrix|gauge", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,81 +56,135 @@ def read_ildg(
     The SciDAC checksum is verified. If there is none, the links must be unitary instead. A cut-off
     or corrupt file raises ValueError, on every rank.
     """
-    return gauge_file.read("read_ildg", path, layout, device, comm, grid)[0]
+    return links.read("read_ildg", path, layout, device, comm, grid)[0]
 
 
 def layout(file: BinaryIO) -> Layout:
-    header = _header(file)
+    return _layout(_header(file))
+
+
+def _layout(header: IldgHeader) -> Layout:
     checksum = Checksum(header.checksum, _checksum) if header.checksum else None
     dtype = np.dtype(f">c{header.bits // 4}")
     return Layout("LIME", header.dims, dtype, header.rows, header.start, checksum)
 
 
 def _header(file: BinaryIO) -> IldgHeader:
-    records = [record for record in lime.records(file) if record.type in _RECORDS]
-    is_ildg = any(r.type == "ildg-binary-data" for r in records)
-    is_ildg |= all(r.type != "scidac-binary-data" for r in records)
-    kind = "ildg-binary-data" if is_ildg else "scidac-binary-data"
-    fields = [record for record in records if record.type == kind]
-    if len(fields) != 1:
-        raise ValueError(f"it has {len(fields) or 'no'} {kind} records, and should have one")
-    data = fields[0]
-
-    def nearest(kind: str, is_before: bool = True) -> _Xml:
-        """Other data in the file has records of its own. Ours are the nearest, on their side."""
-        if not (found := [record for record in records if record.type == kind]):
-            raise ValueError(f"it has no {kind} record")
-        apart = (((r.start < data.start) != is_before, abs(r.start - data.start), r) for r in found)
-        return _Xml(file, min(apart)[-1])
-
-    present = {record.type for record in records}
-    if "ildg-format" in present and (is_ildg or _SCIDAC_EXTENTS not in present):
-        dims, bits, rows = _ildg_layout(nearest)
-        others = []
-        with suppress(ValueError):  # an ILDG file need not have that record, nor a sound one
-            others = nearest(_SCIDAC_EXTENTS).text("dims").split()
-        if len(others) == 4 and others != list(map(str, dims)):
-            raise ValueError(f"it states the extents {dims}, and also {' '.join(others)[:40]!a}")
-    elif _SCIDAC_EXTENTS in present:
-        dims, bits, rows = _scidac_layout(nearest)
-    else:
-        raise OtherFormat(f"it states no extents, as it has no ildg-format or {_SCIDAC_EXTENTS}")
-    if bits not in (32, 64) or rows not in (2, 3) or 0 in dims:
-        raise ValueError(f"it claims extents {dims}, precision {bits} and {rows} rows to a link")
-    checksum = None
-    if "scidac-checksum" in present:
-        sums = nearest("scidac-checksum", is_before=False)
-        checksum = sums.number("suma", base=16), sums.number("sumb", base=16)
-    header = IldgHeader(dims, bits, rows, checksum, data.start)
-    if (expected := math.prod(dims) * header.site_bytes) != data.length:
-        raise ValueError(
-            f"{bits}-bit links on extents {dims} take {expected} bytes, but it has {data.length}"
+    records = list(lime.records(file))
+    ildg, scidac = (
+        [_Field(file, records, record) for record in records if record.type == kind]
+        for kind in ("ildg-binary-data", "scidac-binary-data")
+    )
+    if not (fields := ildg or scidac):
+        raise ValueError("it has no ildg-binary-data or scidac-binary-data record")
+    if len(fields) > _MAX_FIELDS:
+        raise NotUnderstood(f"it has {len(fields)} {fields[0].data.type} records")
+    headers, faults = [], []
+    for candidate in fields:
+        try:
+            headers.append(candidate.header())
+        except NotUnderstood as fault:  # other data may lie beside the links
+            faults.append(fault)
+    if not headers:
+        raise faults[0]
+    if len(headers) > 1:
+        raise NotUnderstood(
+            f"it has {len(headers)} {fields[0].data.type} records of links, not one"
         )
-    return header
+    return headers[0]
 
 
-def _ildg_layout(nearest: Callable[[str], _Xml]) -> tuple[tuple[int, ...], int, int]:
-    record = nearest("ildg-format")
-    if (kind := record.text("field")) != "su3gauge":
-        raise ValueError(f"its field is {kind[:40]!a}, not su3gauge")
-    if not any(record.text(f"l{axis}") for axis in "xyzt"):
-        raise OtherFormat("it states no extents in its ildg-format record")
-    dims = tuple(record.number(f"l{axis}") for axis in "xyzt")
-    return dims, record.number("precision"), record.number("rows") if record.text("rows") else 3
+class _Field:
+    """A record of data, with those that describe it."""
 
+    def __init__(self, file: BinaryIO, records: list[lime.Record], data: lime.Record) -> None:
+        self._file, self._records, self.data = file, records, data
 
-def _scidac_layout(nearest: Callable[[str], _Xml]) -> tuple[tuple[int, ...], int, int]:
-    lattice, record = nearest(_SCIDAC_EXTENTS), nearest("scidac-private-record-xml")
-    if lattice.text("volfmt") not in ("", "0"):
-        raise OtherFormat("it is one part of a SciDAC file in several parts")
-    kind, bits = record.text("datatype"), {"F": 32, "D": 64}.get(record.text("precision"), 0)
-    if not re.search("colou?rmatrix", kind, re.IGNORECASE):
-        raise ValueError(f"its field is {kind[:40]!a}, not colour matrices")
-    if not lattice.text("dims"):
-        raise OtherFormat(f"it states no extents in its {_SCIDAC_EXTENTS} record")
-    if not re.fullmatch(r"(\d{1,9}\s+){3}\d{1,9}", dims := lattice.text("dims"), re.ASCII):
-        raise ValueError(f"it claims the extents {dims[:40]!a}")
-    return tuple(map(int, dims.split())), bits, 3
+    def header(self) -> IldgHeader:
+        is_ildg = self._has("ildg-format") and (
+            self.data.type == "ildg-binary-data" or not self._has(_SCIDAC_EXTENTS)
+        )
+        header = self._as_ildg() if is_ildg else self._as_scidac()
+        if (expected := math.prod(header.dims) * header.site_bytes) != self.data.length:
+            raise ValueError(
+                f"{header.bits}-bit links on extents {header.dims} take {expected} bytes, but it "
+                f"has {self.data.length}"
+            )
+        return header
+
+    def _as_ildg(self) -> IldgHeader:
+        record = self._nearest("ildg-format")
+        if (kind := record.text("field")).lower() != "su3gauge":
+            raise NotUnderstood(f"its field is {kind[:40]!a}, not su3gauge")
+        if not any(record.text(f"l{axis}") for axis in "xyzt"):
+            raise NotUnderstood("it states no extents in its ildg-format record")
+        dims = tuple(record.number(f"l{axis}") for axis in "xyzt")
+        others = dims
+        with suppress(ValueError):  # an ILDG file need not have such a record, nor a sound one
+            others = self._scidac_extents()
+        if others != dims:
+            stated = " ".join(map(str, others))
+            raise ValueError(f"it states the extents {dims}, and also '{stated}'")
+        rows = record.number("rows") if record.text("rows") else 3
+        return self._described(dims, record.number("precision"), rows)
+
+    def _as_scidac(self) -> IldgHeader:
+        dims, record = self._scidac_extents(), self._nearest(_SCIDAC_TYPE)
+        kind, precision = record.text("datatype"), record.text("precision")
+        other = NotUnderstood(f"its field is {kind[:40]!a}, not four 3×3 matrices on each site")
+        is_global = {record.text("recordtype"), record.text("globaldata")} - {"", "0"}
+        if is_global or record.text("colors") not in ("", "0", "3"):
+            raise other
+        if not (bits := {"F": 32, "D": 64}.get(precision.upper())):
+            raise NotUnderstood(f"its field {kind[:40]!a} has the precision {precision[:40]!a}")
+        header = self._described(dims, bits, 3)
+        if math.prod(dims) * header.site_bytes != self.data.length:
+            is_links = record.number("typesize") * record.number("datacount") == header.site_bytes
+        else:  # each code has its own name for the type, so an unknown one is judged by its numbers
+            first = gauge_file.first_site(self._file, _layout(header))
+            is_links = bool(_NAMES_OF_LINKS.search(kind)) or gauge_file.are_unitary(first)
+        if not is_links:
+            raise other
+        return header
+
+    def _scidac_extents(self) -> tuple[int, ...]:
+        if not (kind := next(filter(self._has, _EXTENTS), None)):
+            raise NotUnderstood(
+                f"it states no extents, as it has no ildg-format or {_SCIDAC_EXTENTS}"
+            )
+        record = self._nearest(kind)
+        if record.text("volfmt") not in ("", "0"):
+            raise NotUnderstood("it is one part of a SciDAC file in several parts")
+        if not (dims := record.text(_EXTENTS[kind])):
+            raise NotUnderstood(f"it states no extents in its {kind} record")
+        if not re.fullmatch(r"(\d{1,9}\s+){3}\d{1,9}", dims, re.ASCII):
+            raise NotUnderstood(f"it claims the extents {dims[:40]!a}, which are not four numbers")
+        return tuple(map(int, dims.split()))
+
+    def _described(self, dims: tuple[int, ...], bits: int, rows: int) -> IldgHeader:
+        if 0 in dims:
+            raise ValueError(f"it claims the extents {dims}")
+        if bits not in (32, 64) or rows not in (2, 3):
+            raise NotUnderstood(f"it claims precision {bits} and {rows} rows to a link")
+        checksum = None
+        if self._has("scidac-checksum"):
+            sums = self._nearest("scidac-checksum", is_before=False)
+            checksum = sums.number("suma", base=16), sums.number("sumb", base=16)
+        elif self._has(_SCIDAC_TYPE) and not self._records[-1].ends_message:
+            # SciDAC's writers end the message with it. Others may leave both out.
+            raise ValueError("it is cut off before its scidac-checksum record")
+        return IldgHeader(dims, bits, rows, checksum, self.data.start)
+
+    def _has(self, kind: str) -> bool:
+        return any(record.type == kind for record in self._records)
+
+    def _nearest(self, kind: str, is_before: bool = True) -> _Xml:
+        """Other data in the file has records of its own. Ours are the nearest, on their side."""
+        if not (found := [record for record in self._records if record.type == kind]):
+            raise NotUnderstood(f"it has no {kind} record")
+        start = self.data.start
+        apart = (((r.start < start) != is_before, abs(r.start - start), r) for r in found)
+        return _Xml(self._file, min(apart)[-1])
 
 
 class _Xml:
@@ -143,23 +195,25 @@ class _Xml:
         if record.length > _MAX_XML_BYTES:
             raise ValueError(f"{self._name} is longer than the limit of {_MAX_XML_BYTES} bytes")
         file.seek(record.start)
+        text = file.read(record.length).lstrip(b"\0 \t\r\n").partition(b"\0")[0]  # a C string
         try:
-            self._root = ElementTree.fromstring(file.read(record.length).strip(b"\0 \t\r\n"))
+            self._root = ElementTree.fromstring(text)
         except (ElementTree.ParseError, LookupError, ValueError) as fault:
             raise ValueError(f"{self._name} is not XML ({fault})") from None
 
     def text(self, tag: str) -> str:
-        return self._root.findtext(f".//{{*}}{tag}", "").strip()
+        element = self._root.find(f".//{{*}}{tag}")
+        return "" if element is None else " ".join(element.itertext()).strip()
 
     def number(self, tag: str, base: int = 10) -> int:
         text = self.text(tag)
-        if not re.fullmatch("[0-9]{1,18}" if base == 10 else "(0x)?[0-9a-fA-F]{1,16}", text):
-            raise ValueError(f"{self._name} has {text[:40]!a} for the number <{tag}>")
+        if not re.fullmatch("[0-9]{1,18}" if base == 10 else "(0[xX])?[0-9a-fA-F]{1,16}", text):
+            raise NotUnderstood(f"{self._name} has {text[:40]!a} for the number <{tag}>")
         return int(text, base)
 
 
-def _checksum(links: NDArray[Any], numbers: NDArray[Any]) -> Words:
+def _checksum(stored: NDArray[Any], numbers: NDArray[Any]) -> Words:
     """SciDAC's takes each site's CRC."""
-    sites = links.reshape(numbers.size, -1).view(np.uint8)
+    sites = stored.reshape(numbers.size, -1).view(np.uint8)
     crcs = np.fromiter((zlib.crc32(site.data) for site in sites), np.uint64, numbers.size)
     return gauge_file.rotated_xor(crcs, numbers)

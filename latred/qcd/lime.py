@@ -8,15 +8,22 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from latred.qcd import milc
-from latred.qcd.gauge_file import OtherFormat
+from latred.qcd.gauge_file import NotUnderstood, ends_at
 
 _HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
 _MAGIC = 0x456789AB
+_ENDS_MESSAGE = 0x4000
 _OTHER_FORMATS = {
-    b"BEGIN_HEADER": "the NERSC",
-    b"\x89HDF": "the HDF5",
-    b"\x1f\x8b": "the gzip",
-    **dict.fromkeys(milc.BYTE_ORDERS, "the MILC"),
+    b"BEGIN_HEADER": "the NERSC format",
+    b"\x89HDF": "the HDF5 format",
+    b"\x1f\x8b": "the gzip format",
+    b"BZh": "the bzip2 format",
+    b"\xfd7zXZ": "the xz format",
+    b"version https://git-lfs": "the format of a Git LFS pointer",
+    b"20103": "MILC's text format",
+    **dict.fromkeys([b"qbd4", b"4dbq"], "the FNAL format"),
+    **dict.fromkeys(milc.BYTE_ORDERS, "the MILC format"),
+    **milc.OTHER_VERSIONS,
 }
 
 
@@ -24,6 +31,7 @@ class Record(NamedTuple):
     type: str
     start: int  # of the payload
     length: int
+    ends_message: bool
 
 
 def records(file: BinaryIO) -> Iterator[Record]:
@@ -35,18 +43,20 @@ def records(file: BinaryIO) -> Iterator[Record]:
         start = file.read(64).lstrip()
         for signature, name in _OTHER_FORMATS.items():
             if start.startswith(signature):
-                raise OtherFormat(f"it is in {name} format")
-        raise OtherFormat("it is not a LIME file") if size else ValueError("it is empty")
-    while position < size:
+                raise NotUnderstood(f"it is in {name}")
+        if not start.strip(b"\0"):
+            raise ValueError("it begins with zeros or blanks" if size else "it is empty")
+        raise NotUnderstood(f"it is not a LIME file, and begins with {start[:16]!r}")
+    while not ends_at(file, position):
         file.seek(position)
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size:
             raise ValueError(f"it is cut off in the record header at byte {position}")
-        magic, version, _, length, name = _HEADER.unpack(header)
+        magic, version, flags, length, name = _HEADER.unpack(header)
         if (magic, version) != (_MAGIC, 1):
             raise ValueError(f"the record header at byte {position} is corrupt")
         kind = name.partition(b"\0")[0].decode("latin-1").strip()
-        record = Record(kind, position + _HEADER.size, length)
+        record = Record(kind, position + _HEADER.size, length, bool(flags & _ENDS_MESSAGE))
         if record.start + length > size:
             raise ValueError(
                 f"it is cut off: its {kind!a} record should have {length} bytes, but only "

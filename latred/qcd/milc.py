@@ -9,9 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.qcd import gauge_file
-from latred.qcd.gauge_file import Checksum, Layout, OtherFormat, Words
+from latred.qcd.gauge_file import Checksum, Layout, NotUnderstood, Words
 
 BYTE_ORDERS = {struct.pack(f"{order}i", 20103): order for order in "<>"}
+OTHER_VERSIONS = {
+    struct.pack(f"{order}i", magic): f"the MILC format with the magic number {magic}, not 20103"
+    for magic in (59354, 53546, 20104)
+    for order in "<>"
+}
 _HEADER = "4x4i64xi2I"  # the magic number, extents, a date, the order of sites, and two checksums
 _HEADER_BYTES, _SITE_WORDS = 96, 72
 
@@ -22,9 +27,12 @@ def layout(file: BinaryIO) -> Layout:
     order = BYTE_ORDERS[header[:4]]
     *dims, has_site_list, sum29, sum31 = struct.unpack(order + _HEADER, header)
     if has_site_list:
-        raise OtherFormat("its sites are not in the natural order")
+        raise NotUnderstood("its sites are not in the natural order")
     checksum, dtype = Checksum((sum29, sum31), _checksum), np.dtype(f"{order}c8")
-    return gauge_file.check_size(file, Layout("MILC", tuple(dims), dtype, 3, len(header), checksum))
+    found = Layout("MILC", tuple(dims), dtype, 3, len(header), checksum)
+    if fault := gauge_file.size_fault(file, found):
+        raise ValueError(fault)
+    return found
 
 
 def _checksum(links: NDArray[Any], sites: NDArray[Any]) -> Words:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from decimal import Decimal
 from typing import Any, BinaryIO
@@ -10,42 +11,100 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.qcd import gauge_file
-from latred.qcd.gauge_file import Checksum, Layout, OtherFormat, Words
+from latred.qcd.gauge_file import MAX_BLANKS, Checksum, Layout, Mean, NotUnderstood, Words
 
-BEGINNING = re.compile(rb"(\xef\xbb\xbf)?\s*BEGIN_HEADER")
-_END = re.compile(rb"END_HEADER[ \t\r]{0,80}\n")
+BEGINNING = re.compile(rb"(\xef\xbb\xbf)?\s*BEGIN_HEADER", re.IGNORECASE)
+_END = re.compile(rb"[\r\n][ \t]{0,80}END_HEADER([ \t\r]{0,80}[\r\n])?", re.IGNORECASE)
 _MAX_HEADER_BYTES = 1 << 20
-_ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3X3": 3}
+_ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_2X3": 2, "4D_SU3_GAUGE_3X3": 3}
+_ORDERS = {"BIG": ">", "BE": ">", "LITTLE": "<", "LE": "<", "SMALL": "<", None: "><"}
+_FLOATING_POINT = r"IEEE[-_ ]?(32|64)[-_ ]?(?:(BIG|BE|LITTLE|LE|SMALL)(?:[-_ ]?ENDIAN)?)?"
+_NUMBER = r"[-+]?(\d{1,9}[.,]?\d{0,99}|[.,]\d{1,99})([ED][-+]?0?\d\d?)?"
+
+
+class _Header:
+    """An entry with no value counts as none."""
+
+    def __init__(self, text: bytes) -> None:
+        self._values: dict[str, set[str]] = {}
+        for raw in text.upper().splitlines():
+            line = raw.decode(errors="replace").partition("#")[0].strip()
+            key, _, value = line.partition(next((sign for sign in "=:\t" if sign in line), " "))
+            if value := value.strip().strip("\"';"):
+                self._values.setdefault("_".join(key.split()), set()).add(value)
+
+    def get(self, key: str, pattern: str) -> re.Match[str] | None:
+        if key not in self._values:
+            return None
+        value, *others = sorted(self._values[key])
+        if others:
+            raise NotUnderstood(f"its header has {value[:40]!a} and {others[0][:40]!a} for {key}")
+        if not (match := re.fullmatch(pattern, value, re.ASCII)):
+            raise NotUnderstood(f"its header has {value[:40]!a} for {key}")
+        return match
+
+    def extent(self, key: str) -> int:
+        if not (match := self.get(key, r"\+?(\d{1,9})(\.0*)?")):
+            raise NotUnderstood(f"its header has no {key}")
+        return int(match[1])
+
+    # Writers put zero for a checksum or a mean that they have not computed.
+
+    def checksum(self) -> Checksum | None:
+        match = self.get("CHECKSUM", "(?:0X)?(?:0*|F{8})([0-9A-F]{1,8})")
+        stated = int(match[1], 16) if match else 0
+        return Checksum((stated,), _checksum, np.add) if stated else None
+
+    def mean(self, key: str) -> Mean | None:
+        match = self.get(key, _NUMBER)
+        stated = Decimal(match[0].replace("D", "E").replace(",", ".") if match else 0)
+        return Mean(float(stated), 10.0 ** int(stated.as_tuple().exponent)) if stated else None
 
 
 def layout(file: BinaryIO) -> Layout:
-    if not (end := _END.search(text := file.read(_MAX_HEADER_BYTES))):
+    """What the header leaves open is taken from the file's length, and from its first links."""
+    text, starts = _split(file)
+    header = _Header(text)
+    if (kind := header.get("DATATYPE", ".*")) and kind[0] not in _ROWS:
+        raise NotUnderstood(f"its DATATYPE is {kind[0][:40]!a}, not an SU(3) gauge field")
+    dims = tuple(header.extent(f"DIMENSION_{axis}") for axis in range(1, 5))
+    number = header.get("FLOATING_POINT", _FLOATING_POINT)
+    checks = header.checksum(), header.mean("PLAQUETTE"), header.mean("LINK_TRACE")
+    possible = [
+        Layout("NERSC", dims, np.dtype(f"{order}c{bits // 4}"), rows, start, *checks)
+        for bits, order, rows, start in itertools.product(
+            [int(number[1])] if number else [32, 64],
+            _ORDERS[number[2] if number else None],
+            [_ROWS[kind[0]]] if kind else [3, 2],
+            starts,
+        )
+    ]
+    if not (fitting := [found for found in possible if not gauge_file.size_fault(file, found)]):
+        if kind and number:
+            raise ValueError(gauge_file.size_fault(file, possible[0]))
+        raise ValueError(
+            f"its header has no {'FLOATING_POINT' if kind else 'DATATYPE'}, and with any it is cut "
+            f"off or too long for the extents {dims}"
+        )
+
+    def soundness(found: Layout) -> tuple[bool, bool]:
+        links = gauge_file.first_site(file, found)
+        return gauge_file.are_unitary(links), gauge_file.are_plausible(links)
+
+    return max(fitting, key=soundness)
+
+
+def _split(file: BinaryIO) -> tuple[bytes, range]:
+    """The header, and the bytes at which the links may start, since blank lines may come first."""
+    text = b""
+    while not (end := _END.search(text)) or len(text) < end.end() + MAX_BLANKS:
+        if not (more := file.read(min(len(text) + 1024, _MAX_HEADER_BYTES - len(text)))):
+            break
+        text += more
+    if not end:
         raise ValueError(f"it is cut off, or has no END_HEADER in {_MAX_HEADER_BYTES} bytes")
-    lines = (line.decode("latin-1").partition("=") for line in text[: end.start()].splitlines())
-    header = {key.strip().upper(): value.strip().upper() for key, _, value in lines}
-
-    def entry(key: str, pattern: str) -> re.Match[str]:
-        if key not in header:
-            raise ValueError(f"its header has no {key}")
-        if not (match := re.fullmatch(pattern, header[key], re.ASCII)):
-            raise ValueError(f"its header has {header[key][:40]!a} for {key}")
-        return match
-
-    if (kind := entry("DATATYPE", ".*")[0]) not in _ROWS:
-        raise OtherFormat(f"its field is {kind[:40]!a}, not an SU(3) gauge field")
-    dims = tuple(int(entry(f"DIMENSION_{axis}", r"\d{1,9}")[0]) for axis in range(1, 5))
-    header.setdefault("FLOATING_POINT", "IEEE32BIG")  # as in the first files of this format
-    bits, order = entry("FLOATING_POINT", "IEEE(32|64)(BIG|LITTLE|)").groups()
-    dtype, checksum = np.dtype(f"{'<' if order == 'LITTLE' else '>'}c{int(bits) // 4}"), None
-    if "CHECKSUM" in header:
-        stated = int(entry("CHECKSUM", "(0X)?[0-9A-F]{1,8}")[0], 16)
-        checksum = Checksum((stated,), _checksum, np.add)
-    means = []
-    for key in (key for key in ("PLAQUETTE", "LINK_TRACE") if key in header):
-        mean = Decimal(entry(key, r"[-+]?(\d{1,9}\.?\d{0,99}|\.\d{1,99})(E[-+]?0?\d\d?)?")[0])
-        means.append((key, float(mean), 10.0 ** int(mean.as_tuple().exponent)))
-    found = Layout("NERSC", dims, dtype, _ROWS[kind], end.end(), checksum, tuple(means))
-    return gauge_file.check_size(file, found)
+    after = text[end.end() :][:MAX_BLANKS]
+    return text[: end.start()], range(end.end(), end.end() + len(after) - len(after.lstrip()) + 1)
 
 
 def _checksum(links: NDArray[Any], sites: NDArray[Any]) -> Words:

@@ -45,3 +45,18 @@ def ildg_records(links, bits=64):
         ("ildg-binary-data", stored.tobytes()),
         checksum_record(stored),
     ]
+
+
+def scidac_records(links, datatype="QDP_D3_ColorMatrix", **elements):
+    """Those of a SciDAC file in 64 bits, whose sites may have any shape."""
+    stored = np.ascontiguousarray(links, ">c16")
+    dims = " ".join(map(str, links.shape[3::-1]))
+    usual = {"recordtype": 0, "datatype": datatype, "precision": "D", "colors": 3}
+    usual |= {"typesize": stored[0, 0, 0, 0, 0].nbytes, "datacount": links.shape[4]}
+    text = "".join(f"<{tag}>{value}</{tag}>" for tag, value in (usual | elements).items())
+    return [
+        ("scidac-private-file-xml", f"<scidacFile><dims>{dims} </dims></scidacFile>\0".encode()),
+        ("scidac-private-record-xml", f"<scidacRecord>{text}</scidacRecord>\0".encode()),
+        ("scidac-binary-data", stored.tobytes()),
+        checksum_record(stored),
+    ]
