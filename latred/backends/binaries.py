@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from latred import settings
+from latred.atomic import AtomicWrite
 
 Loaded = TypeVar("Loaded")
 
@@ -104,14 +105,5 @@ def _write(path: Path, binary: bytes) -> None:
 
     The first writer wins. On NFS, replacing a file that another node has mapped gives bus errors.
     """
-    handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".draft")
-    try:
-        with open(handle, "wb") as file:
-            file.write(binary + hashlib.sha256(binary).digest())
-        try:
-            os.link(draft, path)
-        except OSError:  # the file exists, or the file system has no links
-            if not _is_whole(path):
-                os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with AtomicWrite(path, 0o600, keeps=_is_whole) as handle, open(handle, "wb") as file:
+        file.write(binary + hashlib.sha256(binary).digest())

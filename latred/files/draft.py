@@ -1,17 +1,17 @@
-"""A new file that takes the place of an earlier one only once it is whole."""
+"""The file that HDF5 writes to, which takes an earlier one's place and permissions."""
 
 from __future__ import annotations
 
 import errno
 import io
 import os
-import secrets
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
+
+from latred.atomic import AtomicWrite
 
 
 class Draft(io.FileIO):
@@ -24,13 +24,11 @@ class Draft(io.FileIO):
             self._target.open("r+b").close()  # a folder, or a protected file, is refused now
             if not self._target.is_file():
                 raise ValueError(f"save: {self._target} is not an ordinary file. Choose another.")
-        name = self._target.with_name(f".latred-{secrets.token_hex(8)}.draft")
         try:  # until it has the earlier file's permissions, it is private
-            super().__init__(
-                name, "x+", opener=partial(os.open, mode=0o600 if is_replacing else 0o666)
-            )
+            self._atomic = AtomicWrite(self._target, 0o600 if is_replacing else 0o666)
         except OSError as error:
             raise self._blamed(error) from None
+        super().__init__(self._atomic.handle, "r+")
 
     def write(self, data: Any, /) -> int:
         rest = memoryview(data).cast("B")
@@ -62,7 +60,7 @@ class Draft(io.FileIO):
             self._take_permissions(self._target.stat())
         os.fsync(self.fileno())
         self.close()
-        os.replace(str(self.name), self._target)
+        self._atomic.publish()
         with suppress(PermissionError):  # a folder may be writable and not readable
             _flush_folder(self._target.parent)
 
@@ -78,7 +76,7 @@ class Draft(io.FileIO):
     def discard(self) -> None:
         with suppress(OSError):
             self.close()
-        Path(str(self.name)).unlink(missing_ok=True)
+        self._atomic.remove_draft()
 
 
 def _flush_folder(path: Path) -> None:

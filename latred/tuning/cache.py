@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from latred import settings
+from latred.atomic import AtomicWrite
 from latred.tuning.policy import AnyPolicy, CpuPolicy, Policy
 
 # Each version has a file of its own, so that several releases can share a folder.
@@ -55,12 +56,10 @@ def save(key: TuneKey, policy: AnyPolicy) -> None:
         with filelock.FileLock(path.with_suffix(".lock"), timeout=30):
             merged = _read(path) | {key: policy}
             rows = [{"key": asdict(k), "policy": asdict(p)} for k, p in merged.items()]
-            draft = path.with_suffix(".draft")
-            with draft.open("w", encoding="utf-8") as file:
+            with AtomicWrite(path, 0o666) as handle, open(handle, "w", encoding="utf-8") as file:
                 json.dump({"version": VERSION, "entries": rows}, file, indent=1)
                 file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                os.fsync(handle)
     except OSError as error:
         warnings.warn(f"latred could not save its tuning in {path}: {error}", stacklevel=1)
 
