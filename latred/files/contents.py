@@ -16,11 +16,12 @@ from latred.fields.spinor import SpinorField
 from latred.storage.foreign import refuse_mask
 
 FORMAT = "latred"
-VERSION, VERSION_WITHOUT_TEXT = 2, 1  # a file has the lowest that can hold it
+VERSION = 3
+_FIRST_VERSIONS = {"str": 2, "strings": 2, "int": 3}  # of the kinds that version 1 lacks
 CLASSES = {kind.__name__: kind for kind in (SpinorField, LatticeField, Field)}
 _MAX_NAME, _MAX_DEPTH, _MAX_ITEMS = 1000, 32, 10**6
 _TEXT = "utf-8", "surrogatepass"
-ARRAY_KINDS = "array", "str", "strings"
+ARRAY_KINDS = "array", "str", "strings", "int"
 
 # What JSON can hold: a "kind", a "path", and for a list or a dict its "items".
 Entry: TypeAlias = dict[str, Any]
@@ -66,9 +67,21 @@ def _entry(thing: Any, things: dict[str, Any], path: str) -> Entry:
     things[path := path or "/field"] = thing
     if isinstance(thing, str):
         return {"path": path, "kind": "str", "bytes": len(thing.encode(*_TEXT))}
+    if _is_long(thing):
+        return {"path": path, "kind": "int"}
     if isinstance(thing, np.ndarray) and thing.dtype.kind == "U":
         return {"path": path, "kind": "strings", "dtype": thing.dtype.str}
     return {"path": path, **(_of_field(thing) if isinstance(thing, Field) else {"kind": "array"})}
+
+
+def _is_long(thing: Any) -> bool:
+    """An integer that no NumPy type holds, as in a random generator's state."""
+    return isinstance(thing, int) and not -(2**63) <= thing < 2**64
+
+
+def version_for(contents: Entry) -> int:
+    """The lowest that can hold it, so that as many releases as possible read the file."""
+    return max(_FIRST_VERSIONS.get(entry["kind"], 1) for entry in walk(contents))
 
 
 def _links(names: list[str]) -> Iterator[tuple[str, str]]:
@@ -103,10 +116,13 @@ def checked_array(path: str, value: Any) -> Any:
     refuse_mask(value, f"save: {path}")
     if isinstance(value, str):
         return np.array(value.encode(*_TEXT))
+    if _is_long(value):
+        size = value.bit_length() // 8 + 1
+        return np.frombuffer(value.to_bytes(size, "little", signed=True), np.uint8)
     if not isinstance(value, np.ndarray | np.generic | numbers.Complex):
         raise TypeError(
-            f"save: {path} is a {type(value).__name__}. Pass fields, NumPy arrays, strings, and "
-            "lists or dicts of those."
+            f"save: {path} is a {type(value).__name__}. Pass fields, NumPy arrays, numbers, "
+            "strings, and lists or dicts of those."
         )
     array = np.asarray(value)
     if array.dtype.kind == "U":
@@ -135,6 +151,8 @@ def restored(entry: Entry, stored: Any) -> Any:
     """A thing as it was saved, given what was read."""
     if entry["kind"] == "str":
         return stored.tobytes()[: entry["bytes"]].decode(*_TEXT)
+    if entry["kind"] == "int":
+        return int.from_bytes(stored.tobytes(), "little", signed=True)
     if entry["kind"] == "strings":
         return np.asarray(np.strings.decode(stored, *_TEXT), entry["dtype"]).reshape(stored.shape)
     return stored

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.files.contents import FORMAT, VERSION, VERSION_WITHOUT_TEXT, Entry, dtype_named, walk
+from latred.files.contents import FORMAT, VERSION, Entry, dtype_named, version_for, walk
 from latred.files.draft import Draft
 from latred.files.slabs import Box, shape_of
 
@@ -103,13 +103,16 @@ class Writer:
     def end(self) -> None:
         self._traits["crc32"] = self._checksum.result()
 
-    def commit(self) -> None:
+    def finish(self, **attributes: Any) -> int:
+        """Return a checksum of all that was written."""
         text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
-        has_text = any(entry["kind"] in ("str", "strings") for entry in walk(self._contents))
-        version = VERSION if has_text else VERSION_WITHOUT_TEXT
+        version, crc32 = version_for(self._contents), zlib.crc32(text)
         self._file.attrs.update(format=np.bytes_(FORMAT), version=version, contents=np.bytes_(text))
-        self._file.attrs["crc32"] = zlib.crc32(text)
+        self._file.attrs.update(attributes, crc32=crc32)
         self._file.close()
+        return crc32
+
+    def commit(self) -> None:
         self._draft.commit()
 
     def close(self) -> None:
@@ -117,6 +120,11 @@ class Writer:
             self._file.close()
         finally:
             self._draft.discard()
+
+
+def attributes_of(path: str | os.PathLike[str], *names: str) -> list[Any]:
+    with open(path, "rb", buffering=0) as source, _h5py().File(source, "r") as file:
+        return [file.attrs[name] for name in names]
 
 
 class Reader:

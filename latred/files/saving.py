@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from latred.fields.field import Field
+from latred.files import rivals
+from latred.files.agreement import Summary, check_agreement, digest_of
 from latred.files.contents import Entry, checked_array, entry_of, walk
 from latred.files.hdf5 import Writer
 from latred.files.paths import check_path
@@ -19,54 +21,72 @@ from latred.storage.owners import in_step
 
 
 def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
-    """Write a field, a list of fields, or a dict of those, NumPy arrays and strings, to a file.
+    """Write a field, a NumPy array, a number or a string, or lists and dicts of those, to a file.
 
-    If fields are spread over ranks, all of those call it; what is not spread is rank 0's. An
-    earlier file is replaced only once the new one is whole.
+    If fields are spread over ranks, all of those call it. What is not spread must be the same on
+    all, but other ranks than 0 may pass None for it. An earlier file is replaced only once the new
+    one is whole.
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
     file_name = check_path("save", comm, path)
+    contents: Entry = {}
     things: dict[str, Any] = {}
-    spread: list[str] = []
+    summaries: dict[str, Summary] = {}
+    spread, left_out = set[str](), set[str]()
     is_first = not comm or comm.Get_rank() == 0
     writers: list[Writer] = []
     with ExitStack() as stack:
 
-        def describe() -> list[Entry]:
-            contents = entry_of(thing, things)
+        def describe() -> None:
+            contents.update(entry_of(thing, things))
             for name, value in things.items():
-                if (theirs := communicator_of(value)) is not None:
+                if isinstance(value, Field) and (theirs := communicator_of(value)) is not None:
                     if theirs != comm:
                         raise ValueError("save: the fields have several communicators. Use one.")
-                    spread.append(name)
-                elif is_first and not isinstance(value, Field):
+                    spread.add(name)
+                elif value is None and not is_first:
+                    left_out.add(name)
+                elif not isinstance(value, Field):
                     things[name] = checked_array(name, value)
             stack.enter_context(
                 in_step(f._storage for f in things.values() if isinstance(f, Field))
             )
+            if comm and comm.Get_size() > 1:
+                entries = (entry for entry in walk(contents) if entry["path"] not in left_out)
+                summaries.update((entry["path"], summary(entry)) for entry in entries)
+
+        def summary(entry: Entry) -> Summary:
+            name, traits = entry["path"], {k: entry[k] for k in entry.keys() - {"items", "bytes"}}
+            if name in spread:
+                return Summary(traits | {"rows": things[name].shape[1:]})
+            if name in things:
+                return Summary(traits, digest_of(_shares(name, things[name], None)))
+            return Summary(traits)
+
+        def open_file() -> None:
             if is_first:
                 writers.append(Writer(file_name, contents))
                 stack.callback(writers[0].close)
-            spread.sort()
-            found = {entry["path"]: entry for entry in walk(contents)}
-            return [found[name] | {"rows": things[name].shape[1:]} for name in spread]
 
         def write_own() -> None:
             for name in sorted(things.keys() - spread) if writer else ():
                 for share in _shares(name, things[name], None):
                     Stream("save", share, None).write(writer)
 
-        described = agreed("save", comm, describe)
-        if any(other != described[0] for other in described):
-            raise ValueError(
-                "save: the ranks' fields differ in names or kinds. Pass the same ones."
-            )
+        def commit() -> None:
+            if writer:
+                rivals.commit(writer, file_name, comm)
+
+        agreed("save", comm, describe)
+        if comm:
+            check_agreement(comm, summaries, left_out)
+        agreed("save", comm, open_file)
         writer = next(iter(writers), None)
-        for name in spread:
+        for name in sorted(spread):
             for share in _shares(name, things[name], comm):
                 Stream("save", share, comm).write(writer)
         agreed("save", comm, write_own)
-        agreed("save", comm, lambda: writer.commit() if writer else None)
+        agreed("save", comm, commit)
 
 
 def _leaves(thing: Any) -> Iterator[Any]:

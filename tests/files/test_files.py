@@ -1,4 +1,4 @@
-"""latred.save and latred.load in one process. tests/ranks has them over ranks."""
+"""latred.save and latred.load in one process. test_files_over_ranks.py has them over ranks."""
 
 import errno
 import json
@@ -111,7 +111,7 @@ def test_no_damage_goes_unnoticed(tmp_path):
     [
         (lambda file: file["x"].__setitem__((0, 0), 7), "/x fails its checksum"),
         (lambda file: file.pop("x"), "/x is missing"),
-        (lambda file: file.attrs.modify("version", 3), "later latred"),
+        (lambda file: file.attrs.modify("version", 4), "later latred"),
         (lambda file: file.attrs.clear(), "not written by latred"),
     ],
 )
@@ -181,6 +181,37 @@ def test_strings_come_back_and_only_they_need_the_new_version(tmp_path):
         assert latred.load(tmp_path / "a.h5") == thing
         with h5py.File(tmp_path / "a.h5") as file:
             assert file.attrs["version"] == version
+
+
+def test_only_integers_that_numpy_lacks_come_back_as_such_and_need_version_3(tmp_path):
+    path, short = tmp_path / "a.h5", [0, 7, -(2**63), 2**64 - 1]
+    long = [2**64, -(2**63) - 1, 2**127, 2**128 - 1, -(2**127), 10**5000]
+    for numbers, kind, version in ((short, np.ndarray, 1), (long, int, 3)):
+        latred.save(path, numbers)
+        found = latred.load(path)
+        assert ({*map(type, found)}, [*map(int, found)]) == ({kind}, numbers)
+        with h5py.File(path) as file:
+            assert file.attrs["version"] == version
+    with h5py.File(path) as file:
+        assert file["fields/0"][()].tolist() == [0] * 8 + [1]
+
+
+@pytest.mark.parametrize("name", ["PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"])
+def test_a_saved_generator_continues_its_stream(tmp_path, name):
+    saved, restored = (np.random.Generator(getattr(np.random, name)(seed)) for seed in (1, 2))
+    saved.integers(9, size=3, dtype=np.uint32)  # which leaves half a draw in the state
+    latred.save(tmp_path / "a.h5", {"rng": saved.bit_generator.state})
+    restored.bit_generator.state = latred.load(tmp_path / "a.h5")["rng"]
+    assert bits(restored.random(9, np.float32)) == bits(saved.random(9, np.float32))
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+def test_a_saved_random_state_continues_its_stream(tmp_path, legacy):
+    saved, restored = np.random.RandomState(1), np.random.RandomState(2)
+    saved.normal()  # which leaves a second one in the state
+    latred.save(tmp_path / "a.h5", saved.get_state(legacy))
+    restored.set_state(latred.load(tmp_path / "a.h5"))
+    assert bits(restored.normal(size=9)) == bits(saved.normal(size=9))
 
 
 def test_h5pys_settings_and_open_files_change_nothing(tmp_path):
