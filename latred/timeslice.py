@@ -17,6 +17,7 @@ from latred.arguments.checks import Use
 from latred.compiler.annotations import Array, Complex, Real
 from latred.fusions.decorators import built_in, variant
 from latred.regions import Slices
+from latred.scalars import scalar
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage
 
@@ -45,6 +46,8 @@ class _AlongAxes(dict[object, Callable[..., Any]]):
 
     def along(self, axis: object) -> Callable[..., Any]:
         if not isinstance(axis, (str, int, numbers.Integral)) or axis not in self:
+            if (number := scalar(axis)) is not axis:
+                return self.along(number)
             raise ValueError(
                 f'{self._name}: axis is {axis!r}. Use "x", "y", "z", "t", "s" or 0 to 4.'
             )
@@ -94,7 +97,7 @@ def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> 
 
     x lies on a lattice of time extent 1. Over ranks, only those that hold slice t do anything.
     """
-    name = "timeslice.copy"
+    name, t = "timeslice.copy", scalar(t)
     if direction not in ("to_3d", "from_3d"):
         raise ValueError(f'{name}: direction is {direction!r}. Use "to_3d" or "from_3d".')
     flat, full, to_flat = _spinor(name, "x", x), _spinor(name, "y", y), direction == "to_3d"
@@ -129,7 +132,7 @@ def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> 
 
 def swap(t: int, x: Array, y: Array) -> None:
     """Exchange slice t of x and of y."""
-    name = "timeslice.swap"
+    name, t = "timeslice.swap", scalar(t)
     uses = [Use(label, _spinor(name, label, v), True, 0) for label, v in (("x", x), ("y", y))]
     checks.same_sites(name, uses)
     checks.precisions(name, uses, ())

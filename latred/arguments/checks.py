@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from latred.geometry.domain import Domain
+from latred.storage import advice
 from latred.storage.aliasing import overlapping, overlaps_itself
 from latred.storage.precision import PRECISIONS
 from latred.storage.storage import Storage
@@ -68,7 +69,7 @@ def communicator(name: str, uses: Sequence[Use]) -> Any:
         if comm != shared[0].storage.comm and (comm is not None or use.storage.domain):
             raise ValueError(
                 f"{name}: {use.label} and {shared[0].label} are not spread over the same ranks. "
-                "Use one communicator for all, or .local of all."
+                "Use one communicator for all, or .local of each field."
             )
     return shared[0].storage.comm if shared else None
 
@@ -79,7 +80,8 @@ def same_device(name: str, uses: Sequence[Use]) -> None:
         if use.storage.device != first.storage.device:
             raise ValueError(
                 f"{name}: {use.label} is on {use.storage.device} but {first.label} is on "
-                f"{first.storage.device}. Move one to the other's device, as with .to(device=...)."
+                f"{first.storage.device}. Put them on one device, as with "
+                f"{advice.to_device(use.label, use.storage, first.storage.device)}."
             )
 
 
@@ -99,7 +101,12 @@ def same_sites(name: str, uses: Sequence[Use], takes_integers: bool = False) -> 
         if not takes_integers:
             floating(name, label, field)
         if field.shape != leader.shape:
-            way_out = "Give a plain array the shape of .data." if leader.domain else "Reshape one."
+            way_out = "Give them one shape."
+            if leader.domain:
+                way_out = (
+                    "A plain array needs the shape of .data, and its order of sites. Copy a "
+                    "(t, z, y, x, ...) array with LatticeField.from_numpy."
+                )
             if field.domain and leader.domain:
                 way_out = difference(field, leader)
             raise ValueError(
@@ -165,8 +172,8 @@ def _mismatch(name: str, use: Use, leader: Use, rule: str) -> TypeError:
     low, high = sorted((use, leader), key=lambda side: ranks.get(side.storage.precision, -1))
     return TypeError(
         f"{name}: {use.label} is {use.storage.precision} but {leader.label} is "
-        f"{leader.storage.precision}. {rule}. Convert {low.label} with "
-        f'.to(precision="{high.storage.precision}").'
+        f"{leader.storage.precision}. {rule}. Convert {low.label}, as with "
+        f"{advice.to_precision(low.label, low.storage, high.storage.precision)}."
     )
 
 

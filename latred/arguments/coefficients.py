@@ -68,9 +68,12 @@ class Coefficient(NamedTuple):
             raise ValueError(f"{name}: {self.label} has shape {shape}. Pass {wanted}.")
         if dtype_of(self.value).kind == "c" and self.parts == 1:
             if is_real:
+                first = self.value[0] if isinstance(self.value, list) else self.value
+                is_field = isinstance(first, Storage) and first.origin == "field"
+                part = "the field's .data.real" if is_field else "its real part"
                 raise TypeError(
                     f"{name}: {self.label} is complex, but this coefficient is real. "
-                    "Pass its .real (a field's .data.real), or use the operation's complex form."
+                    f"Pass {part}, or use the operation's complex form."
                 )
             if self.use:
                 raise needs_complex_fields(name, self.label)

@@ -51,7 +51,7 @@ class Update(Operation):
         if not zs:
             return CallSpec.idle()
         if self._real and dtype_of(matrix).kind == "c":
-            raise TypeError(f"{name}: the matrix is complex. Pass its .real, or use the c form.")
+            raise TypeError(f"{name}: the matrix is complex. Pass its real part or use the c form.")
 
         if in_place:
             uses = uses_of("fields", xs, written=True)

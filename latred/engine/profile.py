@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.backends import backend
+from latred.sealed import Sealed
 from latred.workspace import context, scope
 
 
 @dataclass
-class Tally:
+class Tally(Sealed):
     """One operation's totals."""
 
     calls: int = 0
     seconds: float = 0.0
     bytes: int = 0
+
+    _settable = ("calls", "seconds", "bytes")
 
     @property
     def gigabytes_per_second(self) -> float:
@@ -27,6 +30,8 @@ class Tally:
 
 class Profile(dict[str, Tally]):
     """Maps each operation's name to its Tally, and prints as a table."""
+
+    __slots__ = ("__weakref__",)
 
     def _add(self, name: str, seconds: float, size: int) -> None:
         tally = self.setdefault(name, Tally())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ from latred import blas
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.roles import SET
+from latred.scalars import scalar
 from latred.storage import devices
 from latred.storage.precision import PRECISIONS
 from latred.storage.storage import Operand, Storage
@@ -22,13 +24,15 @@ Whole = TypeVar("Whole", bound=Operand)
 class SiteParts(Generic[Whole]):
     """`x.site[index]` is the same elements of each site, as a field."""
 
+    __slots__ = ("_field",)
+
     def __init__(self, field: Whole) -> None:
         self._field = field
 
     def __getitem__(self, index: Any) -> Whole:
         field: Any = self._field
         whole = (field.to("single") if field._storage.is_fixed else field)._storage
-        index = index if isinstance(index, tuple) else (index,)
+        index = tuple(map(scalar, index if isinstance(index, tuple) else (index,)))
         try:
             places = np.empty(whole.site_shape, bool)
             site = places[(*index, *[...] * all(k is not ... for k in index))]
@@ -78,7 +82,7 @@ def stack(fields: Iterable[Any], axis: int = 0) -> Any:
         checks.floating("stack", label, field)
         if (field.domain and field.domain.subset) != (first.domain and first.domain.subset):
             raise ValueError(f"stack: {label} and fields[0] have different sites. Use one subset.")
-    site = first.site_shape or ()
+    site, axis = first.site_shape or (), operator.index(axis)
     if not -len(site) - 1 <= axis <= len(site):
         raise ValueError(f"stack: axis is {axis}, but the new site has {len(site) + 1} axes.")
     axis, sites = axis % (len(site) + 1), first.shape[: len(first.shape) - len(site)]

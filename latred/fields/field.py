@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, ClassVar, Literal, Self, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
-from latred.fields import arithmetic, pickling
+from latred.fields import arithmetic, numpy_guard, pickling
 from latred.fields.components import SiteParts
 from latred.fields.shares import wrapped
 from latred.lazy import lazy
+from latred.scalars import scalar
+from latred.sealed import Sealed
 from latred.storage import devices
 from latred.storage.foreign import host_values, is_cupy, storage_of
 from latred.storage.owners import in_step
@@ -29,7 +32,7 @@ _REFLECTED: dict[object, str] = {
 }
 
 
-class Field(Operand):
+class Field(Operand, Sealed):
     """Sites × components, in one precision on one device.
 
     `Field(array)` wraps an array without a copy. Its last axes, of shape `site_shape`, form a
@@ -37,15 +40,19 @@ class Field(Operand):
     and all ranks must make the field together.
     """
 
+    _settable: ClassVar[tuple[str, ...]] = ("data",)
+
     def __init__(
         self, array: Any, site_shape: Iterable[int] | int | None = None, comm: Any = None
     ) -> None:
         self._hold(wrapped(array, site_shape, comm))
 
     def _hold(self, storage: Storage) -> None:
-        super()._hold(storage)
+        storage.origin, held = "field", self.__dict__  # which is quicker than Sealed's check
+        held["_storage"], held["_domain"] = storage, storage.domain
+        held["_key"] = storage.key if storage.owner is None else None
         # CuPy looks on the instance, and on None leaves `a * field` to us. NumPy asks the class.
-        vars(self)["__array_ufunc__"] = None
+        held["__array_ufunc__"] = None
 
     @classmethod
     def _of(cls, storage: Storage) -> Self:
@@ -114,8 +121,8 @@ class Field(Operand):
         """The live NumPy or CuPy array of a double or single field."""
         if self._storage.is_fixed:
             raise TypeError(
-                f"a {self.precision} field has no .data. Use .codes() and .scales(), "
-                'or convert it with .to(precision="single").'
+                f"a {self.precision} field has no .data. Use .to_numpy(), or .codes() and "
+                '.scales(), or convert it with .to(precision="single").'
             )
         if self._storage.owner is None:
             return self._storage.array
@@ -126,6 +133,8 @@ class Field(Operand):
     def data(self, values: Any) -> None:
         target, is_ours = self.data, isinstance(values, Operand) or is_cupy(values)
         source = values if is_ours else host_values(values, "data: the new value")
+        if source.dtype.kind == "c" and not self._storage.is_complex:
+            raise TypeError("data: the new value is complex but the field is real. Pass one part.")
         with in_step([self._storage], written=[self._storage]):
             if values is not target:  # which it is after `field.data += 1`
                 devices.assign(target, source, self._storage.device)
@@ -209,6 +218,7 @@ class Field(Operand):
         return self.copy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        numpy_guard.check_conversion(self._storage, sys._getframe().f_back)
         if copy is False and not isinstance(self.data, np.ndarray):
             raise ValueError("a GPU field cannot become a NumPy array without a copy.")
         return np.array(devices.to_host(self.data), dtype, copy=copy)
@@ -218,10 +228,10 @@ class Field(Operand):
         reflected = _REFLECTED.get(ufunc) if method == "__call__" and not options else None
         if reflected and not isinstance(inputs[0], Field):
             return getattr(self, reflected)(inputs[0])
-        if "out" in options:
-            options["out"] = tuple(x.data if isinstance(x, Field) else x for x in options["out"])
-        arrays = (np.asarray(x) if isinstance(x, Field) else x for x in inputs)
-        return getattr(ufunc, method)(*arrays, **options)
+        return numpy_guard.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        return numpy_guard.call_function(function, types, args, named)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
@@ -238,19 +248,29 @@ class Field(Operand):
 
     def __getitem__(self, index: Any) -> Self:
         if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
+            live = "" if self._storage.is_fixed else ", or .data for the live one"
             raise TypeError(
-                "a field is indexed whole, as in y[...] = x. For a part of each site, use "
-                ".site[index]; for the array of all sites, use .data."
+                "a field is indexed whole, as in y[...] = x. Use "
+                + ".site[index] for a part of each site. Use " * (self.site_shape is not None)
+                + f".to_numpy() for an array to index{live}."
             )
         return self
 
     def __setitem__(self, index: Any, source: Any) -> None:
         if source is not self[index]:  # which it is after `y[...] += x`
+            source = scalar(source)
             (arithmetic.fill if np.isscalar(source) else blas.copy)(self, source)
 
     def _combined(self, operation: Any, *operands: Any) -> Self:
         """A new field, in the higher of two fields' precisions."""
         fields = [storage_of(x, f"{operation.__name__}: an operand") for x in operands]
+        subsets = {x._domain.subset for x in operands if getattr(x, "_domain", None)}
+        if subsets == {"even", "odd"}:
+            raise ValueError(
+                f"{operation.__name__}: one field is even and the other odd, so they have no site "
+                "in common. To join them, assign to the .even and .odd of a full field. To pair "
+                "them element by element, use += or -=, or latred.blas."
+            )
         found = [p for p in PRECISIONS if any(field.precision == p for field in fields)]
         result = self.zeros_like(found[-1] if found else None)
         operation(*operands, result)

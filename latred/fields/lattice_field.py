@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from latred import blas
 from latred.fields import noise as _noise
 from latred.fields.field import Field
-from latred.fields.numpy_axes import axes_given, warn_of_lattice_axes
 from latred.fields.shares import site_shape_of
 from latred.float_mode import default_arithmetic
 from latred.geometry.domain import SUBSETS, Domain, Subset
 from latred.geometry.lattice import Lattice
 from latred.lazy import lazy
+from latred.sealed import Sealed
 from latred.storage import devices
 from latred.storage.foreign import host_values, refuse_hidden, refuse_mask, storage_of
 from latred.storage.precision import Precision, decoded_type
@@ -38,6 +38,7 @@ class LatticeField(Field):
 
     _domain: Domain
     _is_always_complex = False
+    _settable = ("data", "even", "odd")
 
     def __init__(
         self, lattice: Lattice, array: Any, subset: Subset = "full", ls: int | None = None
@@ -57,11 +58,6 @@ class LatticeField(Field):
             )
         site_shape = site_shape_of(storage.shape[axes:])
         self._hold(replace(storage, site_shape=site_shape, domain=domain, comm=lattice.comm))
-
-    def _hold(self, storage: Storage) -> None:
-        super()._hold(storage)
-        if storage.domain:
-            self._domain = storage.domain
 
     @classmethod
     def _zeros(
@@ -175,6 +171,8 @@ class LatticeField(Field):
             raise ValueError(
                 f"from_numpy: a has shape {values.shape}. Pass the lattice's axes, the last first, "
                 f"and then the site's. Here those start with {sites}."
+                + " For a fifth dimension in front, give ls."
+                * (ls is None and values.shape[1 : len(sites) + 1] == sites)
             )
         real = values.dtype.kind != "c" and not cls._is_always_complex
         exact: Precision = "double" if decoded_type(precision, True) == np.complex128 else "single"
@@ -261,21 +259,6 @@ class LatticeField(Field):
         if source is not self.odd:
             self.odd[...] = source
 
-    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
-        """NumPy's own, or another library's if one of its arrays is among the arguments."""
-        if self._domain.halves == 2:
-            axes, counts = axes_given(function, args, named), (self._domain.shape, self.shape)
-            warn_of_lattice_axes(function.__name__, axes, *map(len, counts))
-        others = tuple(kind for kind in types if not issubclass(kind, LatticeField))
-        array = next((arg for arg in args if isinstance(arg, others)), np.empty(0))
-        return array.__array_function__(function, others or (np.ndarray,), args, named)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method in ("reduce", "accumulate", "reduceat") and self._domain.halves == 2:
-            name, counts = f"{ufunc.__name__}.{method}", (self._domain.shape, self.shape)
-            warn_of_lattice_axes(name, options.get("axis", 0), *map(len, counts))
-        return super().__array_ufunc__(ufunc, method, *inputs, **options)
-
     def __repr__(self) -> str:
         extents = "×".join(map(str, self.lattice.dims + self._domain.fifth))
         site = "×".join(map(str, self.site_shape or (1,)))
@@ -287,12 +270,16 @@ class LatticeField(Field):
 Operand._on_lattice = LatticeField._of
 
 
-class FifthSlices(Generic[Sliced]):
+class FifthSlices(Sealed, Generic[Sliced]):
     """The slices of a field's fifth dimension, as a sequence of views."""
 
+    _kind: type[Sliced]
+    _storage: Storage
+    _domain: Domain
+    _views: dict[int, Sliced]
+
     def __init__(self, kind: type[Sliced], storage: Storage, domain: Domain) -> None:
-        self._kind, self._storage, self._domain = kind, storage, domain
-        self._views: dict[int, Sliced] = {}
+        vars(self).update(_kind=kind, _storage=storage, _domain=domain, _views={})
 
     def __len__(self) -> int:
         return self._domain.ls or 0
@@ -325,6 +312,8 @@ def checked_domain(lattice: Lattice, subset: Subset, ls: int | None) -> Domain:
 
 
 def numbers_of(a: ArrayLike) -> NDArray[Any]:
+    if isinstance(a, LatticeField):
+        raise TypeError("from_numpy: a is a field. Pass its .to_numpy(), or copy it with .to().")
     refuse_mask(a, "from_numpy: a")
     values = host_values(a, "from_numpy: a")
     if values.dtype.kind not in "biufc":
@@ -338,9 +327,8 @@ def _index(label: str, index: Sequence[int] | None, extents: Sequence[int]) -> t
     refuse_hidden(index, f"point_source: {label}")
     if np.ndim(index) != 1 or not all(hasattr(n, "__index__") for n in index):
         raise TypeError(f"point_source: {label} is {index!r}. Give {len(extents)} integers.")
-    inside = (0 <= operator.index(n) < extent for n, extent in zip(index, extents, strict=False))
+    index = tuple(map(operator.index, index))
+    inside = (0 <= n < extent for n, extent in zip(index, extents, strict=False))
     if len(index) != len(extents) or not all(inside):
-        raise ValueError(
-            f"point_source: {label} is {tuple(index)}. It must lie within {tuple(extents)}."
-        )
-    return tuple(index)
+        raise ValueError(f"point_source: {label} is {index}. It must lie within {tuple(extents)}.")
+    return index

@@ -7,6 +7,7 @@ import secrets
 from typing import Any, Literal, TypeAlias, get_args
 
 from latred.backends.sources import KERNELS
+from latred.scalars import scalar
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
 
@@ -27,7 +28,7 @@ def fill(field: Any, seed: int | None, kind: str) -> None:
     if seed is None:
         seed = secrets.randbits(64)
         seed = seed if field.comm is None else field.comm.bcast(seed)
-    if not isinstance(seed, int | numbers.Integral):
+    if not isinstance(seed := scalar(seed), int | numbers.Integral):
         raise TypeError(f"random: seed is {seed!r}. Use an integer, or None for a fresh one.")
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"random: seed is {seed}. Use an integer from 0 to 2**64 - 1.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from latred.geometry.lattice import check_communicator
 from latred.ranks.channel import agreed
+from latred.scalars import scalar
 from latred.storage import devices
 from latred.storage.foreign import communicator_of, storage_of
 from latred.storage.storage import Operand, Storage
@@ -60,7 +61,7 @@ def _alone(array: Any, site_shape: Iterable[int] | int | None, comm: Any) -> Sto
 
 
 def site_shape_of(site_shape: Iterable[int] | int) -> tuple[int, ...]:
-    extents = site_shape if isinstance(site_shape, Iterable) else [site_shape]
+    extents: Any = site_shape if isinstance(scalar(site_shape), Iterable) else [site_shape]
     try:
         site = tuple(map(operator.index, extents))
     except TypeError:

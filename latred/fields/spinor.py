@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -91,31 +90,19 @@ class SpinorField(LatticeField):
 
         Give `site_shape` for any other site, and `ls` for a fifth dimension in front. Without
         them, one axis fewer means no spin, two more a propagator, and one or three more a fifth
-        dimension.
+        dimension. A shape that could as well be read the other way is refused.
         """
-        values, sites = numbers_of(a), checked_domain(lattice, subset, None).natural_shape
-        spare, given = values.ndim - len(sites), values.shape
+        values, sites = numbers_of(a), checked_domain(lattice, subset, ls).lattice.local_dims[::-1]
         if site_shape is not None:
-            site = site_shape_of(site_shape)
-            if given[values.ndim - len(site) :] != site or spare - len(site) not in (bool(ls), 1):
+            site, given = site_shape_of(site_shape), values.shape
+            fifth = values.ndim - len(sites) - len(site)
+            if given[values.ndim - len(site) :] != site or fifth not in (bool(ls), 1):
                 raise ValueError(f"from_numpy: a has shape {given}, not {sites} and then {site}.")
-            ls = ls or (given[0] if spare > len(site) else None)
-        elif spare - bool(ls) == 1 and given[bool(ls) : -1] == sites:
-            values = values[..., None, :]
-        elif ls is None and spare in (3, 5):
-            ls = given[0]
-            if given[: len(sites)] == sites == given[1 : len(sites) + 1]:
-                warnings.warn(
-                    f"from_numpy: a has shape {given}, whose first axis is read as a fifth "
-                    f"dimension, but could be t. Say which, with ls={ls} or "
-                    f"site_shape={given[len(sites) :]}.",
-                    stacklevel=2,
-                )
-        elif ls is None and spare not in (2, 4):
-            raise ValueError(
-                f"from_numpy: a has shape {given}. Pass (t, z, y, x, spin, colour), which here "
-                f"starts with {sites}, or give site_shape."
-            )
+            ls = ls or (given[0] if fifth else None)
+        else:
+            ls = ls or _fifth_extent(values.shape, sites)
+            if values.shape[bool(ls) : -1] == sites:
+                values = values[..., None, :]
         return super().from_numpy(lattice, values, precision, device, subset, ls=ls)
 
     @property
@@ -125,3 +112,33 @@ class SpinorField(LatticeField):
     @property
     def color(self) -> int:
         return (self.site_shape or (1,))[-1]
+
+
+def _fifth_extent(shape: tuple[int, ...], sites: tuple[int, ...]) -> int | None:
+    """The ls of an array that comes with neither ls nor site_shape."""
+    site = shape[len(sites) :]
+    may_be_four, may_be_five = (shape[k : k + len(sites)] == sites for k in (0, 1))
+    if may_be_four and may_be_five and not _is_usual(site):
+        raise ValueError(
+            f"from_numpy: a has shape {shape}, whose first axis could be t or a fifth dimension. "
+            f"Say which, with ls={shape[0]} or site_shape={site}."
+        )
+    if may_be_four and len(site) in (1, 2, 4):
+        return None
+    if may_be_five and len(site) in (3, 5):
+        return shape[0]
+    options = [f"site_shape={site}"] * may_be_four + [f"ls={shape[:1] and shape[0]}"] * may_be_five
+    raise ValueError(
+        f"from_numpy: a has shape {shape}. Pass (t, z, y, x, spin, colour), which here starts with "
+        f"{sites}" + "".join(f", or give {option}" for option in options) + "."
+    )
+
+
+def _is_usual(site: tuple[int, ...]) -> bool:
+    """Whether it is that of a staggered field, of a spinor or of a propagator."""
+    match site:
+        case (3,) | (1 | 2 | 4, _):
+            return True
+        case (1 | 2 | 4 as spin, second, third, colour):
+            return (second, third) in ((spin, colour), (colour, spin))
+    return False

@@ -11,6 +11,8 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from latred.scalars import scalar
+
 Order: TypeAlias = Literal["even-odd", "lexicographic"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 FIFTH_AXIS = 4
@@ -108,6 +110,7 @@ class Lattice:
 
     def coarsened(self, box: Iterable[int]) -> Lattice:
         """The lattice of boxes that divide each rank's part."""
+        box = _extents("box", box)
         dims, origin = (tuple(map(operator.floordiv, v, box)) for v in (self.dims, self.origin))
         return self._with(dims=dims, origin=origin, order="lexicographic")
 
@@ -141,7 +144,7 @@ def axis_number(name: str, axes: str, axis: object) -> int:
     known = {letter: number for number, letter in enumerate(axes)} | {"s": FIFTH_AXIS}
     if isinstance(axis, str) and axis in known:
         return known[axis]
-    if isinstance(axis, numbers.Integral) and int(axis) in known.values():
+    if isinstance(axis := scalar(axis), numbers.Integral) and int(axis) in known.values():
         return int(axis)
     choices = ", ".join(f'"{letter}" or {number}' for letter, number in known.items())
     raise ValueError(f"{name}: axis is {axis!r}, but this lattice's are {choices}.")

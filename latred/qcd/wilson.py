@@ -9,11 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, cast
 
-from latred import LatticeField, SpinorField, as_field, blas, default_arithmetic
+from latred import Lattice, LatticeField, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
 from latred.hints import Precision, Subset
 from latred.qcd import hopping
 from latred.qcd.gauge import check_gauge
+from latred.scalars import scalar
+from latred.sealed import Sealed
 from latred.solvers import in_any_precision
 from latred.storage.devices import resolve
 
@@ -26,7 +28,7 @@ _LINK_PRECISION: dict[Precision, Precision] = {
 }
 
 
-class _Operator(ABC):
+class _Operator(Sealed, ABC):
     """A matrix A on the spinors of one subset, or on lists of them."""
 
     _subset: Subset
@@ -68,6 +70,9 @@ class Wilson(_Operator):
     """
 
     _subset = "full"
+    lattice: Lattice
+    device: str
+    diagonal: float
 
     @default_arithmetic()
     def __init__(
@@ -78,8 +83,9 @@ class Wilson(_Operator):
             raise ValueError(f"Wilson: mass is {mass!r}. Give a finite real number.")
         if len(weights) != 4 or not all(map(_is_finite, weights)):
             raise ValueError(f"Wilson: weights is {weights!r}. Give four finite real numbers.")
-        self.lattice, self.device = gauge.lattice, gauge.device
-        self.diagonal, self._weights = math.fsum([mass, *weights]), tuple(weights)
+        self._weights = tuple(map(float, weights))
+        diagonal = math.fsum([mass, *weights])
+        vars(self).update(lattice=gauge.lattice, device=gauge.device, diagonal=diagonal)
         self._is_local = gauge.comm is None
         hops = LatticeField.zeros(self.lattice, (8, 3, 3), device=self.device)
         hops = hops if self.device == "cpu" else hops.to(layout="planes")  # as each loads best
@@ -186,7 +192,7 @@ class Schur(_Operator):
 
 
 def _is_finite(number: object) -> bool:
-    return isinstance(number, numbers.Real) and math.isfinite(number)
+    return isinstance(number := scalar(number), numbers.Real) and math.isfinite(number)
 
 
 def _pair(out: Any, x: Any, subset: Subset | None) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ from latred.fusions.formula_call import check_and_plan
 from latred.reductions.reducer import Reducer, fragments_of
 from latred.reductions.transforms import Steps, Transform
 from latred.regions import Region
+from latred.scalars import scalar
 from latred.storage import devices
 from latred.storage.owners import in_step
 from latred.storage.storage import Storage
@@ -77,6 +78,7 @@ class Reductions:
         call = self._call_of(how, steps, init is not None)
         if init is None:
             return call(array, out=out)
+        init = scalar(init)
         outs = None if out is None else OUTS.wrap(out, f"{self._name}: out")
         combine = _check_init(self._name, how, init, outs)
         result = call(array, out=out)

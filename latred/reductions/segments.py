@@ -16,20 +16,24 @@ from latred.reductions import stages
 from latred.reductions.reduce_call import Op, Reductions
 from latred.reductions.stages import InStages
 from latred.regions.systems import UNIT_ELEMENTS, Integers, Systems, work_units
+from latred.sealed import Sealed
 from latred.storage.foreign import host_values
 
 _MAX_ATOMS = 2**40
 
 
-class Segments:
+class Segments(Sealed):
     """Systems of atoms: system i is the `counts[i]` rows of an array from `starts[i]` on.
 
     Arrays are (atoms,) or (atoms, components), on any device. Rows between systems are never
     touched. The in-place methods take one launch if each system fits one work unit.
     """
 
+    starts: Integers
+    counts: Integers
+
     def __init__(self, starts: ArrayLike, counts: ArrayLike) -> None:
-        self.starts, self.counts = _integers("starts", starts), _integers("counts", counts)
+        vars(self).update(starts=_integers("starts", starts), counts=_integers("counts", counts))
         if self.starts.shape != self.counts.shape:
             raise ValueError(
                 f"Segments: there are {self.starts.size} starts but {self.counts.size} counts."

@@ -11,11 +11,12 @@ from latred.backends.abi import inverse
 from latred.backends.segmentation import Segmentation
 from latred.geometry.lattice import Lattice
 from latred.regions.region import Region
+from latred.sealed import Sealed
 from latred.storage.storage import Storage
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Boxes(Region):
+class Boxes(Region, Sealed):
     """A segment for each site of the `coarse` lattice. A box spans any fifth dimension."""
 
     lattice: Lattice

@@ -16,6 +16,7 @@ from latred.geometry.domain import Domain
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.regions.momenta import Momenta, checked_momenta, phases_of
 from latred.regions.region import Region
+from latred.scalars import scalar
 from latred.storage.storage import Storage
 
 
@@ -32,13 +33,17 @@ class Slices(Region):
     momenta: Momenta | None
 
     def __init__(self, axis: int | str = "t", momenta: ArrayLike | None = None) -> None:
+        axis = scalar(axis)
         if not isinstance(axis, str | numbers.Integral) or axis not in (*"xyzts", *range(5)):
             raise ValueError(f'Slices: axis is {axis!r}. Use "x", "y", "z", "t", "s" or 0 to 4.')
         vars(self).update(axis=axis, momenta=None if momenta is None else checked_momenta(momenta))
 
     def _axis(self, name: str, reference: Storage) -> int:
         if (domain := reference.domain) is None:
-            raise TypeError(f"{name}: a plain array has no lattice to slice. Pass a SpinorField.")
+            raise TypeError(
+                f"{name}: a plain array has no lattice to slice. Pass a LatticeField or a "
+                "SpinorField."
+            )
         axis = axis_number(name, domain.lattice.axes, self.axis)
         if axis == FIFTH_AXIS and not domain.ls:
             raise ValueError(f"{name}: axis is {self.axis!r}, but there is no fifth dimension.")

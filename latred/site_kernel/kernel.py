@@ -9,12 +9,13 @@ from typing import Any
 
 from latred.compiler.parameters import MAX_PARAMETERS
 from latred.engine.call import caller
+from latred.sealed import Sealed
 from latred.site_kernel.planning import COEFFICIENT_PARTS, SiteOperation
 
 _ROLES = ("read", "write", "update", "stencil", *COEFFICIENT_PARTS)
 
 
-class SiteKernel:
+class SiteKernel(Sealed):
     """A C++ function that runs once for each site of its outputs, on spinor fields.
 
     `source` is the C++ text, or a Path to it, and `function` the name to call. Each keyword

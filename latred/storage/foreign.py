@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.geometry.domain import Domain
+from latred.geometry.domain import Domain, Subset
 from latred.geometry.lattice import Lattice, Order
 from latred.storage import devices
 from latred.storage.owners import InterfaceOwner, Owner, TensorOwner, in_step
-from latred.storage.storage import Operand, Storage
+from latred.storage.storage import Operand, Origin, Storage, address_of
 
 # DLPack's kinds of device.
 _HOST_KINDS, _CUDA_KINDS = (1, 3), (2, 13)
@@ -124,20 +124,23 @@ def _foreign_device(what: str, name: str) -> TypeError:
 
 
 def _from_array(
-    array: Any, what: str, writable: bool = True, owner: Owner | None = None
+    array: Any,
+    what: str,
+    writable: bool = True,
+    owner: Owner | None = None,
+    origin: Origin = "array",
 ) -> Storage:
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if dtype.char not in "fdFD" and dtype.kind not in "iub":
         raise _wrong_type(what, dtype)
-    return Storage(
-        array.view(), devices.of(array), array.shape, dtype, writable=writable, owner=owner
-    )
+    view, device = array.view(), devices.of(array)
+    return Storage(view, device, array.shape, dtype, writable=writable, owner=owner, origin=origin)
 
 
 def _wrong_type(what: str, dtype: object) -> TypeError:
+    half = ' latred\'s "half" is a fixed-point format, which only its own fields have.'
     return TypeError(
-        f"{what} has type {dtype}. Convert it to {_ELEMENTS}. "
-        '(latred\'s "half" is a fixed-point format, made with .to(precision="half").)'
+        f"{what} has type {dtype}. Convert it to {_ELEMENTS}." + half * ("float16" in str(dtype))
     )
 
 
@@ -163,14 +166,14 @@ def _from_tensor(tensor: Any, what: str) -> Storage:
     _check_tensor(tensor, what)
     alias, owner = tensor.detach(), TensorOwner(tensor)
     if tensor.is_cuda:
-        return _from_array(_from_gpu_protocol(alias, what), what, owner=owner)
+        return _from_array(_from_gpu_protocol(alias, what), what, owner=owner, origin="tensor")
     # Older NumPy and PyTorch lose DLPack's writeable flag, and .numpy() would forbid resizing.
     try:
         dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
     except TypeError:
         raise _wrong_type(what, tensor.dtype) from None
     if not tensor.numel():
-        return _from_array(np.empty(tensor.shape, dtype), what, owner=owner)
+        return _from_array(np.empty(tensor.shape, dtype), what, owner=owner, origin="tensor")
     if not tensor.data_ptr():
         raise ValueError(f"{what} is a tensor with no memory. Pass one that holds its values.")
     interface = {
@@ -181,7 +184,7 @@ def _from_tensor(tensor: Any, what: str) -> Storage:
         "typestr": dtype.str,
     }
     array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=alias))
-    return _from_array(array, what, owner=owner)
+    return _from_array(array, what, owner=owner, origin="tensor")
 
 
 def _from_protocol(obj: Any, what: str) -> Storage:
@@ -189,7 +192,7 @@ def _from_protocol(obj: Any, what: str) -> Storage:
         array = _from_gpu_protocol(obj, what)
         read_only = getattr(obj, "__cuda_array_interface__", {"data": (0, False)})["data"][1]
         owner = Owner(obj) if hasattr(obj, "__dlpack__") else InterfaceOwner(obj)
-        return _from_array(array, what, not read_only, owner)
+        return _from_array(array, what, not read_only, owner, "other")
     if hasattr(obj, "__dlpack__"):
         array = np.from_dlpack(obj)
     elif isinstance(obj, np.generic | bytes | str):
@@ -199,7 +202,7 @@ def _from_protocol(obj: Any, what: str) -> Storage:
     elif hasattr(obj, "__array__"):
         # This may be a copy, so it can serve as an input only.
         refuse_mask(array := np.asanyarray(obj), what)
-        return _from_array(np.asarray(array), what, writable=False)
+        return _from_array(np.asarray(array), what, writable=False, origin="other")
     else:
         array = _from_buffer(obj)
     if array is None:
@@ -207,7 +210,7 @@ def _from_protocol(obj: Any, what: str) -> Storage:
             f"{what} is a {type(obj).__name__}. Pass a Field, or a NumPy, CuPy or DLPack array."
             + " For a batch, pass a list." * isinstance(obj, Iterator)
         )
-    return _from_array(array, what, array.flags.writeable)
+    return _from_array(array, what, array.flags.writeable, origin="other")
 
 
 def _from_buffer(obj: Any) -> Any:
@@ -242,7 +245,7 @@ def _from_gpu_protocol(obj: Any, what: str) -> Any:
 
 def _from_pyquda(field: Any, what: str) -> Storage:
     info = field.latt_info
-    storage = storage_of(field.data, what)
+    storage = replace(storage_of(field.data, what), origin="other")
     comm = communicator_of(field)
     is_lexico = type(info).__name__ == "LexicoInfo"
     order: Order = "lexicographic" if is_lexico else "even-odd"
@@ -256,7 +259,8 @@ def _from_pyquda(field: Any, what: str) -> Storage:
         )
 
     full = hasattr(type(field), "even")
-    domain = Domain(lattice, "full" if full or is_lexico else "even", field.L5 or None)
+    subset = "full" if full or is_lexico else _parity_of(field.data, storage)
+    domain = Domain(lattice, subset, field.L5 or None)
     array = storage.array.swapaxes(0, 1) if full and domain.ls else storage.array
     if array.shape[: len(domain.shape)] != domain.shape:
         raise ValueError(f"{what} is not in even-odd order. Pass its .data as a plain array.")
@@ -266,3 +270,13 @@ def _from_pyquda(field: Any, what: str) -> Storage:
     return replace(
         storage, array=array, shape=array.shape, site_shape=site_shape, domain=domain, comm=comm
     )
+
+
+def _parity_of(data: Any, half: Storage) -> Subset:
+    """PyQUDA's Half fields record none, but its `.odd` is a view of a second half."""
+    base = data._base if is_tensor(data) else data.base
+    if not isinstance(base, type(data)) or not half.size:
+        return "even"
+    start = base.data_ptr() if is_tensor(base) else address_of(base)
+    is_pair = base.nbytes == 2 * half.nbytes or base.shape[1:] == (2, *half.shape)
+    return "odd" if is_pair and (half.address - start) // half.nbytes % 2 else "even"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from latred.lazy import lazy
 from latred.storage import devices
 from latred.storage.owners import Owner
 from latred.storage.precision import CODE_TYPES, check_site_size, decoded_type
+
+# What the caller passed: a Field, a NumPy or CuPy array, a PyTorch tensor, or anything else.
+Origin: TypeAlias = Literal["field", "array", "tensor", "other"]
 
 word_at = ctypes.c_size_t.from_address
 ARRAY_DATA = object.__basicsize__
@@ -58,6 +61,7 @@ class Storage:
     owner: Owner | None = None
     rank_sizes: Sequence[int] | None = None  # of all ranks' shares of a plain array
     in_planes: bool = False  # whether it was given that layout, and so hands it on
+    origin: Origin = "field"
 
     def __post_init__(self) -> None:
         self.address = address_of(self.array)
@@ -343,7 +347,3 @@ class Operand:
     _storage: Storage
     _on_lattice: ClassVar[Callable[[Storage], Any]]  # makes a LatticeField, once that exists
     _key: str | None  # the storage's key, or None if its owner must be asked first
-
-    def _hold(self, storage: Storage) -> None:
-        self._storage = storage
-        self._key = storage.key if storage.owner is None else None

@@ -1,7 +1,6 @@
 """Fields of any site shape, on lattices of one to four dimensions, in both orders."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -175,14 +174,43 @@ def test_point_sources(device, lattice):
 
 def test_axes_that_could_be_read_two_ways():
     lattice, links = Lattice((4, 4, 4, 4)), np.ones((4, 4, 4, 4, 4, 3, 3))
-    with pytest.warns(UserWarning, match=r"ls=4 or site_shape=\(4, 3, 3\)"):
-        assert SpinorField.from_numpy(lattice, links).ls == 4
-    with warnings.catch_warnings(action="error"):
-        assert SpinorField.from_numpy(lattice, links, site_shape=(4, 3, 3)).ls is None
-        assert SpinorField.from_numpy(lattice, links, ls=4).site_shape == (3, 3)
-        assert LatticeField.from_numpy(lattice, links).site_shape == (4, 3, 3)
+    with pytest.raises(ValueError, match=r"ls=4 or site_shape=\(4, 3, 3\)"):
+        SpinorField.from_numpy(lattice, links)
+    assert SpinorField.from_numpy(lattice, links, site_shape=(4, 3, 3)).ls is None
+    assert SpinorField.from_numpy(lattice, links, ls=4).site_shape == (3, 3)
+    assert LatticeField.from_numpy(lattice, links).site_shape == (4, 3, 3)
     with pytest.raises(ValueError, match="shape"):
         SpinorField.from_numpy(lattice, links, site_shape=(4, 3))
+
+
+@pytest.mark.parametrize(
+    ("dims", "shape", "ls", "site"),
+    [
+        ((4, 4), (4, 4, 3), None, (1, 3)),
+        ((4, 4), (4, 4, 4, 3), None, (4, 3)),
+        ((4, 4), (4, 4, 4, 4, 3, 3), None, (4, 4, 3, 3)),
+        ((4, 4), (5, 4, 4, 4, 3), 5, (4, 3)),
+        ((4, 6), (6, 4, 6, 3), None, (6, 3)),
+    ],
+)
+def test_a_shape_with_one_usual_reading_is_taken(dims, shape, ls, site):
+    x = SpinorField.from_numpy(Lattice(dims), np.ones(shape))
+    assert (x.ls, x.site_shape) == (ls, site)
+
+
+@pytest.mark.parametrize("site", [(6,), (6, 3), (6, 4, 3), (6, 4, 3, 3), (6, 4, 4, 3, 3)])
+def test_a_first_axis_that_could_be_t_or_s_is_refused(site):
+    with pytest.raises(ValueError, match="could be t or a fifth"):
+        SpinorField.from_numpy(Lattice((6, 6)), np.ones((6, 6, *site)))
+
+
+def test_values_are_not_scrambled_or_cut_on_their_way_in(device):
+    x, a = integers(Lattice((2, 2)), device)
+    with pytest.raises(TypeError, match="to_numpy"):
+        LatticeField.from_numpy(x.lattice, x)
+    with pytest.raises(TypeError, match="complex"):
+        x.data = 1j
+    assert_array_equal(x.to_numpy(), a)
 
 
 def test_a_solver_keeps_the_order_of_to_numpy(device):

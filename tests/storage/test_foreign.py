@@ -228,3 +228,10 @@ def test_pyquda_fields_beside_latreds_own(pyquda_field, device):
     assert_array_equal(ours.to_numpy(), before)
     blas.axpy(-1.0, ours.odd, theirs.odd)
     assert blas.norm2(theirs) == blas.norm2(ours.even) == n2(host(theirs.data))
+
+
+def test_the_halves_of_a_pyquda_field_keep_their_parities(pyquda_field):
+    for theirs in (pyquda_field("LatticeFermion"), pyquda_field("MultiLatticeFermion")[1]):
+        even, odd = latred.as_field(theirs.even), latred.as_field(theirs.odd)
+        assert (even.subset, odd.subset) == ("even", "odd")
+        assert_array_equal(even.to_numpy() + odd.to_numpy(), theirs.lexico())
