@@ -6,6 +6,7 @@ from latred.compiler.annotations import Array, Complex, Constant, Real
 from latred.compiler.numpy_functions import coordinate
 from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
+from latred.engine.profile import Tally as Tally
 from latred.engine.reduce_arg import ReduceArg
 from latred.fields.components import stack as stack
 from latred.fields.field import Field
@@ -24,6 +25,7 @@ from latred.fusions.site_functions import shift as shift
 from latred.fusions.site_sum import sum as sum
 from latred.geometry.lattice import Lattice
 from latred.multigrid.aggregates import Aggregates
+from latred.public import publish as _publish
 from latred.reductions.reduce import reduce, transform_reduce
 from latred.reductions.reducer import Reducer
 from latred.reductions.segments import Segments
@@ -79,3 +81,5 @@ __all__ = [
     "tuning",
     "zeros_like",
 ]
+
+_publish(__name__)

@@ -1,22 +1,21 @@
-"""Pickles name the module of each class, so a module that moves still answers to its old name."""
+"""Earlier releases' pickles name internal modules. For those that are gone, latred answers."""
 
 import sys
-from importlib import import_module
 from types import ModuleType
 
-_NEW_NAMES = {
-    "dispatch.profile": "engine.profile",
-    "fusion.site_algebra": "compiler.numpy_functions",
-    "generic.reduce": "reductions.reduce",
-    "generic.reducer": "reductions.reducer",
-    "generic.segments": "reductions.segments",
-    "storage.lattice": "geometry.lattice",
-    "traced.decorators": "fusions.decorators",
-    "traced.protocol": "fusions.protocol",
-    "traced.site_sum": "fusions.site_sum",
-}
+_GONE = (
+    "dispatch.profile",
+    "fusion.site_algebra",
+    "generic.reduce",
+    "generic.reducer",
+    "generic.segments",
+    "storage.lattice",
+    "traced.decorators",
+    "traced.protocol",
+    "traced.site_sum",
+)
 
-for _old, _new in _NEW_NAMES.items():
+for _old in _GONE:
     _package = f"latred.{_old.partition('.')[0]}"
-    sys.modules[f"latred.{_old}"] = import_module(f"latred.{_new}")
+    sys.modules[f"latred.{_old}"] = sys.modules["latred"]
     sys.modules.setdefault(_package, ModuleType(_package))

@@ -67,6 +67,7 @@ from latred.blas.updates import (
     xpy,
     zero,
 )
+from latred.public import publish as _publish
 
 __all__ = [
     "ax",
@@ -126,3 +127,5 @@ __all__ = [
     "xpy_heavy_quark_residual_norm",
     "zero",
 ]
+
+_publish(__name__)

@@ -22,6 +22,7 @@ from latred.block.updates import (
     caxpyz_u,
     rotate,
 )
+from latred.public import publish as _publish
 
 __all__ = [
     "axpy",
@@ -44,3 +45,5 @@ __all__ = [
     "re_dot_product",
     "rotate",
 ]
+
+_publish(__name__)

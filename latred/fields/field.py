@@ -209,7 +209,12 @@ class Field(Operand, Sealed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with in_step([self._storage]):
-            return pickling.restore, (type(self), pickling.state_of(self._storage))
+            return Field._unpickled, (type(self), pickling.state_of(self._storage))
+
+    @staticmethod
+    def _unpickled(kind: type[Field], state: dict[str, Any]) -> Any:
+        """Pickles name this, so it must keep its name."""
+        return pickling.restore(kind, state)
 
     def __copy__(self) -> Self:
         return self.copy()

@@ -1,6 +1,6 @@
 """The pickled form of a field: plain data, the same whatever a device's layout.
 
-Pickles name `restore`, so it must keep its place, and read every version.
+`restore` reads every version. Earlier releases' pickles name it, so it must keep its place.
 """
 
 from __future__ import annotations

@@ -1,5 +1,6 @@
 """A small lattice QCD client of latred: gauge fields, the Wilson operator and the pion."""
 
+from latred.public import publish as _publish
 from latred.qcd.formats import read_gauge
 from latred.qcd.gauge import gauge_field, plaquette, weak_field
 from latred.qcd.ildg import IldgHeader, read_ildg, read_ildg_header
@@ -19,3 +20,5 @@ __all__ = [
     "read_ildg_header",
     "weak_field",
 ]
+
+_publish(__name__)

@@ -6,6 +6,7 @@ residual ‖b − Ax‖ is at most max(rtol·‖b‖, atol), and one that fails 
 `callback(iteration, residual)` is given the iterated relative residual of each iteration.
 """
 
+from latred.public import publish as _publish
 from latred.solvers.batch_cg import batch_cg
 from latred.solvers.bicgstab import bicgstab
 from latred.solvers.cg import cg
@@ -32,3 +33,5 @@ __all__ = [
     "multishift_cg",
     "pipelined_cg",
 ]
+
+_publish(__name__)

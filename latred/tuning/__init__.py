@@ -1,5 +1,6 @@
 """Launch policies and the autotuner. No policy can change a result."""
 
+from latred.public import publish as _publish
 from latred.tuning.cache import TuneKey, entries
 from latred.tuning.policy import BlockAlgorithm, CpuPolicy, LoadModifier, Policy, force
 from latred.tuning.search import enabled
@@ -14,3 +15,5 @@ __all__ = [
     "entries",
     "force",
 ]
+
+_publish(__name__)
