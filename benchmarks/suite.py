@@ -4,7 +4,10 @@ import itertools
 import sys
 import tracemalloc
 
+import numpy as np
+
 import latred
+from latred import blas
 from latred.bench import peers, timing
 from latred.bench.cases import CASES, ON_PLAIN_ARRAYS, Setting
 
@@ -128,6 +131,35 @@ class Generic(_Family):
 
 class Solver(_Family):
     params = (["cg"], SMALL[:2], PRECISIONS[:3], runners("NumPy", "CuPy"))
+
+
+class OutsideValues:
+    """A short call that watches ten numbers, two arrays and three helpers, beside a built-in."""
+
+    param_names = ("body",)
+    params = (["watched", "built-in"],)
+
+    def setup(self, body):
+        a, b, c, d, e, f, g, h, i, j = (1 + k / 8 for k in range(10))
+        weights, offsets = np.arange(4.0), np.eye(3)
+
+        def polynomial(x):
+            return (a * x + b) * x + c
+
+        def damped(x):
+            return d * np.sqrt(x * x + e)
+
+        def weighted(x):
+            return weights.sum() * x + offsets.trace()
+
+        def watched(x):
+            return blas.norm2(f * polynomial(x) + g * damped(x) + h * weighted(x) + i * x + j)
+
+        self.call, self.x = latred.fused(watched) if body == "watched" else blas.norm2, np.ones(16)
+        self.call(self.x)
+
+    def time_call(self, _):
+        self.call(self.x)
 
 
 class _Regional:

@@ -71,8 +71,8 @@ context = Context()
 def scope(**changes: object) -> Iterator[None]:
     """Change the context for a while. Calls prepared on one side are not reused on the other."""
     saved, outer = dict(vars(context)), context.workspace
-    vars(context).update(changes, workspace=Workspace(None if outer.busy else outer.scratch))
     try:
+        vars(context).update(changes, workspace=Workspace(None if outer.busy else outer.scratch))
         yield
     finally:
         vars(context).update(saved)

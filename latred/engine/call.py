@@ -3,11 +3,13 @@
 1. These very arguments were seen before: bind, if need be, and launch.
 2. Others of their kind were: wrap them, and point the prepared call at their addresses.
 3. Otherwise the operation checks them and plans its launches, and the call is prepared.
+
+A user's fusion first looks at the values that its body takes from outside. Each state of those has
+a token of its own, and states that give the same program share a prepared call.
 """
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,8 +17,8 @@ from typing import Any
 from latred.arguments.roles import OUTS, flattened
 from latred.engine.completion import Run
 from latred.engine.kinds import kind_of
-from latred.engine.operation import Operation
-from latred.engine.prepared import prepare
+from latred.engine.operation import Operation, Outs
+from latred.engine.prepared import PreparedCall, prepare
 from latred.ranks.transport import transport_of
 from latred.storage.foreign import communicator_of, device_of
 from latred.storage.storage import Storage
@@ -25,6 +27,14 @@ from latred.workspace import Workspace, context
 
 def caller(operation: Operation) -> Callable[..., Any]:
     """The function that makes an operation's calls. It is quicker to call than an object."""
+    if operation.changes:
+        now = operation.now
+
+        def call_now(*args: Any, **named: Any) -> Any:
+            return now().call(*args, **named)
+
+        return call_now
+
     token, count, out_key = operation.token, len(operation.roles), OUTS.key
     keys = [role.key for role in operation.roles.values()]
     first, second, third, *_ = keys * 3
@@ -64,8 +74,8 @@ def caller(operation: Operation) -> Callable[..., Any]:
 
 def starter(operation: Operation) -> Callable[..., Any]:
     """An operation's `.start`: the same call, with its results left for later."""
-    started = copy.copy(operation)
-    started.token, started.waits = object(), False
+    started = operation.copy()
+    started.waits = False
     start = caller(started)
     start.__doc__ = "Make the call without waiting for the device or other ranks. Return a Pending."
     return start
@@ -86,11 +96,10 @@ def _call_by_kind(
         arrays, of_arguments = kind_of(values, outs)
         kind = operation.token, operation.variant(values), of_arguments
         if (prepared := workspace.prepared.get(kind)) is None:
-            prepared = prepare(operation, values, outs, workspace.scratch)[0]
-            if prepared.cacheable:
-                workspace.remember_prepared(kind, prepared, prepared.nbytes)
+            prepared, lasts = _first_of_kind(operation, values, outs, kind, workspace)
+            has_key &= lasts
     except Exception:
-        _refuse_on_all_ranks(operation, args)
+        refuse_on_all_ranks(operation, args)
         raise
     if not (has_key and prepared.cacheable) or prepared.copies:
         return prepared.run_on(values, arrays, out, prepared.run)
@@ -102,13 +111,38 @@ def _call_by_kind(
     return run(args, out)
 
 
-def _refuse_on_all_ranks(operation: Operation, args: Sequence[Any]) -> None:
+def _first_of_kind(
+    operation: Operation,
+    values: list[Any],
+    outs: Outs,
+    kind: tuple[Hashable, ...],
+    workspace: Workspace,
+) -> tuple[PreparedCall, bool]:
+    """Its prepared call, and whether later calls of its kind may take that unasked."""
+    settled = operation.settled(values)
+    shared = kind if settled.program is None else (settled.program, kind[-1])
+    if (prepared := workspace.prepared.get(shared)) is None:
+        prepared = prepare(operation, settled, values, outs, workspace.scratch)[0]
+        if prepared.cacheable:
+            workspace.remember_prepared(shared, prepared, prepared.nbytes)
+    if shared is not kind and settled.lasts and prepared.cacheable:
+        workspace.remember_prepared(kind, prepared, prepared.binding_bytes)
+    return prepared, settled.lasts
+
+
+def refuse_on_all_ranks(operation: Operation, args: Sequence[Any]) -> None:
     """The others may have found nothing wrong, and would wait for this one for ever."""
-    fields = (x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg]))
-    field = next(filter(communicator_of, fields), None)
-    if field is not None and operation.meets_ranks(args):
-        transport = transport_of(operation.name, communicator_of(field), device_of(field))
-        transport.refuse(operation.waits)
+    if (place := ranks_among(args)) and operation.meets_ranks(args):
+        transport_of(operation.name, *place).refuse(operation.waits)
+
+
+def ranks_among(args: Sequence[Any]) -> tuple[Any, str] | None:
+    """The communicator and the device of the first field that has both, wrapped or not."""
+    for field in (x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])):
+        is_wrapped = type(field) is Storage
+        if comm := field.comm if is_wrapped else communicator_of(field):
+            return comm, field.device if is_wrapped else device_of(field)
+    return None
 
 
 def _telling_owners(run: Run, values: list[Any], owned: list[Storage]) -> Run:

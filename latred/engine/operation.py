@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from latred.arguments.checks import Use
 from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
@@ -45,11 +46,21 @@ class CallSpec:
         return cls(Plan(HOST), (), None, route or ResultRoute(), 0)
 
 
+class Settled(NamedTuple):
+    """How to prepare one call, once all that it depends on has been looked at."""
+
+    prepare: Callable[[list[Any], Outs], CallSpec]
+    program: Hashable = None  # if there is one, it stands for the token and the variant
+    lasts: bool = True  # whether a later call with this token, variant and kind is the same
+
+
 class Operation(ABC):
     """A name, parameters, and a way to prepare each kind of call."""
 
     signature: inspect.Signature
     waits = True  # for its results
+    changes = False  # with values that are not among its arguments
+    call: Callable[..., Any]  # of what `now` returns, if it does
 
     def __init__(self, name: str, roles: dict[str, Role]) -> None:
         self.name, self.roles = name, roles
@@ -60,6 +71,19 @@ class Operation(ABC):
             for k, label in enumerate(roles)
             if roles[label] in (NUMBERS, SEGMENT_NUMBERS)
         ]
+
+    def copy(self) -> Self:
+        """One with a token of its own."""
+        other = copy.copy(self)
+        other.token = object()
+        return other
+
+    def now(self) -> Operation:
+        """If it `changes`: one that does not, and has a token for the present values."""
+        return self
+
+    def settled(self, values: list[Any]) -> Settled:
+        return Settled(self.prepare)
 
     @abstractmethod
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:

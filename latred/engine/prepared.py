@@ -9,7 +9,7 @@ from typing import Any
 from latred.backends import backend
 from latred.engine.completion import Run
 from latred.engine.kinds import kind_of
-from latred.engine.operation import CallSpec, Operation, Outs
+from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.profile import observed
 from latred.engine.staging import Copy, staged
 from latred.float_mode import default_arithmetic
@@ -91,12 +91,12 @@ class PreparedCall:
 
 
 def prepare(
-    operation: Operation, values: list[Any], outs: Outs, scratch: dict[str, Any]
+    operation: Operation, settled: Settled, values: list[Any], outs: Outs, scratch: dict[str, Any]
 ) -> tuple[PreparedCall, CallSpec]:
     """The first call of a kind: have its family check and plan it, and find the plan its memory."""
     arrays = kind_of(values, outs)[0]
     with default_arithmetic(), in_step(arrays):  # tracing computes, and tuning runs
-        spec = operation.prepare(values, outs)
+        spec = settled.prepare(values, outs)
         if not operation.waits:
             spec.route.defer(spec.plan.device)
         return PreparedCall(operation.name, spec, arrays, scratch), spec

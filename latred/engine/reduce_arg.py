@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latred.backends.work import Stage
+from latred.engine.call import refuse_on_all_ranks
 from latred.engine.kinds import kind_of
 from latred.engine.operation import Operation, Outs
 from latred.engine.prepared import Pointers, PreparedCall, prepare
 from latred.engine.profile import observed
 from latred.storage.storage import Storage
 from latred.workspace import context
+
+_MAX_PROGRAMS = 16
 
 
 class _Arguments(NamedTuple):
@@ -30,6 +32,7 @@ class _Bound(NamedTuple):
     stage: Stage | None
     arrays: list[Storage]
     pointers: Pointers | None
+    operation: Operation | None  # as it was, if the call serves for as long as it stays so
 
 
 def _slot(number: int) -> property:
@@ -52,36 +55,63 @@ class ReduceArg:
     X, Y, Z, W, V = map(_slot, range(5))
 
     def __init__(self, operation: Operation, values: list[Any], out: Any, outs: Outs) -> None:
-        self._operation, self._out, self._outs, self._lock = operation, out, outs, threading.Lock()
+        self._operation, self._out, self._outs = operation, out, outs
+        self._launches: list[object] = []  # under way; a lock could be left held by an interrupt
         self._arguments = _Arguments(values, *kind_of(values, outs))
-        self._bound = self._prepared(self._arguments)
+        self._now = operation.now if operation.changes else None
+        self._earlier: dict[Hashable, _Bound] = {}  # for each program, with the present kind
+        self._bound = self._prepared(operation.now(), self._arguments, self._earlier)
 
-    def _prepared(self, arguments: _Arguments) -> _Bound:
-        call, spec = prepare(self._operation, arguments.values, self._outs, {})
-        call.bind(call.pointers_into(arguments.arrays))
-        is_direct = not (call.copies or any(array.owner for array in arguments.arrays))
-        return _Bound(call, spec.stage, arguments.arrays, call.pointers if is_direct else None)
+    def _prepared(
+        self, operation: Operation, arguments: _Arguments, earlier: dict[Hashable, _Bound]
+    ) -> _Bound:
+        settled = operation.settled(arguments.values)
+        if (bound := earlier.get(settled.program)) is None:
+            call, spec = prepare(operation, settled, arguments.values, self._outs, {})
+            call.bind(call.pointers_into(arguments.arrays))
+            is_direct = not (call.copies or any(array.owner for array in arguments.arrays))
+            pointers = call.pointers if is_direct else None
+            if len(earlier) == _MAX_PROGRAMS:
+                del earlier[next(iter(earlier))]
+            bound = _Bound(call, spec.stage, arguments.arrays, pointers, None)
+            earlier[settled.program] = bound
+        return bound._replace(operation=operation if settled.lasts else None)
+
+    def _prepared_to_launch(
+        self, operation: Operation, arguments: _Arguments, earlier: dict[Hashable, _Bound]
+    ) -> _Bound:
+        try:
+            return self._prepared(operation, arguments, earlier)
+        except Exception:
+            refuse_on_all_ranks(operation, arguments.values)
+            raise
 
     def launch(self, *coefficients: Any) -> Any:
         """Run the whole call on the caller's memory, and return its results.
 
         The coefficients come in the order of the parameters. With none, the last ones stay, and
-        an array among them is read anew.
+        an array among them is read anew. So are the values that the body takes from outside.
         """
         arguments = self._with(coefficients) if coefficients else self._arguments
-        if not self._lock.acquire(False):  # by another thread, or by the call that this is inside
-            return self._run(self._prepared(arguments), arguments)
+        operation = self._now() if self._now else self._operation
+        launches, this = self._launches, object()
         try:
-            is_alike = arguments.kind == self._arguments.kind
-            bound = self._bound if is_alike else self._prepared(arguments)
+            launches.append(this)
+            if launches[0] is not this:  # but another thread's, or the one that this is inside
+                return self._run(self._prepared_to_launch(operation, arguments, {}), arguments)
+            bound, earlier = self._bound, self._earlier
+            if arguments is not self._arguments and arguments.kind != self._arguments.kind:
+                bound = self._prepared_to_launch(operation, arguments, earlier := {})
+            elif operation is not bound.operation:
+                bound = self._prepared_to_launch(operation, arguments, earlier)
             result = self._run(bound, arguments)
-            self._arguments, self._bound = arguments, bound
+            self._arguments, self._bound, self._earlier = arguments, bound, earlier
             return result
         finally:
-            self._lock.release()
+            launches.remove(this)
 
     def _run(self, bound: _Bound, arguments: _Arguments) -> Any:
-        call, _, arrays, pointers = bound
+        call, _, arrays, pointers, _ = bound
         run = call.unobserved
         if context.observers:
             run = observed(run, call.name, call.plan.device, call.traffic)

@@ -63,7 +63,7 @@ def built_in(quda: str, higher: str | None = "") -> Decorator:
 
 
 def kernel(function: Callable[..., Any], in_double: bool = False) -> Callable[..., Any]:
-    """A fusion of latred's own. Its outside names never change, so no call checks them."""
+    """A fusion of latred's own that is only called, and so has no methods."""
     formula = Formula(function.__name__, function, is_users=True, works_in_double=in_double)
     return caller(FormulaOperation(formula.name, formula, WHOLE))
 
@@ -75,12 +75,11 @@ def variant(fusion: Any, name: str, region: Region = WHOLE, **roles: Role) -> Ca
 
 def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
     operation = FormulaOperation(formula.name, formula, region)
-    watched = formula.outside_names.watching
-    fusion: Any = functools.wraps(formula.function)(watched(caller(operation)))
+    fusion: Any = functools.wraps(formula.function)(caller(operation))
 
     def checked(args: tuple[Any, ...]) -> CheckedCall | None:
         values, _ = operation.wrap(operation.positional(args, {}), None)
-        return check_call(formula.name, formula.for_constants(values), region, values, None)
+        return check_call(formula.name, formula.now().for_call(values), region, values, None)
 
     def launches(args: tuple[Any, ...]) -> list[tuple[Functor, list[Member]]]:
         return list(Functors(call)) if (call := checked(args)) else []
@@ -92,9 +91,9 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
         values, outs = operation.wrap(operation.positional(args, {}), out)
         return ReduceArg(operation, values, out, outs)
 
-    fusion._formula, fusion.bytes, fusion.reduce_arg = formula, traffic, watched(reduce_arg)
+    fusion._formula, fusion.bytes, fusion.reduce_arg = formula, traffic, reduce_arg
     fusion.over = over_regions(formula.name, functools.partial(_fusion, formula), region)
-    fusion.start = watched(starter(operation))
+    fusion.start = starter(operation)
     fusion.flops = lambda *args: call.flops if (call := checked(args)) else 0
     fusion.source = default_arithmetic()(lambda *args: launches(args)[0][0].source)
     signature = operation.signature

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from latred.arguments.constants import Known
 from latred.backends.formats import work_type
@@ -17,19 +21,35 @@ from latred.compiler.site_lowering import SiteKind
 from latred.compiler.site_trace import SiteTrace
 from latred.compiler.tape import NeedsExtents, NeedsSites, Trace
 from latred.compiler.trace import trace
-from latred.fusions.outside_names import OutsideNames
+from latred.engine.call import ranks_among
+from latred.fusions.outside.history import History
+from latred.fusions.outside.reach import is_plain
+from latred.fusions.outside.trusted import is_latreds
+from latred.fusions.outside.watch import States, Watch
 from latred.lazy import lazy
 from latred.regions import Region
 from latred.storage.storage import Storage
+
+Tape = TypeVar("Tape", bound=Trace)
 
 _MAX_KEPT = 1024  # sets of constants
 _LONG_BODY = 1000  # steps
 
 
+@dataclass
+class _Shared:
+    """By all the formulas that are made from one function."""
+
+    history: History
+    states: States[Formula]
+    reduces: bool = False  # in any trace so far
+
+
 class Formula:
     """`higher` names the fields that may have a higher precision; None allows any mix.
 
-    Only one that `is_users` may look into sites, and broadcast them.
+    Only one that `is_users` may look into sites, and broadcast them. Unless it `is_steady`, its
+    function may read values that change, and only what `now` returns is traced.
     """
 
     def __init__(
@@ -50,39 +70,76 @@ class Formula:
             raise ValueError(f"{name}: a fusion may have {MAX_PARAMETERS} parameters. Split it.")
         if not any(role in ("field", "integer") for _, role, _ in self.parameters):
             raise TypeError(f"{name}: a fusion needs a field: a parameter with no annotation.")
-        self.outside_names = OutsideNames(name, function if is_users else None)
+        self.is_steady = not is_users or is_latreds(function)
+        self.watch = Watch()
+        self._shared, self._has_ranks = _Shared(History(name), States()), False
+        self._constants: Hashable = None
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self.field_names = tuple(label for label, role, _ in self.parameters if role == "field")
         self.functors: dict[object, Functor] = {}
+        self.digests = WeakKeyDictionary[Trace, bytes]()
         self._programs: dict[CallKind, Program] = {}
         self._site_traces: dict[SiteKind, SiteTrace] = {}
         self._with_constants: dict[object, Formula] = {}
         self._needs_extents = False
+        vars(self).pop("_elementwise", None)
 
-    def for_constants(self, values: Sequence[Any]) -> Formula:
+    def _copy(self, **changes: Any) -> Formula:
+        vars(other := copy.copy(self)).update(changes)
+        other._start_afresh()
+        return other
+
+    def now(self) -> Formula:
+        """The formula for the present values from outside. It serves while its `watch` holds."""
+        if self.is_steady:
+            return self
+        if (found := self._shared.states.find(self.function)) is None:
+            found = self._copy(watch=Watch(self.function))
+            self._shared.states.add(found.watch, found)
+        return found
+
+    def for_call(self, values: Sequence[Any]) -> Formula:
         """The formula that has the constants among these arguments built in."""
+        constants = [value.value for value in values if type(value) is Known]
+        if not (self.is_steady or (self.watch.lasts and all(map(is_plain, constants)))):
+            return self._settled(values, watch=Watch(), _has_ranks=bool(ranks_among(values)))
         if not any(role in ("constant", "integer") for _, role, _ in self.parameters):
             return self
-        if (key := constants_key(values)) not in self._with_constants:
-            if len(self._with_constants) == _MAX_KEPT:
+        if (found := self._with_constants.get(key := constants_key(values))) is None:
+            if len(self._with_constants) >= _MAX_KEPT:
                 del self._with_constants[next(iter(self._with_constants))]
-            other = copy.copy(self)
-            other.parameters = tuple(map(_settled, self.parameters, values))
-            other._start_afresh()
-            if not other.field_names:
-                raise TypeError(f"{self.name}: a fusion needs a field, but got only integers.")
-            self._with_constants[key] = other
-        return self._with_constants[key]
+            found = self._with_constants[key] = self._settled(values)
+        return found
+
+    def _settled(self, values: Sequence[Any], **changes: Any) -> Formula:
+        parameters = tuple(map(_settled, self.parameters, values))
+        other = self._copy(parameters=parameters, _constants=constants_key(values), **changes)
+        if not other.field_names:
+            raise TypeError(f"{self.name}: a fusion needs a field, but got only integers.")
+        return other
+
+    def _traced(self, new_tape: Callable[[], Tape], kind: SiteKind | None = None) -> Tape:
+        def run() -> Tape:
+            tape = trace(new_tape(), self.function, self.uses_fma and kind is not None)
+            self._shared.reduces |= not all(tape.are_fields)
+            return tape
+
+        if self.is_steady:
+            return run()
+        tape, digest = self._shared.history.traced(
+            run, self.function, self.watch, (self._constants, kind), self._has_ranks
+        )
+        self.digests[tape] = digest
+        return tape
 
     @lazy
     def _elementwise(self) -> Trace | None:
         try:
-            found = trace(Trace(self.name, self.parameters, self.is_users), self.function)
+            found = self._traced(lambda: Trace(self.name, self.parameters, self.is_users))
         except NeedsSites:
             return None
-        self.outside_names.note()
         # Only the kernel on whole sites cuts a long body into pieces that compile soon.
         return None if self.is_users and found.length > _LONG_BODY else found
 
@@ -93,17 +150,12 @@ class Formula:
 
     @property
     def reduces(self) -> bool:
-        """Whether it is known to return results. What cannot be traced fails on all ranks."""
-        if any(
-            role == "integer" or (role == "constant" and value is None)
-            for _, role, value in self.parameters
-        ):
-            return any(formula.reduces for formula in self._with_constants.values())
-        try:
-            traces = [self._elementwise] if self._elementwise else [*self._site_traces.values()]
-        except Exception:
-            return False
-        return any(not all(trace.are_fields) for trace in traces)
+        """Whether it is known to return results, or did so with other outside values."""
+        has_constants = any(role in ("constant", "integer") for _, role, _ in self.parameters)
+        if not (self._shared.reduces or has_constants):
+            with suppress(Exception):  # what was never traced fails on all ranks
+                _ = self._elementwise
+        return self._shared.reduces
 
     @property
     def trace(self) -> Trace:
@@ -125,9 +177,8 @@ class Formula:
         kind = kind._replace(extents=extents) if self._needs_extents else kind
         if kind not in self._site_traces:
             try:
-                tape = SiteTrace(self.name, self.parameters, kind)
-                self._site_traces[kind] = trace(tape, self.function, self.uses_fma)
-                self.outside_names.note()
+                new_tape = partial(SiteTrace, self.name, self.parameters, kind)
+                self._site_traces[kind] = self._traced(new_tape, kind)
             except NeedsExtents:
                 self._needs_extents = True
                 return self.site_trace(kind, extents)

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, Self
 
 from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NUMBERS, Role
 from latred.compiler.lower import CallKind
 from latred.compiler.primitives import real_only
 from latred.compiler.symbols import Result, Symbol
-from latred.engine.operation import CallSpec, Operation, Outs
+from latred.engine.call import caller
+from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.results import ResultRoute
 from latred.fusions.checked_call import check_call
 from latred.fusions.formula import Formula, constants_key
+from latred.fusions.outside.watch import States
 from latred.fusions.planning import plan_calls
+from latred.fusions.tracing import digests_of
 from latred.regions import WHOLE, Region
 from latred.signatures import signature_of
 from latred.storage import devices
@@ -31,11 +36,41 @@ class FormulaOperation(Operation):
         self.formula, self.region, self.parameters = formula, region, formula.parameters
         self._has_constants = bool({CONSTANT, INTEGER} & set(usual.values()))
         self.signature = signature_of(formula.function)
+        self._defaults = _defaults_of(formula.function)
+        self.changes, self._first_token = not formula.is_steady, self.token
+        self._states = States[FormulaOperation]()
+
+    def copy(self) -> Self:
+        other = super().copy()
+        other._states = States()
+        return other
+
+    def now(self) -> FormulaOperation:
+        if not self.changes:
+            return self
+        if (found := self._states.find(self.formula.function)) is None:
+            found = self.copy()
+            found.formula, found.changes = self.formula.now(), False
+            found.call = caller(found)
+            self._states.add(found.formula.watch, found)
+        return found
+
+    def settled(self, values: list[Any]) -> Settled:
+        name, formula, region = self.name, self.formula.for_call(values), self.region
+        prepare = partial(check_and_plan, name, formula, region)
+        if formula.is_steady:
+            return Settled(prepare)
+        program = self._first_token, self.waits, digests_of(name, formula, region, values)
+        return Settled(prepare, program, formula.watch.lasts)
 
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
-        return check_and_plan(
-            self.name, self.formula.for_constants(values), self.region, values, outs
-        )
+        return self.settled(values).prepare(values, outs)
+
+    def positional(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        function = self.formula.function
+        if (defaults := _defaults_of(function)) is not self._defaults:
+            self.signature, self._defaults = signature_of(function), defaults
+        return super().positional(args, named)
 
     def variant(self, values: list[Any]) -> Hashable:
         return constants_key(values) if self._has_constants else None
@@ -66,11 +101,16 @@ class FormulaOperation(Operation):
                 raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
             inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)
         tape = next(arg.tape for arg in args if isinstance(arg, Symbol))
-        outer, tape.uses_fma = tape.uses_fma, self.formula.uses_fma
+        outer = tape.uses_fma
         try:
+            tape.uses_fma = self.formula.uses_fma
             return _as_new(self.formula.function(*inlined))
         finally:
             tape.uses_fma = outer
+
+
+def _defaults_of(function: Any) -> object:
+    return function.__defaults__ if type(function) in (FunctionType, MethodType) else None
 
 
 def _as_new(returned: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from latred.arguments import checks
@@ -12,7 +12,7 @@ from latred.compiler.tape import Trace
 from latred.fusions import new_fields
 from latred.fusions.formula import Formula
 from latred.fusions.parities import subset_of_call
-from latred.fusions.sites import Member, Sites, on_subset
+from latred.fusions.sites import Member, Sites, on_subset, sees_sites
 from latred.geometry.domain import Domain
 from latred.regions import Region
 from latred.storage.precision import check_site_size
@@ -46,6 +46,17 @@ def _with_stores(member_uses: list[list[Use]], trace: Trace) -> list[list[Use]]:
         ]
         for uses in member_uses
     ]
+
+
+def digests_of(name: str, formula: Formula, region: Region, values: list[Any]) -> Hashable:
+    """Trace a call's body, and do no more. Calls of one kind that agree in this launch the same."""
+    arguments = zip(formula.parameters, values, strict=True)
+    fields = {label: value for (label, role, _), value in arguments if role == "field"}
+    member_uses = checks.members(name, fields)
+    if not (member_uses and sees_sites(formula, region, fields_of(member_uses[0]))):
+        return formula.digests[formula.trace]
+    sites = Sites(name, formula, region, member_uses)
+    return tuple(formula.digests[sites.trace(fields_of(uses))] for uses in member_uses)
 
 
 def on_elements(

@@ -67,4 +67,5 @@ def transform_reduce(
         return _TRANSFORMED.run(arrays, op, None, init, out)
     if not callable(transform):
         raise TypeError(f"transform_reduce: transform is {transform!r}. Pass a function, or None.")
-    return _TRANSFORMED.run(arrays, op, steps_of("transform_reduce", transform), init, out)
+    steps = steps_of("transform_reduce", transform, arrays)
+    return _TRANSFORMED.run(arrays, op, steps, init, out)

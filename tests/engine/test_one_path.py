@@ -218,7 +218,9 @@ def test_a_prepared_call_keeps_no_traced_program(device):
     """So the cache need not count it."""
     fusion = latred.fused(stencils.plaquette.__wrapped__)
     fusion(latred.LatticeField.zeros(Lattice((2,) * 4), (4, 3, 3), device=device))
-    (program,) = (weakref.ref(functor.program) for functor in fusion._formula.functors.values())
+    (program,) = (
+        weakref.ref(functor.program) for functor in fusion._formula.now().functors.values()
+    )
     del fusion
     gc.collect()
     assert program() is None

@@ -1,0 +1,93 @@
+"""The programs that one body has given, each known by a digest of its trace."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from latred.compiler.contractions import Contraction
+from latred.compiler.tape import Trace
+from latred.fusions.outside.watch import Watch
+
+Tape = TypeVar("Tape", bound=Trace)
+
+_MAX_PROGRAMS = 1024
+_MANY_COMPILES = 8
+
+
+class History:
+    def __init__(self, name: str) -> None:
+        self._name, self._has_warned = name, False
+        self._programs: set[bytes] = set()
+        self._alike = Counter[Hashable]()  # the programs that differ only in their numbers
+
+    def traced(
+        self, run: Callable[[], Tape], function: Any, watch: Watch, case: Hashable, has_ranks: bool
+    ) -> tuple[Tape, bytes]:
+        """Trace a function, and refuse it if it gives another program each time.
+
+        `case` is all that the trace depends on beside outside values.
+        """
+        try:
+            found = digest(tape := run())
+        finally:
+            if not watch.holds(function):  # the body itself has changed something
+                watch.give_up()
+        is_new = found not in self._programs
+        # A body that is not watched may send messages, so all ranks must run it equally often.
+        if not watch.lasts and (is_new or has_ranks):
+            second = digest(run())
+            if second != found and second != digest(run()):  # one change may be a clock's tick
+                raise ValueError(
+                    f"{self._name}: the body gives another program each time that it is traced, as "
+                    "it does if it draws a random number or counts its calls. Work that value out "
+                    "before the call, and pass it to a fusion's parameter annotated latred.Real."
+                )
+        if is_new:
+            self._note(found, (case, digest(tape, with_numbers=False)))
+        return tape, found
+
+    def _note(self, program: bytes, outline: Hashable) -> None:
+        if len(self._programs) >= _MAX_PROGRAMS:
+            self._programs, self._alike = set(), Counter()
+        self._programs.add(program)
+        self._alike[outline] += 1
+        if self._alike[outline] >= _MANY_COMPILES and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{self._name}: a number from outside the body keeps changing, and each value "
+                "compiles a kernel. Passing it to a fusion's parameter annotated latred.Real would "
+                "spare those compiles.",
+                stacklevel=1,
+            )
+
+
+def digest(tape: Trace, with_numbers: bool = True) -> bytes:
+    """The same for traces that give the same program on the same arguments."""
+    steps = [
+        (operation, inputs, _key(detail) if with_numbers or operation != "constant" else None)
+        for operation, inputs, detail in tape.steps
+    ]
+    text = repr((steps, tape.results, tape.are_fields, tape.returns_tuple))
+    return hashlib.blake2b(text.encode(), digest_size=20).digest()
+
+
+def _key(detail: Any) -> object:
+    """Its text has every bit of the detail."""
+    if detail is None or type(detail) in (int, bool, str):
+        return detail
+    if isinstance(detail, numbers.Complex):
+        whole = int(detail) if isinstance(detail, numbers.Integral) else None
+        return type(detail).__name__, whole, struct.pack("dd", detail.real, detail.imag)
+    if isinstance(detail, np.ndarray):
+        return detail.shape, detail.dtype.str, hashlib.blake2b(detail.tobytes()).digest()
+    if isinstance(detail, Contraction):
+        return detail.shape, detail.key
+    return tuple(map(_key, detail)) if isinstance(detail, tuple) else detail
