@@ -148,7 +148,7 @@ _FAMILIES: list[tuple[_Rule, str]] = [
     (
         partial(_on_last, 2),
         """matrix_transpose tril triu linalg.matrix_transpose linalg.matmul linalg.matrix_power
-        linalg.matrix_norm linalg.matrix_rank linalg.trace linalg.diagonal linalg.det linalg.slogdet
+        linalg.matrix_norm linalg.trace linalg.diagonal linalg.det linalg.slogdet
         linalg.inv linalg.pinv linalg.solve linalg.cond linalg.cholesky linalg.qr linalg.svd
         linalg.svdvals linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh""",
     ),
