@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,14 +16,13 @@ Tape = TypeVar("Tape", bound=Trace)
 
 def trace(tape: Tape, function: Callable[..., Any], uses_fma: bool = False) -> Tape:
     """Fill an empty tape."""
-    name, token = tape.name, current.set(tape)
+    name, tape.uses_fma = tape.name, uses_fma
     symbols = [_argument(tape, position) for position in range(len(tape.parameters))]
-    tape.uses_fma = uses_fma
-    try:
-        with default_arithmetic():
-            returned = function(*symbols)
-    finally:
-        current.reset(token)
+    # In a context of its own, no interrupt can leave the tape current.
+    context = contextvars.copy_context()
+    context.run(current.set, tape)
+    with default_arithmetic():
+        returned = context.run(function, *symbols)
     results = [] if returned is None else _flattened(returned)
     tape.are_fields = tuple(isinstance(x, Symbol) and tape.is_users for x in results)
     if not all(
