@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from latred.compiler import contractions
-from latred.compiler.positions import Places
+from latred.compiler.positions import Places, places_in
 from latred.compiler.symbols import FUNCTIONS, Result, Symbol, apply
 from latred.compiler.tape import Trace, current, expression
+
+_MAX_OPERANDS = 63  # of NumPy's einsum
 
 
 def coordinate(axis: int | str) -> Any:
@@ -48,7 +50,7 @@ def _places(symbol: Symbol, operands: Sequence[Any]) -> tuple[list[Any], list[Pl
         if isinstance(operand, Result):
             operand.refuse()
     arrays = [x if isinstance(x, Symbol) else symbol.tape.constants(x) for x in operands]
-    return arrays, [np.arange(math.prod(x.shape)).reshape(x.shape) for x in arrays]
+    return arrays, [places_in(x.shape) for x in arrays]
 
 
 @_numpys
@@ -73,10 +75,14 @@ def _moving(name: str) -> Callable[..., Any]:
 
 def _joining(name: str) -> Callable[..., Any]:
     def join(symbol: Symbol, arrays: Sequence[Any], axis: Any = 0) -> Any:
-        operands, places = _places(symbol, list(arrays))
-        starts = np.cumsum([0, *(own.size for own in places)])
-        shifted = [own + start for own, start in zip(places, starts, strict=False)]
-        joined = symbol.on_places(lambda *parts: getattr(np, name)(parts, axis), *shifted)
+        operands, places, size = [], [], 0
+        for array in arrays:
+            (operand,), (own,) = _places(symbol, [array])
+            symbol.tape.check_size(size + own.size)
+            operands.append(operand)
+            places.append(own + size)
+            size += own.size
+        joined = symbol.on_places(lambda *parts: getattr(np, name)(parts, axis), *places)
         return apply("gather", *operands, detail=joined)
 
     return join
@@ -123,6 +129,8 @@ def _einsum(symbol: Symbol, subscripts: Any, *operands: Any, optimize: object = 
     """Terms come in C order of the summed indices, taken as they first appear."""
     if not isinstance(subscripts, str):
         symbol.refuse_numpy("einsum, with lists of indices,")
+    if len(operands) > _MAX_OPERANDS:
+        raise ValueError(f"{symbol.tape.name}: numpy.einsum takes {_MAX_OPERANDS} operands.")
     arrays, places = _places(symbol, operands)
     symbol.on_places(partial(_check_einsum, subscripts), *places)
     labelled, output = contractions.labels_of(subscripts, [x.shape for x in arrays])
@@ -147,7 +155,7 @@ def _check_einsum(subscripts: str, *arrays: Places) -> None:
 
 @lru_cache(256)
 def _check_einsum_of(subscripts: str, *shapes: tuple[int, ...]) -> None:
-    np.einsum_path(subscripts, *map(np.empty, shapes), optimize=False)
+    np.einsum_path(subscripts, *(np.broadcast_to(0.0, s) for s in shapes), optimize=False)
     labelled, _ = contractions.labels_of(subscripts, shapes)
     extents = {
         label: n
@@ -159,10 +167,27 @@ def _check_einsum_of(subscripts: str, *shapes: tuple[int, ...]) -> None:
         np.einsum(subscripts, *map(np.zeros, shapes))
 
 
+def _check_product(
+    symbol: Symbol, function: Callable[..., Any], places: list[Places], summed: Any
+) -> None:
+    """Have NumPy find what is wrong. Cut to their `summed` axes, the operands take it no time."""
+    try:
+        kept = [
+            np.atleast_1d(axes) % max(p.ndim, 1) for p, axes in zip(places, summed, strict=True)
+        ]
+        cuts = [
+            [slice(None if k in axes else 1) for k in range(p.ndim)]
+            for p, axes in zip(places, kept, strict=True)
+        ]
+        function(*(p[tuple(cut)] for p, cut in zip(places, cuts, strict=True)))
+    except (IndexError, TypeError, ValueError):
+        symbol.on_places(function, *places)
+
+
 @_numpys
 def _matmul(symbol: Symbol, a: Any, b: Any) -> Any:
     (a, b), places = _places(symbol, (a, b))
-    symbol.on_places(np.matmul, *places)
+    _check_product(symbol, np.matmul, places, (-1, -min(2, b.ndim)))
     row, column = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
     return _einsum(symbol, f"...{row}j,...j{column}->...{row}{column}", a, b)
 
@@ -170,7 +195,7 @@ def _matmul(symbol: Symbol, a: Any, b: Any) -> Any:
 @_numpys
 def _dot(symbol: Symbol, a: Any, b: Any) -> Any:
     (a, b), places = _places(symbol, (a, b))
-    symbol.on_places(np.dot, *places)
+    _check_product(symbol, np.dot, places, (-1, -min(2, b.ndim)))
     if not (a.ndim and b.ndim):
         return a * b
     ours, theirs = string.ascii_uppercase[: a.ndim - 1], "abcdefgh"[: max(0, b.ndim - 2)]
@@ -197,10 +222,10 @@ def _is_integer(x: Any) -> bool:
 @_numpys
 def _tensordot(symbol: Symbol, a: Any, b: Any, axes: Any = 2) -> Any:
     (a, b), places = _places(symbol, (a, b))
-    symbol.on_places(lambda p, q: np.tensordot(p, q, axes), *places)
-    pairs = (range(-axes, 0), range(axes)) if _is_integer(axes) else map(np.atleast_1d, axes)
+    pairs = (range(-axes, 0), range(axes)) if _is_integer(axes) else axes
+    _check_product(symbol, partial(np.tensordot, axes=axes), places, pairs)
     ours, theirs = list(string.ascii_uppercase[: a.ndim]), list(string.ascii_lowercase[: b.ndim])
-    for i, j in zip(*pairs, strict=True):
+    for i, j in zip(*map(np.atleast_1d, pairs), strict=True):
         theirs[j] = ours[i]
     kept = "".join(letter for letter in ours + theirs if (ours + theirs).count(letter) == 1)
     return _einsum(symbol, f"{''.join(ours)},{''.join(theirs)}->{kept}", a, b)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,14 @@ from latred.lazy import lazy
 Places: TypeAlias = NDArray[np.int64]  # of some elements, among those of an array in C order
 
 _serials = itertools.count()
+
+
+@lru_cache(16)
+def places_in(shape: tuple[int, ...]) -> Places:
+    """An array whose elements are their own places. All who ask for one shape share it."""
+    places = np.arange(math.prod(shape)).reshape(shape)
+    places.flags.writeable = False
+    return places
 
 
 @dataclass(frozen=True, order=True)

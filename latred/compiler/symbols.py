@@ -6,11 +6,12 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from latred.compiler.positions import Places
+from latred.compiler.positions import Places, places_in
 from latred.compiler.tape import Trace, Traceable, expression
 
 # NumPy's functions that have a meaning on symbols, by name. numpy_functions.py adds most.
@@ -124,7 +125,7 @@ class Symbol(Traceable):
 
     def located(self) -> tuple[Symbol, Places]:
         """The symbol that owns its elements, and their places there."""
-        return self, np.arange(self.size).reshape(self.shape)
+        return self, places_in(self.shape)
 
     def on_places(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """Have NumPy do to arrays of places what the body does to symbols."""
@@ -146,7 +147,19 @@ class Symbol(Traceable):
         return view if np.shares_memory(chosen, places) else cast(Symbol, view.copy())
 
     def __getitem__(self, index: Any) -> Symbol:
-        return self if _is_whole(index) else self.rearranged(lambda places: places[index])
+        return self if _is_whole(index) else self.rearranged(partial(self._indexed, index))
+
+    def _indexed(self, index: Any, places: Places) -> Any:
+        """Arrays of indices multiply out, so their product is counted before it is made."""
+        given = index if isinstance(index, tuple) else (index,)
+        entries = [np.asarray(x) if isinstance(x, list | tuple | range) else x for x in given]
+        listed = [isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in entries]
+        if any(listed):
+            pairs = list(zip(entries, listed, strict=True))
+            rest = places[tuple(x.ravel()[:1] if is_listed else x for x, is_listed in pairs)]
+            shape = np.broadcast_shapes(*(x.shape for x, is_listed in pairs if is_listed))
+            self.tape.check_size(math.prod(shape) * rest.size)
+        return places[index]
 
     def __setitem__(self, index: Any, value: object) -> None:
         if self.uniform:
@@ -155,7 +168,9 @@ class Symbol(Traceable):
             self._store(value)
         else:
             owner, places = self.located()
-            View(owner, np.asarray(self.on_places(lambda p: p[index], places)))._store(value)
+            View(owner, np.asarray(self.on_places(partial(self._indexed, index), places)))._store(
+                value
+            )
 
     def _store(self, value: object) -> None:
         self._step = self.tape.record("broadcast", self.tape.assigned(self, value))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from latred.compiler.contractions import MAX_ELEMENTS
 from latred.compiler.parameters import Parameter
 from latred.storage.foreign import refuse_hidden
 
@@ -94,6 +95,13 @@ class Trace:
         if isinstance(value, np.ndarray | list | tuple):
             self.need_sites()
         self.refuse_outsider(value)
+
+    def check_size(self, size: int) -> None:
+        if size > MAX_ELEMENTS:
+            raise ValueError(
+                f"{self.name}: a value may have {MAX_ELEMENTS} elements, but this has {size}."
+                + expression()
+            )
 
     def refuse_outsider(self, value: object, hint: str = "") -> NoReturn:
         raise TypeError(
