@@ -261,7 +261,7 @@ class Expansion:
 
     def _across(self, array: Array) -> Steps[Number]:
         (source,), combine = array.inputs, getattr(self._scalar, array.detail)
-        width = self._width(source)
+        width = self.width(source)
         total, straight = (yield source, 0), 1 + (source.size - 1) % width if width else source.size
         for k in range(1, straight):
             total = combine(total, (yield source, k))
@@ -312,12 +312,12 @@ class Expansion:
 
     def each(self, array: Array, sink: Sink) -> Steps[list[Node]]:
         """Hand all the elements to a sink, and return its statements, in loops if they are many."""
-        if array.operation == "gather" and len(array.inputs) > 1 and self._width(array):
+        if array.operation == "gather" and len(array.inputs) > 1 and self.width(array):
             statements = []
             for chosen, piece in self.pieces(array):
                 statements += yield from self.each(piece, moved(sink, chosen))
             return statements
-        width, statements, elements = self._width(array), [], Elements()
+        width, statements, elements = self.width(array), [], Elements()
         looped = array.size - array.size % width if width else 0
         if looped:
             counter = Counter(looped // width)
@@ -343,7 +343,7 @@ class Expansion:
             for c, x in zip(chosen, gather.inputs, strict=True)
         ]
 
-    def _width(self, array: Array) -> int:
+    def width(self, array: Array) -> int:
         """The elements in each turn of a loop over it, or 0 if it is better spelled out."""
         if (
             not self._loops
@@ -376,7 +376,7 @@ class Expansion:
 
     def settled(self, array: Array) -> Steps[Array]:
         """The same values, which a loop over them takes from a buffer and so loads nothing."""
-        if not self._width(array) or array.operation == "map":
+        if not self.width(array) or array.operation == "map":
             return array
         copy = self._graph.add("map", [array], Counter(1), array.size, array.kind)
         yield from self.filled(copy)

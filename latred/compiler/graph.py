@@ -83,6 +83,10 @@ def kind_of(number: Number) -> Kind:
     return tuple((part.type, part.level) for part in number)
 
 
+def moved_by(offset: Offset, axis: int, steps: int) -> Offset:
+    return (*offset[:axis], offset[axis] + steps, *offset[axis + 1 :])
+
+
 def in_order(
     roots: Iterable[Array], stop: Callable[[Array], bool] = lambda _: False
 ) -> list[Array]:
@@ -116,6 +120,7 @@ class Graph:
         self.offsets: list[Offset] = [HERE]
         self._offset_numbers = {HERE: 0}
         self._arrays: dict[Hashable, Array] = {}
+        self._shifted: dict[tuple[int, int], dict[Array, Array]] = {}
         self._tried: dict[Hashable, tuple[Kind, int]] = {}
 
     def add(
@@ -254,16 +259,15 @@ class Graph:
 
     def shifted(self, root: Array, axis: int, steps: int, moves: Callable[[Array], bool]) -> Array:
         """The same at another site. `moves` says whether an array with no inputs differs there."""
-        new: dict[Array, Array] = {}
-        for array in in_order([root]):
+        new = self._shifted.setdefault((axis, steps), {})
+        for array in in_order([root], new.__contains__):
             inputs, detail = [new[x] for x in array.inputs], array.detail
             if array.operation == "by_parity" and steps % 2 and axis < 4:
                 inputs.reverse()
             elif not inputs and moves(array):
                 if array.operation == "load":
-                    offset = list(self.offsets[detail.offset])
-                    offset[axis] += steps
-                    detail = Load(detail.slot, self._number_of(tuple(offset)))
+                    offset = moved_by(self.offsets[detail.offset], axis, steps)
+                    detail = Load(detail.slot, self._number_of(offset))
                 elif array.operation == "coordinate" and detail[0] == axis:
                     detail = axis, detail[1] + steps
             new[array] = self.like(array, inputs, detail)
@@ -305,7 +309,7 @@ def _flattened(sources: Sequence[Array], places: Places) -> tuple[list[Array], P
         np.concatenate(within)[places],
         [*numbers],
     )
-    used = sorted(set(owner.tolist())) or [0]
+    used = np.flatnonzero(np.bincount(owner)).tolist() or [0]
     starts = np.zeros(len(everything), int)
     starts[used] = np.cumsum([0, *(everything[k].size for k in used)])[:-1]
     return [everything[k] for k in used], starts[owner] + place

@@ -14,6 +14,7 @@ import numpy as np
 
 from latred.compiler.expansion import Buffer
 from latred.compiler.ir import Level, Node, reachable
+from latred.compiler.overlap import Access, Repeated
 from latred.compiler.positions import (
     Counter,
     Position,
@@ -97,6 +98,7 @@ class LoopPrinter:
         self._summands = {node: k for k, node in enumerate(summands)}
         self._indices: dict[Counter, int] = {}
         self._serial = 0
+        self._accesses: list[Access | Repeated] = []  # of the block that is being printed
 
         late = {x for slot in program.late for x in program.stores.get(slot, ())}
         # A late statement may store a bare load, which must be made before any of them.
@@ -104,9 +106,10 @@ class LoopPrinter:
         self._cheap -= {x for x in stored if x.level > Level.UNIFORM and x.type != "int"}
         body = self._block(program.statements, set(), late)
         if turn := program.turn:
-            i = self._index(turn)
+            self._accesses, i = [Repeated(turn, self._accesses, True)], self._index(turn)
             header = f"for (int {i} = site.first_turn(); {i} < {turn.turns}; {i} += Site::team)"
             body = ["LATRED_NO_UNROLL", *braced(header, ["site.look_ahead();", *body])]
+        program.overlap.check_order(program.name, self._accesses)
         self.lines = ["using Lanes = typename Site::Lanes;", *self._buffers(), *body]
         self.tables = [
             f"LATRED_TABLE int {name}[] = {{{', '.join(map(str, values))}}};"
@@ -292,6 +295,7 @@ class LoopPrinter:
             first += (wanted - first) // length * length
             end = min(end, first + length)
             alignment, position = self._where(varying_part(load), first)
+            self._accesses.append(Access(slot, offset, varying_part(load), range(first, end)))
             lines.append(f"{_wide(load.type)} {variable}[{end - first}];")
             where = f"{self._read(slot, offset)}, {position}"
             lines.append(_Fetch(f"{slot}, {end - first}, {alignment}", where, variable))
@@ -348,7 +352,10 @@ class LoopPrinter:
         counter, count = loop.inputs[0].detail, loop.detail
         carried, following = loop.inputs[1 : 1 + count], loop.inputs[1 + 2 * count : 1 + 3 * count]
         ending = list(zip(carried, following, strict=True))
+        outer, self._accesses = self._accesses, []
         body = self._block(loop.inputs[1 + 3 * count :], known | {*carried}, set(), ending)
+        outer.append(Repeated(counter, self._accesses))
+        self._accesses = outer
         index, body = self._index(counter), ["site.look_ahead();", *copies, *body]
         return [
             *(f"v{x.number} = {start};" for x, start in zip(carried, starts, strict=True)),
@@ -382,6 +389,7 @@ class LoopPrinter:
 
     def _statement(self, node: Node, operands: list[str]) -> list[str]:
         operation, detail, listed = node.operation, node.detail, ", ".join(operands)
+        self._accesses += _accesses_of(node)
         if operation == "put":
             slot, first, count = detail
             return [
@@ -396,6 +404,11 @@ class LoopPrinter:
             return [f"site.template encode<{detail}>({self._named(node.inputs[0].detail)});"]
         if operation == "move":
             return [f"site.template move<{detail[3]}, {detail[0]}>({self._read(*detail[:2])});"]
+        if operation == "codes":
+            codes = f"site.template codes<{detail[3]}, {detail[0]}>({self._read(*detail[:2])})"
+            return [f"const auto v{node.number} = {codes};"]
+        if operation == "put_codes":
+            return [f"site.template put_codes<{detail}>({listed});"]
         if operation == "matrices":
             result, work, function, order, parts = detail
             source = node.inputs[0].detail
@@ -453,9 +466,9 @@ class LoopPrinter:
             )
         if operation in ("fma", "select"):
             return f"Lanes::{operation}({listed})"
-        if operation in _COMPARISONS:
+        if operation in (*_COMPARISONS, "not"):
             return f"Lanes::mask({expression_of(node, operands)})"
-        if operation in ("and", "or", "not"):
+        if operation in ("and", "or"):
             return expression_of(node, operands)
         if operation in _LONG_FUNCTIONS:
             return f"Lanes::template apart<{node.type}, {operation}>({listed})"
@@ -463,6 +476,21 @@ class LoopPrinter:
         declared = ", ".join(f"auto {x}" for x in parameters)
         function = f"[]({declared}) {{ return {expression_of(node, parameters)}; }}"
         return f"Lanes::template each<{node.type}>({function}, {listed})"
+
+
+def _accesses_of(node: Node) -> list[Access]:
+    if node.operation == "put":
+        slot, first, count = node.detail
+        return [Access(slot, None, varying_part(node), range(first, first + count))]
+    if node.operation == "encode":
+        return [Access(node.detail, None, 0, range(node.inputs[0].detail.size))]
+    if node.operation == "put_codes":
+        return [Access(node.detail, None, 0, range(node.inputs[0].detail[2]))]
+    if node.operation in ("move", "codes"):
+        source, offset, reals, target = node.detail
+        both = [Access(source, offset, 0, range(reals)), Access(target, None, 0, range(reals))]
+        return both if node.operation == "move" else both[:1]
+    return []
 
 
 def _wide(type: str) -> str:

@@ -10,16 +10,18 @@ import numpy as np
 
 from latred.compiler.arithmetic import FLOATS
 from latred.compiler.contractions import MAX_ELEMENTS, Contraction
-from latred.compiler.graph import MAX_ARRAYS, Array, Graph, TooManyArrays
+from latred.compiler.graph import HERE, MAX_ARRAYS, Array, Graph, TooManyArrays, moved_by
 from latred.compiler.ir import Level, Node, Output, reachable
 from latred.compiler.lower import CallKind, Lowering, output_of
-from latred.compiler.positions import Places
+from latred.compiler.positions import Places, places_in
 from latred.compiler.tape import Trace, expression
+from latred.geometry.halo import Offset
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.storage.precision import check_site_size
 
 MAX_REACH = 1 << 20
 MAX_READS = 4096  # of a field at an offset
+MAX_PLACES = 1 << 24  # in all the tables of a body's rearrangements and contractions
 
 
 class SlotSites(NamedTuple):
@@ -54,19 +56,28 @@ class SiteKind(NamedTuple):
 
 
 class Value(NamedTuple):
-    """A site's array. It spans the fifth dimension, or not, or (None) has no sites."""
+    """A site's array. It spans the fifth dimension, or not, or (None) has no sites.
+
+    What a body reads of a slot after storing it is not loaded. `recalls` has such slots, each
+    with its offset.
+    """
 
     array: Array
     shape: tuple[int, ...] = ()
     has_fifth: bool | None = None
+    recalls: frozenset[tuple[int, Offset]] = frozenset()
 
     @property
     def places(self) -> Places:
-        return np.arange(self.array.size).reshape(self.shape)
+        return places_in(self.shape)
 
 
 def _span(values: Iterable[Value]) -> bool | None:
     return max((v.has_fifth for v in values if v.has_fifth is not None), default=None)
+
+
+def _recalls(values: Iterable[Value]) -> frozenset[tuple[int, Offset]]:
+    return frozenset[tuple[int, Offset]]().union(*(value.recalls for value in values))
 
 
 class SiteLowering:
@@ -86,6 +97,7 @@ class SiteLowering:
         self.has_shift = False
         self.shifted_coefficients: set[tuple[int, int]] = set()  # their positions, and the axes
         self._coefficients: dict[Node, int] = {}
+        self._places = 0
         self._folds = kind.call.fixed_point  # whether a sum's terms are sites, as in blas
 
     def evaluate(self, operation: str, operands: list[Value], detail: Any) -> Value:
@@ -93,12 +105,16 @@ class SiteLowering:
             raise self._error("momenta go only with sums, not with a maximum or a root of one")
         try:
             if step := getattr(type(self), operation, None):
-                return step(self, *operands, **{} if detail is None else {"detail": detail})  # type: ignore[no-any-return]
-            return self._elementwise(operation, *operands, detail=detail)
+                value: Value = step(self, *operands, **{} if detail is None else {"detail": detail})
+            else:
+                value = self._elementwise(operation, *operands, detail=detail)
         except TooManyArrays:
             raise self._error(
                 f"with its shifts, a fusion may have {MAX_ARRAYS} steps. Split it"
             ) from None
+        if operation in ("shift", "scatter") or not any(x.recalls for x in operands):
+            return value
+        return value._replace(recalls=_recalls(operands))
 
     def _elementwise(self, operation: str, *operands: Value, detail: Any = None) -> Value:
         shapes = {operand.shape for operand in operands} - {()}
@@ -119,6 +135,11 @@ class SiteLowering:
         if math.prod(shape) > MAX_ELEMENTS:
             raise self._error(f"a value may have {MAX_ELEMENTS} elements, but this has {shape}")
 
+    def _count_places(self, count: int) -> None:
+        self._places += count
+        if self._places > MAX_PLACES:
+            raise self._error(f"a fusion may rearrange {MAX_PLACES} elements in all. Split it")
+
     def output(self, value: Value) -> Output:
         nodes = value.array.detail
         if not value.shape:
@@ -131,6 +152,7 @@ class SiteLowering:
     def _spread(self, value: Value, shape: tuple[int, ...]) -> Array:
         if value.shape == shape or value.array.size == 1:
             return value.array
+        self._count_places(math.prod(shape))
         return self.graph.gather([value.array], np.broadcast_to(value.places, shape))
 
     # Where values come from
@@ -144,6 +166,7 @@ class SiteLowering:
         return Value(self.graph.numbers(self._scalar.constant(detail)))
 
     def constants(self, detail: Any) -> Value:
+        self._count_places(detail.size)
         return Value(self.graph.constants(detail), detail.shape)
 
     def coefficient(self, detail: int) -> Value:
@@ -183,7 +206,9 @@ class SiteLowering:
                 raise self._error(f"{label} is a plain array, which has no neighbours to shift to")
             return slot.has_fifth or axis != FIFTH_AXIS
 
-        return x._replace(array=self.graph.shifted(x.array, axis, steps, moves)) if steps else x
+        recalls = frozenset((slot, moved_by(offset, axis, steps)) for slot, offset in x.recalls)
+        array = self.graph.shifted(x.array, axis, steps, moves) if steps else x.array
+        return x._replace(array=array, recalls=recalls)
 
     def label(self, slot: int) -> str:
         slots = self._kind.call.slots
@@ -191,15 +216,14 @@ class SiteLowering:
 
     def read(self, detail: int) -> Value:
         number = self._kind.call.slots[detail] or 0
-        whole, halves = self.fields[number], self._kind.slots[number].halves
-        if (
-            half := next((k for k in halves if self.fields[k] is not self.loaded[k]), None)
-        ) is None:
+        whole, sharing = self.fields[number], (number, *self._kind.slots[number].halves)
+        stored = next((k for k in sharing if self.fields[k] is not self.loaded[k]), None)
+        if stored is None:
             return whole
-        both = self.fields[half].array, whole.array  # the call runs on the half that it stores
-        return whole._replace(
-            array=self.graph.add("by_parity", both, None, both[0].size, both[0].kind)
-        )
+        array = self.fields[stored].array
+        if stored != number:  # the call runs on the half that it stores
+            array = self.graph.add("by_parity", (array, whole.array), None, array.size, array.kind)
+        return whole._replace(array=array, recalls=self.fields[stored].recalls | {(number, HERE)})
 
     def store(self, x: Value, detail: int) -> Value:
         number = self._kind.call.slots[detail] or 0
@@ -221,12 +245,13 @@ class SiteLowering:
                 f"{self._name}: a complex value is stored in {label}, which is real. Store its "
                 f".real, or use a complex field.{expression()}"
             )
-        x = self._elementwise("complexified", x) if slot.parts == 2 else x
-        return self._elementwise("broadcast", x)._replace(has_fifth=slot.has_fifth)
+        recalls, x = x.recalls, self._elementwise("complexified", x) if slot.parts == 2 else x
+        return Value(self._elementwise("broadcast", x).array, x.shape, slot.has_fifth, recalls)
 
     # Algebra within the site
 
     def gather(self, *values: Value, detail: Places) -> Value:
+        self._count_places(detail.size)
         array = self.graph.gather([value.array for value in values], detail)
         return Value(array, detail.shape, _span(values))
 
@@ -244,10 +269,14 @@ class SiteLowering:
                 f"a value of site shape {x.shape} cannot be stored in one of {places.shape}"
             ) from None
         chosen[places.ravel()] = target.array.size + sources.ravel()
-        return self.gather(target, x, detail=chosen.reshape(target.shape))
+        recalls = _recalls((x, target) if (chosen < target.array.size).any() else (x,))
+        return self.gather(target, x, detail=chosen.reshape(target.shape))._replace(recalls=recalls)
 
     def contract(self, *values: Value, detail: tuple[Contraction, bool]) -> Value:
         self.check_size(shape := detail[0].shape)
+        self._count_places(
+            sum(rows.factors.size for rows in detail[0].rows) + detail[0].offsets.size
+        )
         return Value(self.graph.contract([v.array for v in values], *detail), shape, _span(values))
 
     def matrices(self, x: Value, detail: str) -> Value:

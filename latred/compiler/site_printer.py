@@ -7,6 +7,7 @@ from itertools import groupby
 
 from latred.compiler.ir import Level, Node
 from latred.compiler.loop_printer import TRAYS, LoopPrinter
+from latred.compiler.overlap import Access
 from latred.compiler.printer import braced, expression_of, finish, preparation
 from latred.compiler.site_program import SiteProgram
 
@@ -70,14 +71,15 @@ def _statements(program: SiteProgram) -> Iterator[str]:
         loads.setdefault(_group_of(node), []).append(node)
 
     # Each sequence of stores or terms, as (the nodes that it needs, its statements).
-    sequences: list[list[tuple[list[Node], list[str]]]] = []
+    sequences: list[list[tuple[list[Node], list[str], list[Access]]]] = []
     for slot, puts in program.stores.items():
         sequences.append([])
         reals = [(slot, *pair) for put in puts for pair in enumerate(put.inputs, put.detail[1])]
         for group, members in groupby(reals, lambda real: _group(*real[:2])):
             stored = list(members)
             lines = [f"site.template store<{s}, {k}>(v{x.number});" for s, k, x in stored]
-            sequences[-1].append(([x for *_, x in stored] + loads.get(group, []), lines))
+            stores = [Access(s, None, 0, range(k, k + 1)) for s, k, _ in stored]
+            sequences[-1].append(([x for *_, x in stored] + loads.get(group, []), lines, stores))
     calls = [(f"term<{r}, {{}}>", [node]) for r, node in enumerate(program.reductions)]
     for call, results in [
         *calls,
@@ -87,14 +89,16 @@ def _statements(program: SiteProgram) -> Iterator[str]:
             x for result in results for deposit in program.terms[result] for x in deposit.inputs
         ]
         lines = [f"site.template {call.format(k)}(v{x.number});" for k, x in enumerate(terms)]
-        sequences.append([([x], [line]) for x, line in zip(terms, lines, strict=True)])
+        sequences.append([([x], [line], []) for x, line in zip(terms, lines, strict=True)])
 
     # The sequences advance together, as they mostly use the same part of a site.
     steps = [(k / len(sequence), step) for sequence in sequences for k, step in enumerate(sequence)]
     values = _Values(program, loads)
-    for _, (needed, lines) in sorted(steps, key=lambda step: step[0]):
+    for _, (needed, lines, stores) in sorted(steps, key=lambda step: step[0]):
         yield from values.of(needed)
         yield from lines
+        values.accesses += stores
+    program.overlap.check_order(program.name, values.accesses)
 
 
 class _Values:
@@ -106,6 +110,7 @@ class _Values:
         self._held = {node for node in program.nodes if node.level == Level.UNIFORM}
         self._sums = {n.number: n for n in program.find("add") if n.level == Level.ELEMENT}
         self._declared: set[Node] = set()
+        self.accesses: list[Access] = []
         self._cheap: set[Node] = set()  # what is held, and can be had again for a load
 
     def of(self, needed: list[Node]) -> Iterator[str]:
@@ -134,6 +139,9 @@ class _Values:
     def _line(self, node: Node, is_cheap: bool) -> str:
         declaration = "" if node in self._declared else "auto "
         self._declared.add(node)
+        if node.operation == "load":
+            slot, offset, real = node.detail
+            self.accesses.append(Access(slot, offset, 0, range(real, real + 1)))
         self._held.add(node)
         self._cheap.update([node] * is_cheap)
         return f"{declaration}v{node.number} = {_expression(node)};"

@@ -22,6 +22,7 @@ from latred.compiler.expansion import (
 )
 from latred.compiler.graph import Array, in_order, use_counts
 from latred.compiler.ir import FLOPS, Level, Node, Program, reachable
+from latred.compiler.overlap import Overlap
 from latred.compiler.positions import Counter, Position, aligned
 from latred.compiler.rolling import cost_of, rolled
 from latred.compiler.site_lowering import MAX_READS, SiteLowering, SlotSites
@@ -44,7 +45,8 @@ class SlotRead(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SiteProgram(Program):
-    """`stores` has each slot's statements, and `terms` those of each reduction's node.
+    """`stores` has each slot's statements, in the order in which the slots are stored, and `terms`
+    those of each reduction's node.
 
     The kernel stages the sites of a short body that stays at its site. Any other `fetches` what
     it reads, a run at a time, and may have loops and buffers.
@@ -58,14 +60,12 @@ class SiteProgram(Program):
     late: frozenset[int] = frozenset()  # the slots that are stored only once all else is known
     turn: Counter | None = None  # if the statements are one turn of a loop, which no other needs
     pinned: frozenset[Node] = frozenset()  # additions that a GPU must not put off
+    name: str = ""
+    overlap: Overlap = Overlap((), ())  # noqa: RUF009
 
     @lazy
     def statements(self) -> list[Node]:
-        groups = [
-            *self.terms.values(),
-            *(self.stores[s] for s in sorted(self.stores, key=self.late.__contains__)),
-        ]
-        return [node for group in groups for node in group]
+        return [node for group in (*self.terms.values(), *self.stores.values()) for node in group]
 
     @lazy
     def nodes(self) -> list[Node]:
@@ -102,9 +102,9 @@ class SiteProgram(Program):
     def slot_reads(self) -> dict[tuple[int, int], SlotRead]:
         """By slot and the number of the offset."""
         firsts: dict[tuple[int, Position, Position], list[int]] = {}
-        for node in self.find("load") + self.find("move"):
+        for node in self.find("load") + self.find("move") + self.find("codes"):
             slot, offset, first = node.detail[:3]
-            reals = range(first) if node.operation == "move" else [first]
+            reals = [first] if node.operation == "load" else range(first)
             firsts.setdefault((slot, offset, varying_part(node)), []).extend(reals)
         found: dict[tuple[int, int], set[int]] = {}
         for (slot, offset, base), reals_ in firsts.items():
@@ -131,7 +131,7 @@ class SiteProgram(Program):
             found[slot].update((bases[:, None] + range(first, first + count)).ravel().tolist())
         for node in self.find("encode"):
             found[node.detail].update(range(node.inputs[0].detail.size))
-        for node in self.find("move"):
+        for node in self.find("move") + self.find("codes"):
             found[node.detail[3]].update(range(node.detail[2]))
         return found
 
@@ -197,15 +197,18 @@ def site_program(
     fetches = fetches or any(x.operation == "matrices" for x in arrays)
     roots = rolled(graph, roots) if is_long else roots
     stored = dict(zip(values, roots[len(results) :], strict=True))
-    turn, is_plain = None, not any(slots[k].is_fixed or slots[k].halves for k in stored)
-    if is_plain and not results and (found_turns := as_turns(graph, stored)):
+    overlap = Overlap(slots, stored)
+    turn, is_plain = None, not any(slots[k].is_fixed for k in stored)
+    if is_plain and not results and (found_turns := as_turns(graph, stored, overlap)):
         turn, stored = found_turns
         roots = list(stored.values())
     try:
         check_length(roots)
-        builder = _Builder(lowering, slots, roots, stored, fetches, is_long, turn)
+        builder = _Builder(lowering, slots, roots, stored, overlap, fetches, is_long, turn)
         terms = {node: builder.terms(node, x) for node, x in zip(results, roots, strict=False)}
         stores = {slot: found for slot in values if (found := tuple(builder.stores(slot)))}
+        if fetches:
+            stores = {slot: stores[slot] for slot in sorted(stores, key=builder.lateness)}
     except TooLong:
         raise ValueError(
             f"{name}: a fusion may take {MAX_OPERATIONS} operations a site, beside those that "
@@ -215,7 +218,7 @@ def site_program(
     program = SiteProgram(
         *(shell.work, shell.parts, True, shell.coefficients, stores, outputs, shell.has_momenta),
         *(terms, counts, graph.offsets, fetches, builder.ranks(roots), frozenset(builder.late)),
-        *(turn, builder.wide_additions()),
+        *(turn, builder.wide_additions(), name, overlap),
     )
     if len(program.slot_reads) > MAX_READS:
         raise ValueError(f"{name}: a fusion may read {MAX_READS} sites from each. Split it.")
@@ -231,6 +234,7 @@ class _Builder:
         slots: Sequence[SlotSites],
         roots: list[Array],
         values: dict[int, Array],
+        overlap: Overlap,
         fetches: bool,
         loops: bool,
         turn: Counter | None,
@@ -244,12 +248,18 @@ class _Builder:
         self._expansion, self._node = Expansion(self._graph, loops), lowering.graph.scalar.node
         self._uses, self._turn = use_counts(roots), turn
         self._needed = {slot: in_order([value]) for slot, value in values.items()}
-        self.late = {slot for slot in values if any(self._loads(other, slot) for other in values)}
+        self._overlap = overlap
+        # For each slot's value, the slots whose stores would change it.
+        self._changed_by = {
+            slot: {other for array in needed for other in overlap.changing(array)}
+            for slot, needed in self._needed.items()
+        }
+        self.late = set[int]().union(*self._changed_by.values())
+        self._in_place = set[int]()
 
-    def _loads(self, stored: int, slot: int) -> bool:
-        """Whether the value of one slot needs another's memory."""
-        loads = (x.detail.slot for x in self._needed[stored] if x.operation == "load")
-        return any(slot in (loaded, *self._slots[loaded].halves) for loaded in loads)
+    def lateness(self, slot: int) -> int:
+        """A loop that works in place still loads as it stores, so it is the first to be late."""
+        return (slot in self.late) + (slot in self.late - self._in_place)
 
     def terms(self, result: Node, array: Array) -> list[Node]:
         def deposit(elements: Elements) -> list[Node]:
@@ -291,7 +301,12 @@ class _Builder:
             return []
         if slot.is_fixed and self._fetches:  # the site is encoded as a whole, or moved as it is
             if value.operation == "load" and self._slots[value.detail.slot][:4] == slot[:4]:
-                return [self._node("move", **traits, detail=(*value.detail, slot.reals, number))]
+                detail = *value.detail, slot.reals, number
+                if not self._overlap.changing(value):
+                    return [self._node("move", **traits, detail=detail)]
+                type = f"typename Site::template Codes<{number}>"
+                codes = self._node("codes", type=type, level=Level.ELEMENT, detail=detail)
+                return [self._node("put_codes", codes, **traits, detail=number)]
             return [
                 self._node(
                     "encode", expansion.run(expansion.filled(value)), **traits, detail=number
@@ -308,18 +323,20 @@ class _Builder:
             if number not in self.late and piece.operation == "map" and self._uses[piece] == 1:
                 statements += expansion.run(expansion.turn_by_turn(piece, sink))
                 continue
-            if number in self.late and not self._is_in_place(number, places, piece):
+            if number in self.late and self._is_in_place(number, piece):
+                self._in_place.update([number] * bool(expansion.width(piece)))
+            elif number in self.late:
                 piece = expansion.run(expansion.settled(piece))
             statements += expansion.run(expansion.each(piece, sink))
         return statements
 
-    def _is_in_place(self, number: int, places: Any, piece: Array) -> bool:
+    def _is_in_place(self, number: int, piece: Array) -> bool:
         """Whether all that is needed of the slot is the very element that is being stored."""
-        if any(self._loads(other, number) for other in self._values if other != number):
+        if any(number in slots for other, slots in self._changed_by.items() if other != number):
             return False
-        if piece is not self._values[number] or any(number in slot.halves for slot in self._slots):
+        if piece is not self._values[number]:
             return False
-        own = {self._graph.load(number, piece.size, piece.parts)}
+        own = {x for x in self._needed[number] if number in self._overlap.changing(x)}
         for array in self._needed[number]:
             if own.intersection(array.inputs):
                 if not array.is_elementwise or array.size != piece.size:

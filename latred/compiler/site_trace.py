@@ -13,6 +13,7 @@ from latred.compiler.site_program import SiteProgram, site_program
 from latred.compiler.symbols import apply
 from latred.compiler.tape import NeedsExtents, Trace, Traceable, expression
 from latred.float_mode import default_arithmetic
+from latred.geometry.halo import Offset
 from latred.storage.foreign import host_values
 
 _MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
@@ -94,6 +95,12 @@ class SiteTrace(Trace):
             for step, is_field in zip(self.results, self.are_fields, strict=True)
             if is_field
         ]
+
+    @property
+    def recalls(self) -> list[tuple[int, Offset]]:
+        """The slots and offsets at which it reads what it has stored."""
+        ends = [*self.lowering.fields, *(self._values[step] for step in self.results)]
+        return sorted({recall for value in ends for recall in value.recalls})
 
     def program(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> SiteProgram:
         """The returned values go to the `targets`, which may be slots beyond the arguments'."""

@@ -10,12 +10,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from latred.compiler.graph import Array, Gather, Graph, Load, in_order
+from latred.compiler.overlap import Overlap
 from latred.compiler.positions import Counter, Position, Varying, aligned, varying
 
 _MOST_REPEATED = 1 / 8  # of a turn's cost, for what is the same in all of them
 
 
-def as_turns(graph: Graph, stored: Mapping[int, Array]) -> tuple[Counter, dict[int, Array]] | None:
+def as_turns(
+    graph: Graph, stored: Mapping[int, Array], overlap: Overlap
+) -> tuple[Counter, dict[int, Array]] | None:
     """The loop's counter, and what a turn stores in each slot. A site holds those in a row."""
     loops = set(stored.values())
     if any(x.operation != "map" for x in loops) or len({x.detail.turns for x in loops}) != 1:
@@ -31,7 +34,7 @@ def as_turns(graph: Graph, stored: Mapping[int, Array]) -> tuple[Counter, dict[i
         )
 
     def is_stored(array: Array) -> bool:
-        return array in loops or (array.operation == "load" and array.detail.slot in stored)
+        return array in loops or bool(overlap.changing(array))
 
     for array in in_order(loops):
         inputs, detail = [new[x] for x in array.inputs], array.detail

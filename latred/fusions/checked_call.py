@@ -130,10 +130,16 @@ def check_call(
 
 
 def _by_halves(use: Use, traced: Traced) -> list[Use]:
-    """A full field that is read in a call on one parity may have a stored half as its view."""
-    domain = traced.reference_field.domain
-    halves = halves_of(use.storage) if traced.sites and domain and domain.subset != "full" else []
-    return [use._replace(storage=half) for half in halves] or [use]
+    """In a call on one parity, the half of a full field that has those sites may also be stored."""
+    if not (traced.sites and isinstance(use.group, int)):
+        return [use]
+    domain = traced.domains[fields_of(traced.member_uses[use.group])]
+    halves = halves_of(use.storage) if domain and domain.subset != "full" else []
+    return [
+        use._replace(storage=half, group=use.group if (k,) == domain.parities else None)
+        for k, half in enumerate(halves)
+        if domain
+    ] or [use]
 
 
 def _check_shifted(name: str, coefficient: Coefficient, traced: Traced, region: Region) -> None:

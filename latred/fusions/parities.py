@@ -49,16 +49,14 @@ def subset_of_call(
         by_identity.setdefault(use.storage.identity, use)
     slots = list(by_identity.values())
     periods, subset = periods_of(sites.reference_field), next(iter(stored), None)
-    for read in program.slot_reads.values():
-        use, is_crossing = slots[read.slot], _crosses_odd_extent(read, periods)
-        if use not in placed or (held := _domain(use)).subset == "full":
+    recalled = [SlotRead(slot, offset, frozenset()) for slot, offset in trace.recalls]
+    for read in recalled:
+        for slot in set(program.overlap.stores_under(read.slot)) - {read.slot}:
+            _check_crossing(name, slots[slot], read, periods)
+    for read in [*program.slot_reads.values(), *recalled]:
+        if (use := slots[read.slot]) not in placed or (held := _domain(use)).subset == "full":
             continue
-        if is_crossing:
-            raise ValueError(
-                f"{name}: {use.label} is {held.subset}, and is shifted along an odd extent of "
-                f"{periods[:4]}, across whose boundary a neighbour has the site's own parity. "
-                "Use full fields."
-            )
+        _check_crossing(name, use, read, periods)
         needed = SUBSETS[1 + (held.parities[0] + sum(read.offset[:4])) % 2]
         if needed != (subset := subset or needed):
             raise ValueError(
@@ -66,8 +64,17 @@ def subset_of_call(
                 f"{_text(read, held)} from the call's {subset} sites. An odd number of steps "
                 "changes the parity. Pass the other half, or the full field."
             )
-    _check_stores(name, slots, sites, program, periods)
+    _check_stores(name, slots, program, periods)
     return subset or next(iter(halves), "full")
+
+
+def _check_crossing(name: str, use: Use, read: SlotRead, periods: Sequence[int]) -> None:
+    if _crosses_odd_extent(read, periods):
+        raise ValueError(
+            f"{name}: {use.label} has one parity, and is shifted along an odd extent of "
+            f"{periods[:4]}, across whose boundary a neighbour has the site's own parity. "
+            "Use full fields."
+        )
 
 
 def _check_pairing(
@@ -101,21 +108,18 @@ def _check_pairing(
 
 
 def _check_stores(
-    name: str, slots: Sequence[Use], sites: Sites, program: SiteProgram, periods: Sequence[int]
+    name: str, slots: Sequence[Use], program: SiteProgram, periods: Sequence[int]
 ) -> None:
     """No site may read what another writes."""
-    described = sites.slots([use.storage for use in slots])
     for read in (read for read in program.slot_reads.values() if any(read.offset)):
         is_crossing = _crosses_odd_extent(read, periods)
         stays = sum(read.offset[:4]) % 2 == 0 or is_crossing
-        for slot in (read.slot, *described[read.slot].halves * stays):
-            if (stored := program.stored(slot)) and (
-                not read.reals.isdisjoint(stored) or (is_crossing and slot != read.slot)
-            ):
+        for slot in program.overlap.stores_under(read.slot, stays):
+            if not read.reals.isdisjoint(program.stored(slot)):
                 raise ValueError(
                     f"{name}: {slots[slot].label} is stored, and overlaps what is loaded at the "
-                    f"offset {_text(read, _domain(slots[slot]))}, so the result would depend on "
-                    "the order of the sites. Store to a second field."
+                    f"offset {_text(read, _domain(slots[read.slot]))}, so the result would "
+                    "depend on the order of the sites. Store to a second field."
                 )
 
 

@@ -92,13 +92,11 @@ class Sites:
 
     def slots(self, member: Sequence[Storage]) -> tuple[SlotSites, ...]:
         fields = distinct(member)
-        halves = {
-            f.identity: k for k, f in enumerate(fields) if f.domain and f.domain.subset != "full"
-        }
-        slots = []
+        numbers, slots = {field.identity: k for k, field in enumerate(fields)}, []
+        has_halves = any(domain.subset != "full" for domain in self.domains(member))
         for field in fields:
-            views = halves_of(field) if halves and not self._region._is_coarse(field) else ()
-            found = [halves[view.identity] for view in views if view.identity in halves]
+            views = halves_of(field) if has_halves and not self._region._is_coarse(field) else ()
+            found = [numbers[view.identity] for view in views if view.identity in numbers]
             slots.append(self._slot(field)._replace(halves=tuple(found)))
         return tuple(slots)
 

@@ -148,7 +148,7 @@ struct Site : Place {
 };
 
 // A coordinate, so many steps on. On `.local` fields, the way leads round this rank's share.
-LATRED_INLINE i64 moved_coordinate(const Geometry& geometry, int axis, int coordinate, int steps) {
+LATRED_INLINE i64 moved_coordinate(const Geometry& geometry, int axis, int coordinate, i64 steps) {
   const i64 start = axis < 4 && geometry.is_alone ? geometry.origin[axis] : 0;
   const i64 period = axis == 4           ? geometry.slices
                      : geometry.is_alone ? geometry.extent[axis]

@@ -113,16 +113,28 @@ struct FetchingSite {
     }
   }
 
-  // Encoding a site anew could move its scale by a rounding.
+  // A copy moves the codes, since encoding a site anew could move its scale by a rounding.
   template <int S, int From>
   LATRED_INLINE void move(int read) const {
-    for (int l = 0; l < lesser(count, lanes); ++l) {
-      const i64 site = tile.places.of_read[read][lane + l];
-      Pack<Slot<S>, Slot<S>::reals> pack;
-      if (site < 0) pack.load(halo(From)->field, ~site);
-      else pack.load(bound.fields[From], site);
-      pack.store(bound.fields[S], tile.places.own[lane + l]);
-    }
+    for (int l = 0; l < lesser(count, lanes); ++l)
+      codes_in_lane<S, From>(read, l).store(bound.fields[S], tile.places.own[lane + l]);
+  }
+
+  // The same in two steps, between which the source may be stored to.
+  template <int S>
+  using Codes = Pack<Slot<S>, Slot<S>::reals>;
+
+  template <int S, int From>
+  LATRED_INLINE Wide<Codes<S>> codes(int read) const {
+    Wide<Codes<S>> codes;
+    for (int l = 0; l < lanes; ++l) codes[l] = codes_in_lane<S, From>(read, l);
+    return codes;
+  }
+
+  template <int S>
+  LATRED_INLINE void put_codes(const Wide<Codes<S>>& codes) const {
+    for (int l = 0; l < lesser(count, lanes); ++l)
+      codes[l].store(bound.fields[S], tile.places.own[lane + l]);
   }
 
   template <int R, class... Term>
@@ -135,7 +147,7 @@ struct FetchingSite {
     LATRED_MEMCPY(tile.summands[K] + lane, &value, sizeof value);
   }
 
-  LATRED_INLINE Wide<i64> coordinate(int axis, int steps) const {
+  LATRED_INLINE Wide<i64> coordinate(int axis, i64 steps) const {
     Wide<i32> here;
     LATRED_MEMCPY(&here, tile.coordinates[axis] + lane, sizeof here);
     if (!steps) return Lanes::template cast<i64, i32>(here);
@@ -145,6 +157,15 @@ struct FetchingSite {
 
  private:
   LATRED_INLINE const HaloRef* halo(int slot) const { return halo_of<Op>(arg, bound, slot); }
+
+  template <int S, int From>
+  LATRED_INLINE Codes<S> codes_in_lane(int read, int l) const {
+    const i64 site = tile.places.of_read[read][lane + l];
+    Codes<S> pack;
+    if (site < 0) pack.load(halo(From)->field, ~site);
+    else pack.load(bound.fields[From], site);
+    return pack;
+  }
 
   // The reads make more streams than a processor follows. Each lane's next site mostly lies a
   // vector further on, at any offset, so a load asks for the same line of that site.

@@ -201,7 +201,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     }
   }
 
-  // Encoding a site anew could move its scale by a rounding.
+  // A copy moves the codes, since encoding a site anew could move its scale by a rounding.
   template <int S, int From>
   LATRED_INLINE void move(int read) const {
     const i64 site = place<From>(read);
@@ -213,7 +213,23 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     }
   }
 
-  LATRED_INLINE i64 coordinate(int axis, int steps) const {
+  // The same in two steps, between which the source may be stored to. It lies at this very site.
+  template <int S>
+  using Codes = Pack<Slot<S>, Slot<S>::reals>;
+
+  template <int S, int From>
+  LATRED_INLINE Codes<S> codes(int read) const {
+    Codes<S> pack;
+    pack.load(bound.fields[From], place<From>(read));
+    return pack;
+  }
+
+  template <int S>
+  LATRED_INLINE void put_codes(const Codes<S>& pack) const {
+    if (exists) pack.store(bound.fields[S], number);
+  }
+
+  LATRED_INLINE i64 coordinate(int axis, i64 steps) const {
     const int here = Site(arg.geometry, number).coordinate(axis);
     return steps ? moved_coordinate(arg.geometry, axis, here, steps) : here;
   }
