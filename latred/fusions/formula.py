@@ -129,7 +129,7 @@ class Formula:
         if self.is_steady:
             return run()
         tape, digest = self._shared.history.traced(
-            run, self.function, self.watch, (self._constants, kind), self._has_ranks
+            run, self.function, self.watch, self._has_ranks, (self._constants, kind), bool(kind)
         )
         self.digests[tape] = digest
         return tape

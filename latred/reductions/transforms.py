@@ -54,7 +54,7 @@ def steps_of(name: str, transform: Transform, arrays: Any) -> Steps:
     watch, place = Watch(transform), ranks_among([arrays])
     try:
         run = partial(_traced, name, transform)
-        tape, digest = history.traced(run, transform, watch, None, bool(place))
+        tape, digest = history.traced(run, transform, watch, bool(place))
     except Exception:
         if place:  # the other ranks may have other outside values, and would wait for this one
             transport_of(name, *place).refuse(True)

@@ -21,6 +21,7 @@ from unittest.mock import patch
 import children
 import numpy as np
 import pytest
+import stencils
 from common import host
 
 import latred
@@ -317,6 +318,22 @@ def test_a_body_that_differs_each_time_is_refused(xp, setup, value):
         with pytest.raises(ValueError, match=r"another program each time.*latred\.Real"):
             call(x)
     assert (host(x) == 1).all()
+
+
+def test_an_iterator_that_runs_out_is_refused(xp):
+    one, several, x = iter([2.0]), iter([1.0, 2.0, 3.0]), xp.ones(16)
+    for body in (
+        lambda x: blas.norm2(next(one) * x),
+        lambda x: latred.sum(sum((x.size * w * x for w in several), x)),
+    ):
+        with pytest.raises(ValueError, match="another program each time"):
+            fused(body)(latred.as_field(x, site_shape=()))
+
+
+def test_the_stencils_of_the_manual_are_watched():
+    fusions = [x for x in vars(stencils).values() if hasattr(x, "over")]
+    assert fusions
+    assert all(Watch(fusion.__wrapped__).lasts for fusion in fusions)
 
 
 def test_a_number_that_keeps_changing_gets_one_warning():

@@ -29,11 +29,18 @@ class History:
         self._alike = Counter[Hashable]()  # the programs that differ only in their numbers
 
     def traced(
-        self, run: Callable[[], Tape], function: Any, watch: Watch, case: Hashable, has_ranks: bool
+        self,
+        run: Callable[[], Tape],
+        function: Any,
+        watch: Watch,
+        has_ranks: bool,
+        case: Hashable = None,
+        has_run: bool = False,
     ) -> tuple[Tape, bytes]:
         """Trace a function, and refuse it if it gives another program each time.
 
-        `case` is all that the trace depends on beside outside values.
+        `case` is all that the trace depends on beside outside values. If the function `has_run`
+        for this call already, it may have used some of those up, as it would an iterator's.
         """
         try:
             found = digest(tape := run())
@@ -43,8 +50,9 @@ class History:
         is_new = found not in self._programs
         # A body that is not watched may send messages, so all ranks must run it equally often.
         if not watch.lasts and (is_new or has_ranks):
-            second = digest(run())
-            if second != found and second != digest(run()):  # one change may be a clock's tick
+            second = _digest_again(run)
+            # A single change may be a clock's tick, or another thread's doing.
+            if second != found and (has_run or not second or second != _digest_again(run)):
                 raise ValueError(
                     f"{self._name}: the body gives another program each time that it is traced, as "
                     "it does if it draws a random number or counts its calls. Work that value out "
@@ -67,6 +75,13 @@ class History:
                 "spare those compiles.",
                 stacklevel=1,
             )
+
+
+def _digest_again(run: Callable[[], Trace]) -> bytes | None:
+    try:
+        return digest(run())
+    except Exception:  # where the first trace met none
+        return None
 
 
 def digest(tape: Trace, with_numbers: bool = True) -> bytes:

@@ -42,9 +42,9 @@ _TUPLE_MEMBER = type(namedtuple("Pair", "first").first)  # type: ignore[attr-def
 _ITEM_BYTES = 128  # of an array, which take as long to compare as an item of a list
 
 # No path may name these, and no operation on an object uses them.
-_DESCRIPTIONS = """abstractmethods annotate_func annotations annotations_cache dataclass_fields
-dataclass_params dict doc firstlineno getnewargs getstate match_args module orig_bases replace
-setstate signature slotnames slots static_attributes weakref wrapped"""
+_DESCRIPTIONS = """abstractmethods annotate_func annotations annotations_cache classdictcell
+dataclass_fields dataclass_params dict doc firstlineno getnewargs getstate match_args module
+orig_bases replace setstate signature slotnames slots static_attributes weakref wrapped"""
 _UNREACHED = frozenset(("_abc_impl", *(f"__{name}__" for name in _DESCRIPTIONS.split())))
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
 _FUSIONS_METHODS = "_formula", "bytes", "flops", "over", "reduce_arg", "source", "start"
