@@ -9,12 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import latred
+from latred import launchers
 from latred.cli import errors
-
-# Where Open MPI, MPICH and Intel MPI, and MVAPICH say how many ranks they started.
-_JOB_SIZE = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
-# Other launchers only say where to ask: MPICH's with -pmi-port, those on PMIx, and Cray's.
-_JOB_CONTACT = ("PMI_PORT", "PMI_FD", "PMIX_RANK", "PALS_RANKID")
 
 _WAIT_SECONDS = 3  # for the other ranks to meet the same error
 _FORWARD_SECONDS = 0.2  # for the launcher to pass on a message before the job is killed
@@ -23,8 +19,7 @@ _FORWARD_SECONDS = 0.2  # for the launcher to pass on a message before the job i
 @contextmanager
 def job() -> Iterator[Any]:
     """Give the communicator of all ranks, or None for a lone process. An error ends every rank."""
-    size = _stated_size()
-    if size == 1 or (world := _world(size)).size == 1:
+    if (world := _world()) is None:
         yield None
         return
     failed = world.Dup()  # apart from the collectives that other ranks may be waiting in
@@ -41,30 +36,28 @@ def job() -> Iterator[Any]:
         raise SystemExit(errors.status(error)) from None
 
 
-def _stated_size() -> int | None:
-    """None if only MPI can tell. A shell in a Slurm step hands that step's size to all it runs."""
-    if stated := next(filter(None, map(os.environ.get, _JOB_SIZE)), None):
-        return int(stated)
-    if os.environ.get("SLURM_PROCID", "0") != "0":
-        return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
-    return None if any(map(os.environ.get, _JOB_CONTACT)) else 1
-
-
-def _world(size: int | None) -> Any:
+def _world() -> Any:
+    """None for a lone process."""
+    size, may_be_alone = launchers.job()
+    if size == 1:
+        return None
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
+        if may_be_alone:
+            return None
         raise ImportError(
             f"this job has {size or 'several'} ranks, which needs mpi4py and an MPI library "
             f"({error}). "
             "Install latred's mpi extra, latred[mpi], or run one process."
         ) from None
-    if size not in (None, MPI.COMM_WORLD.size):
+    found = MPI.COMM_WORLD.size
+    if size not in (None, found) and not (may_be_alone and found == 1):
         raise RuntimeError(
-            f"the launcher started {size} ranks, but mpi4py finds {MPI.COMM_WORLD.size}. "
+            f"the launcher started {size} ranks, but mpi4py finds {found}. "
             "Use the mpiexec of the MPI library that mpi4py loads."
         )
-    return MPI.COMM_WORLD
+    return MPI.COMM_WORLD if found > 1 else None
 
 
 def _all_arrive(comm: Any) -> bool:
