@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -111,3 +112,6 @@ class Backend(Protocol):
 
     def synchronize(self) -> None:
         """Wait for this thread's launches."""
+
+    def aside(self) -> AbstractContextManager[None]:
+        """For work on arrays that follows no other launches, and has ended when the block does."""

@@ -20,7 +20,7 @@ from latred.backends.plan import Plan
 from latred.backends.work import BlockProduct
 from latred.block.sets import Fields, uses_of
 from latred.engine.call import caller, starter
-from latred.engine.completion import Ranks
+from latred.engine.completion import Ranks, kinds_of
 from latred.engine.operation import CallSpec, Operation, Outs
 from latred.engine.pending import Pending
 from latred.engine.results import ResultRoute
@@ -79,8 +79,8 @@ class _Product(Operation):
         region._check(name, xs + ys)
         checks.same_device(name, uses)
         checks.outputs(name, uses)
-        meaning = region._meaning(name, reference)
-        ranks = None if comm is None else Ranks(name, comm, ONE_SUM, meaning, reals_apart=True)
+        meaning = name, region._meaning(name, reference), kinds_of(reference, [xs[0], ys[0]])
+        ranks = None if comm is None else Ranks(name, comm, ONE_SUM, *meaning, reals_apart=True)
         if self._hermitian and segmentation.phases:  # the opposite momentum gives the mirror
             segmentation = replace(segmentation, phases=segmentation.phases.with_opposites())
 

@@ -17,8 +17,8 @@ from latred.engine.records import Records
 from latred.ranks.channel import Started, channel_of, freed
 from latred.ranks.device_merge import DeviceMerge
 from latred.ranks.merge import Merge, Totals
-from latred.ranks.messages import Message
-from latred.storage.storage import address_of
+from latred.ranks.messages import Message, OtherHalos
+from latred.storage.storage import Storage, address_of
 
 Run = Callable[[Sequence[Any], Any], Any]  # of the arguments and `out`
 
@@ -26,17 +26,29 @@ _MAX_SPARE_SLOTS, _MAX_SPARE_BYTES = 4, 1 << 18
 
 
 class Ranks(NamedTuple):
-    """With `reals_apart`, each real number has a record of its own, and else each segment."""
+    """The `formula` and the `region` are whatever tells theirs from others, by its repr.
+
+    With `reals_apart`, each real number has a record of its own, and else each segment.
+    """
 
     name: str
     comm: Any
     totals: Totals
-    region_meaning: object
+    formula: object
+    region: object
+    fields: object  # from `kinds_of`
     reals_apart: bool = False
 
     def meaning(self, layout: Records) -> object:
         """What all ranks must agree on, beside the accumulators."""
-        return layout.shape, layout.dtype, self.region_meaning
+        return layout.shape, layout.dtype, self.formula, self.region, self.fields
+
+
+def kinds_of(reference: Storage, fields: Sequence[Storage]) -> object:
+    """The sites and precisions of lattice fields. A plain array's parts may differ in width."""
+    if not (domain := reference.domain):
+        return None
+    return domain.subset, int(domain.ls or 0), [(f.precision, f.parts) for f in fields]
 
 
 class _Slot(NamedTuple):
@@ -80,7 +92,11 @@ def over_ranks(
         except Exception:
             channel.refuse(waits=True)
             raise
-        launch()
+        try:
+            launch()
+        except OtherHalos:  # which only the neighbours of a stray rank find
+            channel.refuse(waits=True)
+            raise
         if channel.queue:
             channel.finish()
         open()
@@ -132,7 +148,11 @@ def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
         return _Slot(memory, records, layout.reader(records), merge)
 
     def results(slot: _Slot, out: Any) -> Any:
-        found = slot.read() if out is None else layout.assign(slot.records, out)
+        if out is None:
+            found = slot.read()
+        else:
+            with device.aside():  # any thread may get here, with any stream current
+                found = layout.assign(slot.records, out)
         if len(spare) < _MAX_SPARE_SLOTS and area.size <= _MAX_SPARE_BYTES:
             spare.append(slot)
         return found
@@ -168,7 +188,7 @@ def starting(layout: Records, run: Run, ranks: Ranks | None, area: Area) -> Run:
             marker = device.mark(slot.memory)
         if not (channel and slot.merge):
             return Pending(partial(after, marker, slot))
-        channel.start(started := Started(marker, messages(slot, slot.merge, out)))
+        channel.start(started := Started(messages(slot, slot.merge, out), marker, layout.device))
         return Pending(partial(channel.wait, started))
 
     return start

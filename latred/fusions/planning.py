@@ -14,11 +14,12 @@ from latred.backends.plan import Plan
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
 from latred.engine.coefficients import in_turn, writer_for
-from latred.engine.completion import Ranks
+from latred.engine.completion import Ranks, kinds_of
 from latred.engine.operation import CallSpec
 from latred.engine.results import ResultRoute
 from latred.fusions import policies
 from latred.fusions.checked_call import CheckedCall
+from latred.fusions.digest import digest_of
 from latred.fusions.functors import Functors
 from latred.fusions.new_fields import ReturnedFields
 from latred.fusions.sites import Member
@@ -108,7 +109,11 @@ def _route(call: CheckedCall, functor: Functor, alone: bool) -> ResultRoute:
     field = call.reference_field
     if dtypes and call.comm is not None and not alone:
         totals = Totals(functor.source, functor.total_bytes, functor.program.term_types)
-        ranks = Ranks(call.name, call.comm, totals, call.region._meaning(call.name, field))
+        region, kinds = (
+            call.region._meaning(call.name, field),
+            kinds_of(field, call.members[0][: len(call.formula.field_names)]),
+        )
+        ranks = Ranks(call.name, call.comm, totals, digest_of(call), region, kinds)
     as_field = call.region._field_maker(field)
     if as_field and call.batched:
         as_field = partial(_each, as_field)

@@ -10,8 +10,6 @@ So a wait moves all channels on, and so does a thread of latred's, if MPI allows
 
 from __future__ import annotations
 
-import atexit
-import sys
 import threading
 import time
 from collections import deque
@@ -20,7 +18,9 @@ from typing import Any, TypeVar
 
 from latred import settings
 from latred.backends.protocol import Marker
+from latred.ranks import ending
 from latred.ranks.messages import MAX_RANKS, Meeting, Message
+from latred.storage import devices
 
 Value = TypeVar("Value")
 _SECONDS_BETWEEN_LOOKS = 0.01  # long enough for a solver's own waits to come first
@@ -29,15 +29,25 @@ _SECONDS_BETWEEN_LOOKS = 0.01  # long enough for a solver's own waits to come fi
 class Started:
     """A reduction under way. Once its kernel has passed the marker, it has messages to send."""
 
-    def __init__(self, marker: Marker | None, messages: Generator[Message, None, Any]) -> None:
-        self.marker, self.is_done = marker, False
+    def __init__(
+        self,
+        messages: Generator[Message, None, Any],
+        marker: Marker | None = None,
+        device: str = devices.HOST,
+    ) -> None:
+        self.marker, self._device, self.is_done = marker, device, False
         self.result: Any = None
         self.error: Exception | None = None
         self.request: Any = None
         self._messages = messages
 
+    def is_ready(self) -> bool:
+        _helper.use(self._device)
+        return self.marker is None or self.marker.done
+
     def post_next(self, comm: Any) -> None:
         try:
+            _helper.use(self._device)
             self._message = next(self._messages)  # whose buffers MPI goes on using
         except StopIteration as end:
             self.result, self.is_done = end.value, True
@@ -49,6 +59,9 @@ class Started:
 
 class Channel:
     def __init__(self, comm: Any) -> None:
+        from mpi4py import MPI
+
+        self._status = MPI.Status()
         self.comm, self.is_freed, self.wants_nccl = comm, False, settings.nccl_wanted()
         self.transports: dict[str, Any] = {}  # by device
         self.queue: deque[Started] = deque()
@@ -76,7 +89,7 @@ class Channel:
     def _send(self, opening: Message, waits: bool) -> Started | None:
         """By the way on which the others' reduction would open."""
         if not waits:
-            self.start(started := Started(None, (message for message in [opening])))
+            self.start(started := Started(message for message in [opening]))
             return started
         self.finish()
         opening.send(self.comm)
@@ -105,7 +118,7 @@ class Channel:
                 if len(self._duplicates) == 1:
                     self._duplicate(self._duplicates[0])
             queue, unposted = self.queue, self._unposted
-            while unposted and (unposted[0].marker is None or unposted[0].marker.done):
+            while unposted and unposted[0].is_ready():
                 unposted.popleft().post_next(self._duplicates[0])
             while queue and (queue[0].is_done or queue[0].request is not None):
                 if queue[0].is_done:
@@ -135,11 +148,22 @@ class Channel:
         for started in self.queue.copy():
             self._complete(started)
 
-    def wait_for(self, requests: Iterable[Any]) -> None:
-        for request in requests:
-            while _busy and not request.Test():
+    def wait_for(self, receives: Iterable[Any], sends: Iterable[Any], tag: int) -> bool:
+        """Return whether all that arrived had this tag, and fitted its buffer."""
+        status, is_agreed = self._status, True
+        for request in receives:
+            try:
+                while not (request.Test(status) if _busy else request.Wait(status)):
+                    _progress_all()
+                is_agreed &= status.tag == tag
+            except RuntimeError as error:
+                if not _is_truncation(error):
+                    raise
+                is_agreed = False
+        for request in sends:
+            while not (request.Test() if _busy else request.Wait()):
                 _progress_all()
-            request.Wait()
+        return is_agreed
 
     def private(self, name: str) -> Any:
         """A duplicate on which no receive of the user's can take a message."""
@@ -167,8 +191,13 @@ class Channel:
 _busy: set[Channel] = set()  # those that may have reductions under way
 _closed: list[Channel] = []
 _keys: list[int] = []
-before_exit: list[Callable[[], object]] = []  # waits for messages that a device is sending
 _registry = threading.RLock()
+
+
+def _is_truncation(error: Exception) -> bool:
+    from mpi4py import MPI
+
+    return isinstance(error, MPI.Exception) and error.Get_error_class() == MPI.ERR_TRUNCATE
 
 
 def _progress_all() -> None:
@@ -199,6 +228,11 @@ class _Helper:
                 if self._may_run and self._thread is None:
                     self._thread = threading.Thread(target=self._run, name="latred", daemon=True)
                     self._thread.start()
+
+    def use(self, device: str) -> None:
+        """This thread starts on GPU 0, where its first word to CUDA would make a context."""
+        if device != devices.HOST and threading.current_thread() is self._thread:
+            devices.select(device)
 
     def _run(self) -> None:
         while self._may_run:
@@ -279,17 +313,13 @@ def _key() -> int:
     with _registry:
         if not _keys:
             _keys.append(MPI.Comm.Create_keyval(delete_fn=lambda _, key, channel: channel.close()))
-            # MPI deletes this communicator's attributes first when it is finalised.
-            MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_finish_all), True)
-            atexit.register(_finish_all)
+            ending.watch()
+            ending.steps.append(_end)
     return _keys[0]
 
 
-def _finish_all(*_: object) -> None:
-    """Reductions that were dropped still end, unless the program is failing."""
+def _end(is_failing: bool) -> None:
+    """Reductions that were dropped still end, since another rank may be waiting for them."""
     _helper.stop()
-    if not hasattr(sys, "last_value"):
-        for channel in _busy.copy():
-            channel.finish()
-        while before_exit:
-            before_exit.pop()()
+    for channel in () if is_failing else _busy.copy():
+        channel.finish()

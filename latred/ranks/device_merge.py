@@ -31,7 +31,7 @@ class DeviceMerge:
     ) -> None:
         self._name, self._totals, self._transport = name, totals, transport
         self._room, self._size = unrounded, unrounded.size
-        self._signature = totals.signature(meaning)
+        self._signature = totals.signature(meaning, transport.ranks)
         self._count = unrounded.size // totals.record_bytes
         self._accumulators = self._count * len(totals.terms)
         sums, integers, self._keys, self._others = totals.census(self._count)

@@ -25,9 +25,13 @@ class Buffers:
 
 @dataclass
 class Exchange:
-    """`pack` fills the arrays of the `sends` on the device, and `unpack` empties the `receives`."""
+    """`pack` fills the arrays of the `sends` on the device, and `unpack` empties the `receives`.
+
+    Ranks that exchange the same halos have the same `tag`.
+    """
 
     name: str
+    tag: int
     pack: Step
     sends: Parcels
     receives: Parcels

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,11 +22,13 @@ from latred.storage import devices
 from latred.storage.storage import Storage, address_of, dense_plane_stride
 
 _LINE = 128  # bytes, on which each halo starts
+_TAGS = 1 << 15  # which every MPI has
 
 
 class _Need(NamedTuple):
     field: Storage
     halo: Halo
+    meaning: object  # which is the same on all ranks
     refs: list[Any]  # the abi.HaloRefs that are to point at it
 
 
@@ -79,7 +82,9 @@ class Halos:
             geometry.ahead[axis] = max(geometry.ahead[axis], step)
         ours, theirs = (d._replace(lattice=d.lattice.local) for d in (field.domain, sites))
         if (key := (field.identity, ours, theirs, tuple(reads))) not in self._needs:
-            self._needs[key] = _Need(field, halo.halo_of(ours, theirs, key[-1], split), [])
+            parts = [(tuple(map(int, r.offset)), sorted(map(int, r.reals))) for r in reads]
+            meaning = field.precision, ours.subset, theirs.subset, parts
+            self._needs[key] = _Need(field, halo.halo_of(ours, theirs, key[-1], split), meaning, [])
         self._needs[key].refs.append(arg.halos[slot])
 
     def prepared(self, plan: Plan, scratch: dict[str, Any]) -> Around:
@@ -107,7 +112,8 @@ class Halos:
         sends, receives = _messages(sent, buffers.sent), _in_place(received, buffers.halos)
         unpack = _mover(plan, scratch, [] if receives else received, buffers.received, packs=False)
         receives = receives or _messages(received, buffers.received)
-        exchange = Exchange(name, pack, sends, receives, unpack, buffers, kept)
+        tag = zlib.crc32(repr([need.meaning for need in needs]).encode()) % _TAGS
+        exchange = Exchange(name, tag, pack, sends, receives, unpack, buffers, kept)
         geometries = list(self._geometries.values())
         has_interior = any(sweeps[0] == abi.INTERIOR for _, sweeps in geometries)
 

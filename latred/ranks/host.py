@@ -7,6 +7,7 @@ from typing import Any
 from latred.backends import backend
 from latred.ranks.channel import Channel
 from latred.ranks.exchange import Exchange, Parcels, Step
+from latred.ranks.messages import OtherHalos
 from latred.storage.devices import HOST
 
 
@@ -25,13 +26,14 @@ class HostTransport:
         comm = channel.private(exchange.name)
         sends, receives = exchange.on_host = exchange.on_host or self._on_host(exchange)
 
-        def post() -> list[Any]:
-            return [comm.Irecv(*parcel) for parcel in receives] + [comm.Isend(*p) for p in sends]
+        def post() -> tuple[list[Any], list[Any]]:
+            arriving = [comm.Irecv(*parcel) for parcel in receives]  # with any tag
+            return arriving, [comm.Isend(words, rank, exchange.tag) for words, rank in sends]
 
         device.follow(buffers.last_use)
         exchange.pack()
         self._copy(sends, exchange.sends)
-        requests = [] if (packed := device.mark(None)) else post()
+        requests = ([], []) if (packed := device.mark(None)) else post()
         try:
             if interior:
                 interior()
@@ -39,11 +41,16 @@ class HostTransport:
             if packed:
                 packed.synchronize()
                 requests = post()
-            channel.wait_for(requests)
+            is_agreed = channel.wait_for(*requests, exchange.tag)
             self._copy(exchange.receives, receives)
             exchange.unpack()
             boundary()
             buffers.last_use = device.mark(exchange)
+        if not is_agreed:
+            raise OtherHalos(
+                f"{exchange.name}: the ranks disagree about the neighbours that this call reads. "
+                "Make the same calls on all, with the same shifts and precisions."
+            )
 
     def _on_host(self, exchange: Exchange) -> tuple[Parcels, Parcels]:
         if self.device == HOST:

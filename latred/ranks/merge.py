@@ -9,7 +9,7 @@
 from __future__ import annotations
 
 import ctypes
-import zlib
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from latred.storage.storage import address_of
 _Step = IntEnum(
     "_Step", "OPEN CLOSE SPREAD COLLECT SEND_KEYS TAKE_KEYS MERGE_OTHERS FINISH", start=0
 )
-_BIN_OF_ONE, _SIGNATURES = 26, 1 << 20
+_BIN_OF_ONE = 26
 
 
 class Totals(NamedTuple):
@@ -43,9 +43,10 @@ class Totals(NamedTuple):
         others = len(self.terms) - sums - integers - keys
         return records * sums, records * integers, records * keys, records * others
 
-    def signature(self, results: object) -> int:
-        """Ranks whose signatures differ are making different calls."""
-        return zlib.crc32(repr((self.terms, results)).encode()) % _SIGNATURES
+    def signature(self, meaning: object, ranks: int) -> int:
+        """Ranks whose signatures differ are making different calls. Their squares' sum must fit."""
+        digest = hashlib.sha256(repr((self.terms, meaning)).encode()).digest()
+        return int.from_bytes(digest) % (1 << (62 - ranks.bit_length()) // 2)
 
 
 ONE_SUM = Totals("using Op = OneSum;", abi.TOTAL_SUM_BYTES, ("double",))
@@ -76,7 +77,7 @@ class Merge:
         ranks: int,
         unrounded: NDArray[np.uint8],
         complete: Sequence[tuple[int, int]],
-        results: object,
+        meaning: object,
     ) -> None:
         self._name, self._source = name, totals.functor + "using Kernel = TotalsKernel<Op>;"
         self._unrounded, self._targets = unrounded, (abi.Strided * len(complete))(*complete)
@@ -88,7 +89,7 @@ class Merge:
             "count": count,
             "ranks": ranks,
             "has_only_sums": not (self._keys or self._others),
-            "signature": totals.signature(results),
+            "signature": totals.signature(meaning, ranks),
         }
 
         room, window = abi.OPENING_WORDS - abi.HEADER_WORDS - self._integers, {}

@@ -78,8 +78,13 @@ def disagreed(name: str) -> ValueError:
     return ValueError(
         f"{name}: the ranks disagree about this reduction. Give all their parts one type and the "
         "same axes after the first, and make the same calls on all, with the same slices and "
-        "momenta."
+        "momenta. A fusion needs the same body and constants on all: pass a number that differs "
+        "between ranks as a Real or Complex parameter."
     )
+
+
+class OtherHalos(ValueError):
+    """A neighbour has sent other halos than this rank's call reads."""
 
 
 def _other_transports(name: str) -> ValueError:

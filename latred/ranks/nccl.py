@@ -7,13 +7,13 @@ never destroyed: that would wait for the other ranks, and for every graph that c
 from __future__ import annotations
 
 import os
-import socket
 from typing import Any
 
 import numpy as np
 
 from latred.backends import abi, backend
-from latred.ranks.channel import Channel, agreed, before_exit
+from latred.ranks import ending
+from latred.ranks.channel import Channel, agreed
 from latred.ranks.exchange import Exchange, Step
 from latred.ranks.messages import disagreed, refused
 from latred.storage import devices
@@ -97,7 +97,8 @@ class NcclTransport:
 
     def _connect(self, name: str) -> Any:
         comm = self._channel.comm
-        host = os.environ.get("NCCL_HOSTID") or socket.gethostname()  # as NCCL tells hosts apart
+        # NCCL lets ranks share a GPU if they pass for different hosts.
+        host = os.environ.get("NCCL_HOSTID", "")
 
         def introduce() -> tuple[str, str, int]:
             return host, _library(name).gpu_identity(self.device), os.getpid()
@@ -107,13 +108,13 @@ class NcclTransport:
             if (other := first.setdefault(member[:2], rank)) != rank:
                 raise ValueError(
                     f"{name}: ranks {other} and {rank} share a GPU, which NCCL refuses. Give each "
-                    "rank its own, or unset LATRED_NCCL."
+                    "rank its own, under Slurm with --gpu-bind=none, or unset LATRED_NCCL."
                 )
         if members not in _groups:
             library, rank = _library(name), comm.Get_rank()
             ticket = agreed(name, comm, lambda: None if rank else library.ticket())[0]
             _groups[members] = library.Group(self.device, ticket, rank, len(members))
-            before_exit.append(_groups[members].drain)
+            ending.steps.append(_groups[members].end)
         return _groups[members]
 
 

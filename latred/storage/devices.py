@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from latred.float_mode import default_arithmetic
+from latred.storage import waiting
 
 HOST = "cpu"
 
@@ -122,6 +123,9 @@ def _on_gpu(maker: str, shape: tuple[int, ...], dtype: DTypeLike, device: str) -
 
 def to_host(array: Any) -> NDArray[Any]:
     """Return a NumPy array as it is, and a copy of a CuPy array."""
+    if waiting.checks and hasattr(array, "get"):
+        cuda = library("cuda").cuda
+        waiting.watch(cuda.runtime.streamQuery, cuda.get_current_stream(array.device.id).ptr)
     values: NDArray[Any] = array.get() if hasattr(array, "get") else np.asarray(array)
     return values
 

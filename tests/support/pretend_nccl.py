@@ -48,7 +48,10 @@ class Group:
     def take_turn(self):
         """Each operation has ended when it returns."""
 
-    end_turn = drain = take_turn
+    end_turn = take_turn
+
+    def end(self, is_failing):
+        """No message is under way."""
 
     def clear(self, address, size):
         _bytes(address, size).fill(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -59,6 +60,9 @@ class CpuBackend:
 
     def synchronize(self) -> None:
         """A CPU launch has ended when it returns."""
+
+    def aside(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 from latred.backends.cuda import block_shapes, launcher, policies, scratch, shapes
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.protocol import Constant
+from latred.lazy import lazy
+from latred.storage import waiting
 from latred.storage.storage import address_of
 from latred.tuning.policy import Policy
 
@@ -59,4 +63,16 @@ class CudaBackend(Gpu):
 
     def synchronize(self) -> None:
         with cupy.cuda.Device(self.index):
-            get_current_stream().synchronize()
+            stream = get_current_stream()
+            waiting.watch(runtime.streamQuery, stream.ptr)
+            stream.synchronize()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.index), self._stream_aside as stream:
+            yield
+            stream.synchronize()
+
+    @lazy
+    def _stream_aside(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True)

@@ -12,10 +12,10 @@ from functools import cache
 from typing import Any
 
 import cupy
-from cupy.cuda import get_current_stream, nccl, runtime
+from cupy.cuda import driver, get_current_stream, nccl, runtime
 
 from latred.backends.cuda.scratch import is_capturing
-from latred.storage import devices
+from latred.storage import devices, waiting
 
 Parcels = Sequence[tuple[Any, int]]  # arrays of words, each with its rank
 
@@ -29,7 +29,10 @@ def version() -> str | None:
 
 
 def gpu_identity(device: str) -> str:
-    return str(runtime.deviceGetPCIBusId(int(device.removeprefix("cuda:"))))
+    """Its UUID. Among CuPy's device properties, that is cut off at its first zero byte."""
+    uuid, index = ctypes.create_string_buffer(16), int(device.removeprefix("cuda:"))
+    driver.check_status(ctypes.CDLL("libcuda.so.1").cuDeviceGetUuid_v2(uuid, index))
+    return uuid.raw.hex()
 
 
 def ticket() -> Any:
@@ -62,8 +65,30 @@ class Group:
             self._device, self._streams = device, _streams_of(device)
         # CuPy would destroy it as Python exits, when the other ranks may have gone.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._comm))
+        self._failure, self._is_captured = "", False
+        waiting.checks.append(self._check)
+
+    def _check(self) -> None:
+        """After a failure, any field may have been computed from messages that never came."""
+        if not self._failure:
+            try:
+                return self._comm.check_async_error()  # type: ignore[no-any-return]
+            except RuntimeError as error:
+                self._failure = (
+                    f"NCCL has failed ({error}), so a rank or a link is down. Start the job again, "
+                    "with NCCL_DEBUG=WARN to learn which."
+                )
+                self._abort()
+        raise RuntimeError(self._failure)
+
+    def _abort(self) -> None:
+        """This ends its kernels. But it would wait for every graph that captured one to go."""
+        if not self._is_captured:
+            self._comm.abort()
 
     def take_turn(self) -> None:
+        if self._failure:
+            raise RuntimeError(self._failure)
         streams, stream = self._streams, get_current_stream()
         is_same = stream is streams.last and stream.ptr != runtime.streamPerThread
         if not (is_same or is_capturing(stream)):
@@ -72,7 +97,9 @@ class Group:
     def end_turn(self) -> None:
         """It is marked now, since the stream may be gone or capturing by the next turn."""
         streams, stream = self._streams, get_current_stream()
-        if not is_capturing(stream):
+        if is_capturing(stream):
+            self._is_captured = True
+        else:
             streams.ended.record(stream)
             streams.last = stream
 
@@ -109,6 +136,12 @@ class Group:
             streams.arrived.record(streams.beside)
             stream.wait_event(streams.arrived)
 
-    def drain(self) -> None:
+    def end(self, is_failing: bool) -> None:
+        """Other ranks may need its last messages. If it fails, they may never send theirs."""
         with devices.current(self._device):
-            runtime.deviceSynchronize()
+            if is_failing:
+                self._abort()  # or else freeing memory would wait for its kernels
+            elif not self._failure:
+                waiting.watch(runtime.eventQuery, self._streams.ended.ptr)
+                runtime.deviceSynchronize()
+        waiting.checks.remove(self._check)

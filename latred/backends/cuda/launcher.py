@@ -19,10 +19,10 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.scratch import Scratch
 from latred.backends.plan import Area, Launch, Plan, Purpose
 from latred.backends.protocol import Around, cannot_wait
+from latred.storage import waiting
 from latred.storage.devices import kept
 from latred.storage.storage import address_of
 
-_NOT_READY = 600  # cudaErrorNotReady
 _POLLS = range(800)  # about 50 µs
 _ROUNDS_BEFORE_SLEEP = 100
 
@@ -193,9 +193,10 @@ def _lend(plan: Plan, areas: tuple[Any, Any], launches: list[Launch]) -> None:
 def _wait_long(look: Callable[[], bytes], stream: Any) -> None:
     """Keep polling, and ask after the stream. CuPy's `stream.done` would hide a failed kernel."""
     rounds = 0
-    while (status := runtime.streamQuery(stream.ptr)) == _NOT_READY:
+    while (status := runtime.streamQuery(stream.ptr)) == waiting.NOT_READY:
         rounds += 1
         if rounds > _ROUNDS_BEFORE_SLEEP:
+            waiting.check()
             time.sleep(1e-5)
         for _ in _POLLS if rounds <= _ROUNDS_BEFORE_SLEEP else range(1):
             if _UNWRITTEN not in look():

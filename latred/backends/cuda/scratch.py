@@ -13,6 +13,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from latred.storage import waiting
 from latred.storage.devices import kept
 from latred.storage.storage import address_of
 
@@ -21,9 +22,15 @@ _INLINE_COPY_BYTES = 1 << 16  # the driver takes so much from the host without w
 _marked: deque[tuple[Any, object]] = deque()
 
 
+class _Event(cupy.cuda.Event):  # type: ignore[misc]
+    def synchronize(self) -> None:
+        waiting.watch(runtime.eventQuery, self.ptr)
+        super().synchronize()
+
+
 def keep_until_now(memory: object) -> Any:
     """Return an event on the current stream. The memory lives until a later call finds it done."""
-    event = cupy.cuda.Event(disable_timing=True)
+    event = _Event(disable_timing=True)
     event.record()
     with suppress(IndexError):  # other threads take from it too
         while (oldest := _marked.popleft())[0].done:

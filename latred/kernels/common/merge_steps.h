@@ -22,9 +22,9 @@ struct MergeSteps {
     i64* const header = static_cast<i64*>(arg.opening);
     Verdict verdict = AGREED;
     if (arg.step == OPEN && task == 0) sign(header, arg.signature);
-    if (arg.step == CLOSE)
+    if (arg.step == CLOSE || arg.step == FINISH)
       verdict = is_refused(header) ? REFUSED : is_agreed(header, arg.ranks) ? AGREED : DISAGREED;
-    if (verdict && task == 0) *static_cast<i64*>(arg.verdict) = verdict;
+    if (verdict && arg.step == CLOSE && task == 0) *static_cast<i64*>(arg.verdict) = verdict;
     if (arg.step <= CLOSE && !IsShort) return;
 
     const i64 i = task / tasks, first = i * (terms + site_sums_of<Op>);
