@@ -11,28 +11,31 @@ import sys
 from contextlib import redirect_stdout
 from unittest.mock import patch
 
-import mpi_checks
 import numpy as np
 import pretend_nccl
 import pytest
 import stencils
+from checks import job as jobs
+from checks.bodies import started
 from common import host
 
 import latred
 from latred import Lattice, blas, block, qcd, solvers, timeslice
 from latred.cli import main as command
 from latred.ranks import nccl
+from latred.ranks.channel import channel_of
 
 SHARED = """out_receives_the_global_result wide_results_are_global nan_on_one_rank_reaches_all
     extremes_and_their_indices_are_global a_users_reducer_is_global
     sums_are_exact_over_unequal_and_empty_parts a_flow_and_its_plaquette_ignore_the_grid
-    a_freed_communicator_is_refused_before_any_write ranks_refuse_together""".split()  # noqa: SIM905
+    a_freed_communicator_is_refused_before_any_write ranks_refuse_together
+    ranks_may_differ_in_all_but_the_formula""".split()  # noqa: SIM905
 # Between ranks that take turns on a GPU, each message takes many milliseconds.
 ONLY_PRETENDED = """block_products_are_global time_slices_are_global
     sums_of_any_size_merge_as_on_one_rank started_reductions_end_in_any_order
     parities_precisions_and_batches_ignore_the_grid
-    halos_reach_every_neighbour""".split()  # noqa: SIM905
-CHECKS = {name: mpi_checks.CHECKS[name] for name in SHARED + ONLY_PRETENDED}
+    halos_reach_every_neighbour other_formulas_are_refused_on_all_ranks""".split()  # noqa: SIM905
+CHECKS = {name: jobs.CHECKS[name] for name in SHARED + ONLY_PRETENDED}
 SMALL = (4, 4, 4, 8)
 
 
@@ -45,7 +48,7 @@ def fresh_field(job, **environment):
     """On a communicator whose ranks have not met."""
     with patch.dict(os.environ, environment):
         x = job.random(Lattice(SMALL, job.comm.Dup()), 1)
-        mpi_checks.channel_of("", x.comm)
+        channel_of("", x.comm)
     return x
 
 
@@ -53,9 +56,9 @@ def fresh_field(job, **environment):
 def every_kind_of_result_has_one_ranks_bits(job):
     def results(lattice):
         x, y = (job.random(lattice, seed) for seed in (1, 2))
-        pending = [f.start(*args) for f, *args in mpi_checks.started(x, y)]
+        pending = [f.start(*args) for f, *args in started(x, y)]
         return [timeslice.norm2(x), block.h_dot_product([x, y], [x, y]), blas.norm2(x)] + [
-            started.wait() for started in pending[::-1]
+            one.wait() for one in pending[::-1]
         ]
 
     for found, expected in zip(results(job.lattices[-1]), results(job.whole), strict=True):
@@ -106,6 +109,17 @@ def a_later_disagreement_gives_nan_and_then_raises(job):
     with pytest.raises(ValueError, match="disagree"):
         blas.norm2(x)
     job.equal(blas.norm2(x), blas.norm2(job.random(Lattice(SMALL), 1)))
+
+
+@check
+def so_does_a_later_formula_with_many_sums(job):
+    x, out = fresh_field(job), job.xp.zeros(SMALL[3])
+    calls = [f.over(latred.Slices("t")) for f in (blas.norm1, blas.norm2)]
+    for call in calls:
+        call(x, out=out)
+    job.equal(np.isnan(host(calls[job.rank % 2](x, out=out))), True)
+    with pytest.raises(ValueError, match="disagree"):
+        blas.norm2(x)
 
 
 @check
@@ -233,4 +247,4 @@ def share_a_gpu():
 if __name__ == "__main__":
     os.environ["LATRED_NCCL"] = "1"
     pretend_nccl.install() if sys.argv[1] == "cpu" else share_a_gpu()
-    mpi_checks.main(CHECKS, *sys.argv[1:])
+    jobs.main(CHECKS, *sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Fields over ranks, under a real mpiexec. The checks themselves are in mpi_checks.py."""
+"""Fields over ranks, under a real mpiexec. The checks themselves are in checks/."""
 
 import os
 import re
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import children
 import pytest
+from checks.job import CHECKS
 from launches import failures
-from mpi_checks import CHECKS
 
 
 def in_group(ranks):
@@ -95,3 +95,35 @@ def test_the_manual_gives_the_message_sizes_that_the_model_measures():
 
     assert len(sizes(job.stdout)) == 6
     assert sizes(job.stdout) == sizes((root / "docs" / "mpi.md").read_text("utf-8"))
+
+
+EXITS = """if True:
+    import os, sys, time
+    device, os.environ["LATRED_NCCL"], ending = sys.argv[1:]
+    import numpy as np, latred, nccl_checks
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    if os.environ["LATRED_NCCL"] == "1":
+        nccl_checks.share_a_gpu()
+    lattice = latred.Lattice((2, 4), world)
+    x = latred.LatticeField.from_numpy(lattice, np.ones((2, 2)), device=device)
+    latred.blas.max_abs.start(x).wait()
+    if world.rank == 0:
+        latred.blas.max_abs.start(x)
+        sys.exit(eval(ending))
+    if eval(ending):
+        world.recv(source=0)
+    time.sleep(0.3)
+    print("found", latred.blas.max_abs.start(x).wait())
+"""
+
+
+@pytest.mark.parametrize("nccl", [0, 1], ids=["MPI", "NCCL"])
+@pytest.mark.parametrize(("ending", "status"), [("'bad input'", 1), ("0", 0)])
+def test_an_exit_waits_for_dropped_starts_unless_it_fails(device, nccl, ending, status):
+    if nccl and (device == "cpu" or not pytest.importorskip("cupy.cuda.nccl").available):
+        pytest.skip("needs NCCL")
+    job = children.python("-m", "mpi4py", "-c", EXITS, device, nccl, ending, ranks=2)
+    assert "It did not end" not in job.stderr
+    assert (bool(job.returncode), "found 1.0" in job.stdout) == (status, not status), job.stderr

@@ -1,4 +1,4 @@
-"""SiteKernel: geometry, storage formats, coefficients and errors. Halos are in mpi_checks.py."""
+"""SiteKernel: geometry, storage formats, coefficients and errors. Halos are in ranks/checks."""
 
 import inspect
 

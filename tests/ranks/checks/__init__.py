@@ -1,0 +1,6 @@
+"""Checks that run on every rank of a job, in a file for each topic.
+
+Each compares a field spread over ranks with NumPy, or bit for bit with the whole field on one rank.
+"""
+
+from checks import files, formulas, halos, lattices, messages, physics, reductions, refusals  # noqa: F401
