@@ -75,6 +75,18 @@ def other_formulas_are_refused_on_all_ranks(job):
 
 
 @check
+def an_outside_value_that_changes_on_one_rank_is_refused(job):
+    x, mass = ones(job), 2
+    body = latred.fused(lambda x: blas.norm2(mass * x))
+    job.equal(body(x), 4 * 16 * job.size)
+    mass = 2 if job.rank else 3
+    with pytest.raises(ValueError, match="disagree"):
+        body(x)
+    mass = 3
+    job.equal(body(x), 9 * 16 * job.size)
+
+
+@check
 def other_halos_are_refused(job):
     """Only the first rank's halo has other reals, or more. Its neighbours find that out."""
     x, out = ones(job), ones(job)
