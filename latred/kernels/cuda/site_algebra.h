@@ -132,6 +132,7 @@ template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
   static constexpr int threads = Policy::threads, tile_sites = threads / Policy::team;
+  using Tiles = If<(Policy::draws > 0), TileQueue<Policy::draws, tile_sites>, StridedTiles>;
   static constexpr bool needs_registers =
       Policy::staged_bytes > 512 || Op::has_momenta || Op::fetches;
   // In single precision, 12 or 16 warps with fewer registers hide more of the loads than eight.
@@ -146,18 +147,18 @@ struct SiteAlgebraKernel {
     If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
     // From a shuffle, the compiler knows that a warp's lanes agree, and stay together.
     const u32 warp = Op::fetches ? __shfl_sync(~0u, threadIdx.x / 32, 0) : threadIdx.x / 32;
-    const auto take = [&](i64 tile) {
-      const bool is_turned = layout.mirror && tile + tile_sites <= unit.end;
-      const i64 first = (is_turned ? layout.mirror - tile : tile) + warp / Policy::team * 32;
+    Tiles tiles(arg.completion, layout, unit);
+    // In a lambda, this body makes the gradient flow's code a tenth longer, and 8% slower.
+#pragma unroll 1
+    for (i64 tile = unit.begin; tile < unit.end;) {
+      tiles.ask();
+      const bool is_reversed = layout.mirror && tile + tile_sites <= unit.end;
+      const i64 first = (is_reversed ? layout.mirror - tile : tile) + warp / Policy::team * 32;
       if (Op::has_momenta || first < unit.end)
         site.take(first, int(lesser<i64>(32, unit.end - first)));
-    };
-    if constexpr (Policy::draws > 0) {
-      TileQueue<Policy::draws, tile_sites>(arg.completion, layout, unit).each_tile(take);
-    } else {
-#pragma unroll 1
-      for (i64 tile = unit.begin; tile < unit.end; tile += layout.tile_stride) take(tile);
+      if (!tiles.advance(tile)) break;
     }
+    tiles.leave();
 
     if constexpr (Op::site_sums > 0) {
       if (site.sums.complete(unit)) {
