@@ -7,11 +7,14 @@ from ctypes import Structure, c_double, c_int64, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
+from latred.tuning import policy
+
 # A bin takes 2^12 slices before its primer's exponent moves, and a block's counts must fit int64.
 MAX_DEPOSITS = 2048
 PARTIAL_SUM_BYTES, TOTAL_SUM_BYTES = 32, 64
 MAX_ARG_BYTES = 4096  # the limit on a kernel's parameters in every CUDA version
 
+WARP_SIZE = policy.WARP_SIZE
 SHORT_UNIT_THREADS = 4
 SITE_KERNEL_THREADS = 128
 BLOCK_KERNEL_THREADS = 256
@@ -26,7 +29,7 @@ THIN_PRODUCT_ELEMENTS, THIN_PRODUCT_SITES = 8, 2  # which a thread loads at once
 
 FEW_PRODUCT_UNITS, MAX_PHASED_SITES = 8, 256  # which one thread merges; in a stage
 PHASED_TERMS, PHASED_ROUND_TERMS = 4, 16  # which share a thread and its phases; a board
-BOARD_PITCH = 33  # the doubles from one sum's 32 terms to the next one's
+BOARD_PITCH = WARP_SIZE + 1  # the doubles from a warp's terms of one sum to those of the next
 TRANSFER_THREADS, TRANSFER_ROW_BOXES = 128, 32
 
 OPENING_WORDS, HEADER_WORDS = 64, 3  # of the first message of every reduction over ranks

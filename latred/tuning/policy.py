@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeAlias
 
 from latred.workspace import scope
 
+WARP_SIZE = 32
+
 
 class BlockAlgorithm(StrEnum):
     """How a block merges its threads' accumulators."""
@@ -58,7 +60,7 @@ class Policy(_Knobs):
     load_modifier: LoadModifier | str = LoadModifier.DEFAULT
 
     VALUES: ClassVar = {
-        "block_threads": tuple(range(32, 1025, 32)),
+        "block_threads": tuple(range(WARP_SIZE, 1025, WARP_SIZE)),
         "items_per_thread": tuple(range(1, 33)),
         "vector_load_length": (1, 2, 4, 8, 16),
         "block_algorithm": tuple(BlockAlgorithm),

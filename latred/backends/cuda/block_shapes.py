@@ -34,7 +34,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     is_small = reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields))
     if is_small and work.segmentation.map == "Contiguous":
         thin = load("Thin")
-        if is_thin := len(work.xs) * len(work.ys) <= thin.threads // 32:
+        if is_thin := len(work.xs) * len(work.ys) <= thin.threads // abi.WARP_SIZE:
             kernel = thin
     # Large sites leave room for fewer fields.
     if on_matrix_unit:
@@ -66,7 +66,8 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         if results > _FEW_RESULTS:
             arg = type(arg).from_buffer_copy(arg)
             is_serial = work.segmentation.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
-            arg.passing, blocks = False, -(-results // (kernel.threads // (1 if is_serial else 32)))
+            width = 1 if is_serial else abi.WARP_SIZE
+            arg.passing, blocks = False, -(-results // (kernel.threads // width))
             launches.append(Launch(kernel, arg, blocks, 0, 0, arg.completion, partials, 2))
         work.complete_in(arg, plan)
     return launches
@@ -80,7 +81,7 @@ def _pipeline_bytes(gpu: Gpu, work: BlockProduct | BlockUpdate) -> int:
 
 def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
     """Shape the stages. Return the tiles, the threads to an entry, and the shared memory."""
-    lanes = abi.MATRIX_PRODUCT_THREADS // 32 // (arg.n * arg.m) * 32
+    lanes = abi.MATRIX_PRODUCT_THREADS // abi.WARP_SIZE // (arg.n * arg.m) * abi.WARP_SIZE
     arg.stage_sites = lanes * (abi.THIN_PRODUCT_ELEMENTS if reals <= 2 else abi.THIN_PRODUCT_SITES)
     return 1, lanes, 0
 
@@ -93,7 +94,7 @@ def _pitch(field: Storage, sites: int) -> int:
 
 def _on_matrix_unit(gpu: Gpu, arg: Any, work: BlockProduct, room: int) -> tuple[int, int, int]:
     """Shape the tiles and stages. Return the tiles, the warps to a patch, and the shared memory."""
-    warps = abi.MATRIX_PRODUCT_THREADS // 32
+    warps = abi.MATRIX_PRODUCT_THREADS // abi.WARP_SIZE
     rows, columns = abi.PATCH_ROWS, abi.PATCH_COLUMNS
     across = _evenly(-(-arg.m // columns), 4)
     most_down = max(1, min(warps // across, (room - columns * across) // rows))
@@ -184,7 +185,7 @@ def _tiled(gpu: Gpu, kernel: Any, arg: Any, work: BlockUpdate, elements: int) ->
     if work.work == "double":  # a warp takes a step of fields at once
         groups, step = -(-arg.m // abi.WARP_UPDATE_OUTPUTS), 64 // entry_bytes
         threads = 256 if groups <= 2 else 512
-        arg.lanes = threads // 32 // groups * abi.WARP_UPDATE_PAIRS
+        arg.lanes = threads // abi.WARP_SIZE // groups * abi.WARP_UPDATE_PAIRS
     else:
         groups, step = -(-arg.m // abi.THREAD_UPDATE_OUTPUTS), 1
         threads = 128 if groups <= 8 else 256 if groups <= 16 else 512

@@ -16,7 +16,8 @@ template <class Op, class Policy>
 struct Completer {
   using Partial = typename Accumulators<typename Op::Terms>::Partial;
   using Total = typename Accumulators<typename Op::Terms>::Total;
-  static constexpr int threads = Policy::threads, warps = threads / 32, sums = Op::Terms::size;
+  static constexpr int threads = Policy::threads, warps = threads / warp_size,
+                       sums = Op::Terms::size;
   const typename Op::Arg& arg;
   const Unit& unit;
   const u32 index;
@@ -85,7 +86,7 @@ struct Completer {
   };
 
   LATRED_INLINE void with_a_warp_for_each_sum(Partial& partial) const {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % warp_size, warp = threadIdx.x / warp_size;
     Board& board = *static_cast<Board*>(shared_buffer<sizeof(Board), Board>());
     each<sums>([&](auto r) {
       merge_warp<2>(partial[r]);
@@ -106,11 +107,12 @@ struct Completer {
     int shares = 1;  // warps to a sum
     if (unit.partials > 1) {
       if (!is_last()) return;
-      shares = lesser((unit.partials - 1) / (32 * partials_at_once) + 1, greater(1, warps / sums));
+      shares = lesser((unit.partials - 1) / (warp_size * partials_at_once) + 1,
+                      greater(1, warps / sums));
 #pragma unroll 1
       for (int task = warp; task < sums * shares; task += warps) {
         const Bins<i128> total =
-            merge_many(task / sums * 32, 32 * shares, unit.partials,
+            merge_many(task / sums * warp_size, warp_size * shares, unit.partials,
                        [&](int k) { return &partial_of(k).head + task % sums; });
         if (lane == 0) board.totals[task] = total;
       }
@@ -119,7 +121,7 @@ struct Completer {
 
     if (warp > 0) return;
 #pragma unroll 1
-    for (int r = lane; r < sums; r += 32) {
+    for (int r = lane; r < sums; r += warp_size) {
       Bins<i128> total = board.totals[r];
 #pragma unroll 1
       for (int share = 1; share < shares; ++share) merge(total, board.totals[share * sums + r]);

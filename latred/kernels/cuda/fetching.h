@@ -28,19 +28,11 @@ struct OneLane {
   // Left to itself, the compiler puts arithmetic off and spills the loads that wait for it.
   template <class T>
   LATRED_INLINE static T add(T a, T b) {
-    T result;
-    if constexpr (sizeof(T) == 4)
-      asm volatile("add.rn.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
-    else asm volatile("add.rn.f64 %0, %1, %2;" : "=d"(result) : "d"(a), "d"(b));
-    return result;
+    return ptx::add(a, b);
   }
   template <class T>
   LATRED_INLINE static T fma(T a, T b, T c) {
-    T result;
-    if constexpr (sizeof(T) == 4)
-      asm volatile("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
-    else asm volatile("fma.rn.f64 %0, %1, %2, %3;" : "=d"(result) : "d"(a), "d"(b), "d"(c));
-    return result;
+    return ptx::fma(a, b, c);
   }
   template <class T, class Function, class... X>
   LATRED_INLINE static T each(const Function& function, X... x) {
@@ -99,7 +91,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     this->template find<Map>(Op::has_momenta && count <= 0 ? first : reordered(first), count);
     if constexpr (Op::has_halos) {
       exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
-      if (!Op::has_momenta && !__any_sync(~0u, exists)) return;
+      if (!Op::has_momenta && !__any_sync(all_lanes, exists)) return;
     }
     if constexpr (lists_places) list_places();
     bound.op.apply(*this);
@@ -109,7 +101,9 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   // The warps of a team have the same sites, and share out the turns of the body.
   static constexpr int team = Policy::team;
-  LATRED_INLINE static int first_turn() { return __shfl_sync(~0u, threadIdx.x / 32 % team, 0); }
+  LATRED_INLINE static int first_turn() {
+    return __shfl_sync(all_lanes, threadIdx.x / warp_size % team, 0);
+  }
 
   // A run that the warp moves together is asked for ahead, and lands in one of its trays.
   template <int S, int Count, int Modulus, int Remainder>
@@ -123,13 +117,14 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       const u64 start = u64(address<S>(own, first - Move::skipped));
       const auto start_of = [&](u32 k) {
         if (may_be_remote)
-          return reinterpret_cast<typename Move::Stored*>(__shfl_sync(~0u, start, k));
-        return Slot<S>::address(bound.fields[S], __shfl_sync(~0u, own, k), first - Move::skipped);
+          return reinterpret_cast<typename Move::Stored*>(__shfl_sync(all_lanes, start, k));
+        return Slot<S>::address(bound.fields[S], __shfl_sync(all_lanes, own, k),
+                                first - Move::skipped);
       };
       move_scattered_sites<true, Move::count, Move::run, Move::pitch>(tray_at(tray), start_of,
                                                                       [](u32) { return true; });
     }
-    commit_copies();
+    ptx::commit_copies();
   }
 
   // So many `Later` requests may still be under way.
@@ -138,7 +133,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     using Move = WideMove<S, Count, Modulus, Remainder>;
     const i64 site = place<S>(read);
     Pack<Slot<S>, Move::run> pack;
-    if constexpr (Move::pays) finish_copies<Later>(), __syncwarp();
+    if constexpr (Move::pays) ptx::finish_copies<Later>(), __syncwarp();
     if constexpr (Slot<S>::fixed) {
       pack.scale =
           Op::has_halos && site < 0 ? halo(S)->field.scales[~site] : bound.fields[S].scales[site];
@@ -167,12 +162,12 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       else if (exists) store_run<Move::run>(address<S, Move::run>(own_site(), first, k), pack.raw);
     }
     if constexpr (Move::pays) {
-      const u32 existing = __ballot_sync(~0u, exists);
+      const u32 existing = __ballot_sync(all_lanes, exists);
       __syncwarp();
       move_scattered_sites<false, Count, Move::run, Move::pitch>(
           tray_at(0),
           [&](u32 k) {
-            return Slot<S>::address(bound.fields[S], __shfl_sync(~0u, i32(number), k), first);
+            return Slot<S>::address(bound.fields[S], __shfl_sync(all_lanes, i32(number), k), first);
           },
           [&](u32 k) { return existing >> k & 1; });
     }
@@ -249,7 +244,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
                                  Count >= 3 * run && pitch <= tray_pitch;
 
     LATRED_INLINE static Stored* own(char* tray) {
-      return reinterpret_cast<Stored*>(tray + threadIdx.x % 32 * pitch);
+      return reinterpret_cast<Stored*>(tray + threadIdx.x % warp_size * pitch);
     }
   };
 
@@ -266,13 +261,15 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     if (!Op::has_coordinates) return first;
     const i64 half = arg.geometry.slices * arg.geometry.half_volume, length = arg.layout.length;
     if constexpr (same<Map, Slices>) {
-      const bool has_both =
-          arg.geometry.even_odd && length * arg.layout.segments == 2 * half && length % 64 == 0;
-      return has_both ? first / 64 * 32 + first / 32 % 2 * (length / 2) : first;
+      const bool has_both = arg.geometry.even_odd && length * arg.layout.segments == 2 * half &&
+                            length % (2 * warp_size) == 0;
+      return has_both ? first / (2 * warp_size) * warp_size + first / warp_size % 2 * (length / 2)
+                      : first;
     }
     if (!Map::contiguous) return first;
-    const bool has_both = arg.geometry.even_odd && length == 2 * half && half % 32 == 0;
-    return has_both ? in_slabs(first / 64 * 32) + first / 32 % 2 * half : in_slabs(first);
+    const bool has_both = arg.geometry.even_odd && length == 2 * half && half % warp_size == 0;
+    return has_both ? in_slabs(first / (2 * warp_size) * warp_size) + first / warp_size % 2 * half
+                    : in_slabs(first);
   }
 
   // Where time slices overflow the cache, one slab of them after the other is taken at all times.
@@ -284,7 +281,8 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   }
 
   LATRED_INLINE static char* tray_at(int tray) {
-    return dynamic_shared<char>() + (threadIdx.x / 32 * Op::trays + tray) * 32 * tray_pitch;
+    return dynamic_shared<char>() +
+           (threadIdx.x / warp_size * Op::trays + tray) * warp_size * tray_pitch;
   }
 
   template <int S>

@@ -4,17 +4,16 @@
 // patch's sites.
 #pragma once
 
-#include "cuda/async_copy.h"
-#include "cuda/matrix_unit.h"
 #include "cuda/merge.h"
 #include "cuda/patch_sums.h"
 #include "cuda/product_share.h"
+#include "cuda/ptx.h"
 
 namespace latred {
 
 template <class X, class Y, int Parts, int Sums, class Map, Phased Phasing>
 struct MatrixUnitProducts {
-  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32,
+  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / warp_size,
                        reals = X::reals;
   using Share = ProductShare<Map, Phasing>;
 
@@ -52,10 +51,10 @@ struct MatrixUnitProducts {
             const FieldRef field = fields[k];
 #pragma unroll 4
             for (int r = 0; r < reals; r += run)
-              start_copy<bytes>(to + r * sizeof(Stored), Format::address(field, site, r));
-            start_copy<4>(to + (room - p) * site_bytes + 4 * p, field.scales + site);
+              ptx::start_copy<bytes>(to + r * sizeof(Stored), Format::address(field, site, r));
+            ptx::start_copy<4>(to + (room - p) * site_bytes + 4 * p, field.scales + site);
           } else {
-            start_copy<bytes>(to, static_cast<const char*>(fields[k].data) + from);
+            ptx::start_copy<bytes>(to, static_cast<const char*>(fields[k].data) + from);
           }
         }
       }
@@ -101,11 +100,12 @@ struct MatrixUnitProducts {
           Side<Y>::read(stage + across, s, first, scales[2], re, im);
           if constexpr (Narrow) {
             const bool crossed = threadIdx.x / 4 % 2;
-            multiply_add(x, crossed ? im : re, crossed ? with_sign_flipped(re) : im, sums[0]);
+            ptx::multiply_add(x, crossed ? im : re, crossed ? ptx::with_sign_flipped(re) : im,
+                              sums[0]);
           } else {
-            const double y[4] = {re, im, im, with_sign_flipped(re)};
+            const double y[4] = {re, im, im, ptx::with_sign_flipped(re)};
             LATRED_UNROLL
-            for (int h = 0; h < Halves; ++h) multiply_add(y, x[h], x[2 + h], sums[h]);
+            for (int h = 0; h < Halves; ++h) ptx::multiply_add(y, x[h], x[2 + h], sums[h]);
           }
         }
         double terms[4 * Sums];
@@ -157,7 +157,7 @@ struct MatrixUnitProducts {
         ys.request(fields + xs.count, place(slot), share.sites, start_of(stage), sites_of(stage),
                    room);
       }
-      commit_copies();
+      ptx::commit_copies();
     }
   };
 
@@ -167,7 +167,8 @@ struct MatrixUnitProducts {
     const int across = (tile.arg.tile_columns + patch_columns - 1) / patch_columns;
     const int patches = (tile.arg.tile_rows + patch_rows - 1) / patch_rows * across,
               lanes = warps / patches;
-    const int number = threadIdx.x / 32, lane = number / patches, quad = threadIdx.x % 32 / 4;
+    const int number = threadIdx.x / warp_size, lane = number / patches,
+              quad = threadIdx.x % warp_size / 4;
     const int row = number % patches / across * patch_rows,
               column = number % across * patch_columns;
     const bool below =
@@ -226,8 +227,8 @@ struct MatrixUnitProducts {
     for (u32 stage = share.unit; stage < tile.stages;
          stage += units, slot = slot + 1 == depth ? 0 : slot + 1) {
       share.find_phases(tile.start_of(stage), tile.sites_of(stage));
-      if (depth == product_pipeline_depth) finish_copies<product_pipeline_depth - 2>();
-      else finish_copies<thin_pipeline_depth - 2>();
+      if (depth == product_pipeline_depth) ptx::finish_copies<product_pipeline_depth - 2>();
+      else ptx::finish_copies<thin_pipeline_depth - 2>();
       __syncthreads();  // this stage has landed, and the last one's place is free
       tile.request(share, stage + (depth - 1) * units, (slot ? slot : depth) - 1);
       warp.add_stage(share, tile.place(slot), tile.sites_of(stage));
@@ -240,7 +241,8 @@ struct MatrixUnitProducts {
     const Bins<i64>* posted = dynamic_shared<Bins<i64>>();
     const int group = lanes > 4 ? 4 : 1;
 #pragma unroll 1
-    for (int task = threadIdx.x; task < (results * group + 31) / 32 * 32; task += threads) {
+    for (int task = threadIdx.x; task < (results * group + warp_size - 1) / warp_size * warp_size;
+         task += threads) {
       const int result = lesser(task / group, results - 1), i = result / Sums / tile.ys.count,
                 j = result / Sums % tile.ys.count;
       Bins<i64> partial{};

@@ -8,13 +8,13 @@ namespace latred {
 
 enum class BlockAlgorithm { RAKING, RAKING_COMMUTATIVE_ONLY, WARP_REDUCTIONS };
 
-// All 32 lanes must take part: a shuffle under several masks runs once for each.
+// All lanes must take part: a shuffle under several masks runs once for each.
 template <class T>
 LATRED_INLINE T exchange(const T& value, int distance) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof value);
   LATRED_UNROLL
-  for (u32& word : words) word = __shfl_xor_sync(~0u, word, distance);
+  for (u32& word : words) word = __shfl_xor_sync(all_lanes, word, distance);
   T other;
   memcpy(&other, words, sizeof other);
   return other;
@@ -57,22 +57,22 @@ LATRED_INLINE void shuffle_bins(Bins<Count>& bins) {
 template <int Limbs = 3, class Count>
 LATRED_INLINE void merge_warp(Bins<Count>& bins) {
 #if __CUDA_ARCH__ >= 800
-  const int top = __reduce_max_sync(~0u, bins.top);
-  if (__any_sync(~0u, bins.special | (bins.top ^ top))) {
-    bins.special = __reduce_or_sync(~0u, bins.special);
+  const int top = __reduce_max_sync(all_lanes, bins.top);
+  if (__any_sync(all_lanes, bins.special | (bins.top ^ top))) {
+    bins.special = __reduce_or_sync(all_lanes, bins.special);
     bins.raise(top);
   }
   LATRED_UNROLL
   for (Count& count : bins.count) {
-    Count sum = __reduce_add_sync(~0u, int(count >> 26 * (Limbs - 1)));
+    Count sum = __reduce_add_sync(all_lanes, int(count >> 26 * (Limbs - 1)));
     LATRED_UNROLL
     for (int limb = Limbs - 2; limb >= 0; --limb) {
-      sum = sum * (1 << 26) + __reduce_add_sync(~0u, u32(count >> 26 * limb) % (1 << 26));
+      sum = sum * (1 << 26) + __reduce_add_sync(all_lanes, u32(count >> 26 * limb) % (1 << 26));
     }
     count = sum;
   }
 #else
-  shuffle_bins<32>(bins);
+  shuffle_bins<warp_size>(bins);
 #endif
 }
 
@@ -90,7 +90,7 @@ template <class Find>
 LATRED_INLINE Bins<i128> merge_many(int first, int step, int end, const Find& find) {
   Bins<i128> total{};
 #pragma unroll 1
-  for (int k = first + threadIdx.x % 32; k < end; k += partials_at_once * step) {
+  for (int k = first + threadIdx.x % warp_size; k < end; k += partials_at_once * step) {
     Bins<i64> partials[partials_at_once];
     LATRED_UNROLL
     for (int b = 0; b < partials_at_once; ++b)
@@ -122,17 +122,17 @@ constexpr int raking_bytes = 32;
 // Leaves the merge of the block's values in thread 0.
 template <int Threads, BlockAlgorithm Algorithm, class T>
 LATRED_INLINE void merge_block(T& value) {
-  constexpr int warps = Threads / 32;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  constexpr int warps = Threads / warp_size;
+  const int lane = threadIdx.x % warp_size, warp = threadIdx.x / warp_size;
   if constexpr (Algorithm == BlockAlgorithm::WARP_REDUCTIONS || sizeof(T) > raking_bytes) {
     T* posted = static_cast<T*>(shared_buffer<warps * sizeof(T)>());
-    merge_lanes<32>(value);
+    merge_lanes<warp_size>(value);
     if (lane == 0) posted[warp] = value;
     __syncthreads();
     if (warp == 0) {
       if (lane < warps) value = posted[lane];
       else clear(value);
-      merge_lanes<(warps > 8 ? 32 : 8)>(value);
+      merge_lanes<(warps > 8 ? warp_size : 8)>(value);
     }
   } else {
     constexpr bool ordered = Algorithm == BlockAlgorithm::RAKING;
@@ -142,8 +142,8 @@ LATRED_INLINE void merge_block(T& value) {
     if (warp == 0) {
       if (ordered) value = posted[lane * warps];
       for (int k = 1; k < warps; ++k)
-        merge(value, posted[ordered ? lane * warps + k : lane + 32 * k]);
-      merge_lanes<32>(value);
+        merge(value, posted[ordered ? lane * warps + k : lane + warp_size * k]);
+      merge_lanes<warp_size>(value);
     }
   }
 }
@@ -151,12 +151,7 @@ LATRED_INLINE void merge_block(T& value) {
 // Counts one arrival of `expected`, and tells the last, which then sees what the others wrote.
 // The counter wraps to zero, ready for the next launch.
 LATRED_INLINE bool arrives_last(u32* counter, u32 expected) {
-  u32 earlier;
-  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-               : "=r"(earlier)
-               : "l"(counter), "r"(expected - 1)
-               : "memory");
-  return earlier == expected - 1;
+  return ptx::increment(counter, expected - 1) == expected - 1;
 }
 
 // For all threads of a block, once thread 0 has written (or seen written) the block's partials.
@@ -171,7 +166,7 @@ LATRED_INLINE void signal(const Completion& completion, u32 expected) {
     __threadfence_system();
     if (!arrives_last(completion.arrivals, expected)) return;
   }
-  asm volatile("st.release.sys.global.u32 [%0], 1;" ::"l"(completion.flag) : "memory");
+  ptx::raise_flag(completion.flag);
 }
 
 // The same for all threads of a block, any of which may have written results.

@@ -1,5 +1,5 @@
 // The fused kernel on whole sites, a thread to each. Unless the functor fetches, a warp moves its
-// 32 sites of a plain field through shared memory, in the order in which they lie.
+// sites of a plain field through shared memory, in the order in which they lie.
 #pragma once
 
 #include "cuda/completion.h"
@@ -34,7 +34,8 @@ struct StagedSite : ThreadSums<Op, Policy> {
     using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1];
   };
 
-  char* const shared = dynamic_shared<char>() + threadIdx.x / 32 * 32 * Policy::staged_bytes;
+  char* const shared =
+      dynamic_shared<char>() + threadIdx.x / warp_size * warp_size * Policy::staged_bytes;
   TermTile<Terms, terms_at_once> terms;
   Mapped<AsHeld, Slots> held;
 
@@ -54,7 +55,7 @@ struct StagedSite : ThreadSums<Op, Policy> {
   template <int S>
   LATRED_INLINE auto* staged(int site) const {
     using Slot = At<Index<S>, Slots>;
-    char* place = shared + 32 * Policy::pitches_before(S) + site * Policy::pitch(S);
+    char* place = shared + warp_size * Policy::pitches_before(S) + site * Policy::pitch(S);
     return static_cast<typename Slot::Stored*>(
                __builtin_assume_aligned(place, gcd(Policy::pitch(S), 16))) -
            Slot::Room::first;
@@ -109,11 +110,11 @@ struct StagedSite : ThreadSums<Op, Policy> {
       if constexpr (Policy::pitch(s.value) > 0 && Moved::count > 0) {
         constexpr bool in_a_row = Map::contiguous && Slot::has_the_calls_sites;
         const i64 own = Slot::site_of(arg.geometry, number, unit.segment);
-        const u32 existing = Map::gaps ? __ballot_sync(~0u, exists) : 0;
+        const u32 existing = Map::gaps ? __ballot_sync(all_lanes, exists) : 0;
         auto* start = Slot::address(bound.fields[s.value], in_a_row ? first : 0, Moved::first);
         const auto global = [&](u32 site) {
           if constexpr (in_a_row) return start + site * Slot::reals;
-          else return start + __shfl_sync(~0u, own, site) * Slot::reals;
+          else return start + __shfl_sync(all_lanes, own, site) * Slot::reals;
         };
         move_warps_sites<Inward, Moved::count, gcd(Slot::reals, Slot::run), Policy::pitch(s.value)>(
             reinterpret_cast<char*>(staged<decltype(s)::value>(0) + Moved::first), global,
@@ -121,8 +122,8 @@ struct StagedSite : ThreadSums<Op, Policy> {
       }
     });
     if constexpr (Inward) {
-      commit_copies();
-      finish_copies<0>();
+      ptx::commit_copies();
+      ptx::finish_copies<0>();
       __syncwarp();
     }
   }
@@ -146,16 +147,18 @@ struct SiteAlgebraKernel {
     if (!sweeps<Op>(arg, blockIdx.x, unit)) return;
     If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
     // From a shuffle, the compiler knows that a warp's lanes agree, and stay together.
-    const u32 warp = Op::fetches ? __shfl_sync(~0u, threadIdx.x / 32, 0) : threadIdx.x / 32;
+    const u32 warp =
+        Op::fetches ? __shfl_sync(all_lanes, threadIdx.x / warp_size, 0) : threadIdx.x / warp_size;
     Tiles tiles(arg.completion, layout, unit);
     // In a lambda, this body makes the gradient flow's code a tenth longer, and 8% slower.
 #pragma unroll 1
     for (i64 tile = unit.begin; tile < unit.end;) {
       tiles.ask();
       const bool is_reversed = layout.mirror && tile + tile_sites <= unit.end;
-      const i64 first = (is_reversed ? layout.mirror - tile : tile) + warp / Policy::team * 32;
+      const i64 first =
+          (is_reversed ? layout.mirror - tile : tile) + warp / Policy::team * warp_size;
       if (Op::has_momenta || first < unit.end)
-        site.take(first, int(lesser<i64>(32, unit.end - first)));
+        site.take(first, int(lesser<i64>(warp_size, unit.end - first)));
       if (!tiles.advance(tile)) break;
     }
     tiles.leave();

@@ -6,12 +6,13 @@
 
 namespace latred {
 
-// The sums of an array would not fit a thread's registers. So a warp writes 32 sums' terms on a
-// board, and each thread takes all the terms of one.
+// The sums of an array would not fit a thread's registers. So a warp writes the terms of as many
+// sums as it has lanes on a board, and each thread takes all the terms of one.
 template <class Op, int Threads>
 struct SiteSums {
-  static constexpr int count = Op::site_sums, rounds = (count + 31) / 32, warps = Threads / 32;
-  static constexpr int board_bytes = (lesser(count, 32) * board_pitch + 3) / 4 * 32;
+  static constexpr int count = Op::site_sums, rounds = (count + warp_size - 1) / warp_size,
+                       warps = Threads / warp_size;
+  static constexpr int board_bytes = (lesser(count, warp_size) * board_pitch + 3) / 4 * 32;
   const typename Op::Arg& arg;
   char* const boards;
   Sum sums[greater(rounds, 1)];
@@ -23,18 +24,18 @@ struct SiteSums {
 
   template <int K>
   LATRED_INLINE void add(double term, i64) {
-    const int lane = threadIdx.x % 32;
-    double* board = reinterpret_cast<double*>(boards + threadIdx.x / 32 * board_bytes);
-    board[K % 32 * board_pitch + lane] = term;
-    if constexpr (K % 32 == 31 || K == count - 1) {
+    const int lane = threadIdx.x % warp_size;
+    double* board = reinterpret_cast<double*>(boards + threadIdx.x / warp_size * board_bytes);
+    board[K % warp_size * board_pitch + lane] = term;
+    if constexpr (K % warp_size == warp_size - 1 || K == count - 1) {
       __syncwarp();
 #pragma unroll 1
-      for (int first = 0; first < 32; first += 8) {
+      for (int first = 0; first < warp_size; first += 8) {
         double terms[8];
         LATRED_UNROLL
         for (int k = 0; k < 8; ++k)
-          terms[k] = board[lesser(lane, K % 32) * board_pitch + first + k];
-        sums[K / 32].add(terms, 8);
+          terms[k] = board[lesser(lane, K % warp_size) * board_pitch + first + k];
+        sums[K / warp_size].add(terms, 8);
       }
       __syncwarp();
     }
@@ -42,13 +43,13 @@ struct SiteSums {
 
   // Returns whether this block was the last, and has written the results.
   LATRED_INLINE bool complete(const Unit& unit) const {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % warp_size, warp = threadIdx.x / warp_size;
     const auto posted = [&](int w) -> Bins<i64>& {
       return reinterpret_cast<Bins<i64>*>(boards + w * board_bytes)[lane];
     };
     LATRED_UNROLL
     for (int round = 0; round < rounds; ++round) {
-      const int k = 32 * round + lane;
+      const int k = warp_size * round + lane;
       Bins<i64> partial = sums[round].partial();
       if (k < count) posted(warp) = partial;
       __syncthreads();
@@ -66,7 +67,8 @@ struct SiteSums {
     // As many threads take each sum as there are for all.
     constexpr int width = count * 4 <= Threads ? 4 : count * 2 <= Threads ? 2 : 1;
 #pragma unroll 1
-    for (int task = threadIdx.x; task < (count * width + 31) / 32 * 32; task += Threads) {
+    for (int task = threadIdx.x; task < (count * width + warp_size - 1) / warp_size * warp_size;
+         task += Threads) {
       const int k = lesser(task / width, count - 1);
       Bins<i128> total{};
 #pragma unroll 8

@@ -67,7 +67,7 @@ struct SiteWorker : Share<Op> {
   }
 
   // The sites of a plain field lie too far apart for a thread each to load at full speed. Staged,
-  // a warp moves its 32 sites through shared memory, in the order in which they lie.
+  // a warp moves its sites through shared memory, in the order in which they lie.
   template <bool Staged>
   LATRED_INLINE void consume(i64 i) {
     Site site;
@@ -80,7 +80,7 @@ struct SiteWorker : Share<Op> {
     for (int first = 0; first < elements; first += piece) {
       part.template load<Staged>(bound.fields, site.place, first * Op::parts);
       if constexpr (Staged) {
-        finish_copies<0>();
+        ptx::finish_copies<0>();
         __syncwarp();
         each_staged([&](auto s, char* sites) {
           if constexpr (At<decltype(s), Slots>::read)
@@ -137,16 +137,16 @@ struct SiteWorker : Share<Op> {
   // Visits each staged slot, with the place of this warp's sites.
   template <class Visit>
   LATRED_INLINE void each_staged(const Visit& visit) const {
-    char* warps = dynamic_shared<char>() + lane / 32 * 32 * Policy::staged_bytes;
+    char* warps = dynamic_shared<char>() + lane / warp_size * warp_size * Policy::staged_bytes;
     each<Slots::size>([&](auto s) {
       if constexpr (Policy::pitch(s.value) > 0)
-        visit(s, warps + 32 * Policy::pitches_before(s.value));
+        visit(s, warps + warp_size * Policy::pitches_before(s.value));
     });
   }
 
   template <class S>
   LATRED_INLINE FieldRef own(S, char* sites) const {
-    return {sites + lane % 32 * Policy::pitch(S::value)};
+    return {sites + lane % warp_size * Policy::pitch(S::value)};
   }
 
   template <bool Inward>
@@ -155,11 +155,11 @@ struct SiteWorker : Share<Op> {
     each_staged([&](auto s, char* sites) {
       using Slot = At<decltype(s), Slots>;
       if constexpr (Inward ? Slot::read : Slot::written) {
-        auto* first = Slot::address(bound.fields[s.value], place - lane % 32, 0);
+        auto* first = Slot::address(bound.fields[s.value], place - lane % warp_size, 0);
         move_warps_row<Inward, Slot, Policy::pitch(s.value)>(sites, first);
       }
     });
-    if constexpr (Inward) commit_copies();
+    if constexpr (Inward) ptx::commit_copies();
   }
 };
 

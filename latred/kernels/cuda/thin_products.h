@@ -11,20 +11,20 @@ namespace latred {
 
 template <class X, class Y, int Parts, int Sums, class, Phased>
 struct ThinProducts {
-  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / 32,
+  static constexpr int sums = Sums, threads = matrix_product_threads, warps = threads / warp_size,
                        reals = X::reals;
   static constexpr int batch = reals <= 2 ? thin_product_elements : thin_product_sites;
 
   LATRED_INLINE static void run(const BlockDotArg& arg) {
-    const int entries = arg.n * arg.m, warp = threadIdx.x / 32, entry = warp % entries,
+    const int entries = arg.n * arg.m, warp = threadIdx.x / warp_size, entry = warp % entries,
               shares = warps / entries;
     const FieldRef x = arg.listed[entry / int(arg.m)], y = arg.listed[arg.n + entry % int(arg.m)];
-    const i64 stage = 32 * shares * batch, last = arg.sites - 1;
+    const i64 stage = warp_size * shares * batch, last = arg.sites - 1;
     PatchSums<Sums> running;
     for (i64 start = blockIdx.x * stage; start <= last; start += gridDim.x * stage) {
       if (warp < shares * entries)
-        add_sites(x, y, start + warp / entries * 32 * batch + threadIdx.x % 32, last, arg.backwards,
-                  running);
+        add_sites(x, y, start + warp / entries * warp_size * batch + threadIdx.x % warp_size, last,
+                  arg.backwards, running);
       __syncthreads();  // a warp that ran ahead would leave nothing in the cache for the others
     }
 
@@ -34,7 +34,7 @@ struct ThinProducts {
     for (int r = 0; r < Sums; ++r) {
       Bins<i64> partial = running.partial(r);
       merge_warp<2>(partial);
-      if (threadIdx.x % 32 == 0) posted[warp * Sums + r] = partial;
+      if (threadIdx.x % warp_size == 0) posted[warp * Sums + r] = partial;
     }
     __syncthreads();
     if (threadIdx.x >= entries * Sums) return;
@@ -51,7 +51,8 @@ struct ThinProducts {
     Pack<Y, reals> ys[batch];
     LATRED_UNROLL
     for (int b = 0; b < batch; ++b) {
-      const i64 number = lesser(first + 32 * b, last), site = backwards ? last - number : number;
+      const i64 number = lesser(first + warp_size * b, last),
+                site = backwards ? last - number : number;
       xs[b].load(x, site), ys[b].load(y, site);
     }
     LATRED_UNROLL
@@ -63,7 +64,7 @@ struct ThinProducts {
             k, [&](int r) { return xs[b].template get<double>(r); },
             [&](int r) { return ys[b].template get<double>(r); }, terms);
       }
-      if (first + 32 * b <= last) running.template add<Sums>(terms);
+      if (first + warp_size * b <= last) running.template add<Sums>(terms);
     }
   }
 };

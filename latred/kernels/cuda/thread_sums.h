@@ -15,7 +15,7 @@ struct ThreadSums {
   const typename Op::Arg& arg;
   const Unit& unit;
   const Bound<Op> bound{arg, unit.segment};
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % warp_size;
   i64 number = 0;
   bool exists = false;
   Accumulators<Terms> accumulators;

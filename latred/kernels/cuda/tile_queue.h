@@ -45,7 +45,7 @@ struct TileQueue {
     u32& post = posted[taken % 2];
     if (threadIdx.x == 0) post = ticket;
     __syncthreads();
-    tile = i64(unit.partials + __shfl_sync(~0u, post, 0)) * TileSites;
+    tile = i64(unit.partials + __shfl_sync(all_lanes, post, 0)) * TileSites;
     ++taken;
     return true;
   }

@@ -6,8 +6,7 @@
 #pragma once
 
 #include "common/block_update.h"
-#include "cuda/async_copy.h"
-#include "cuda/matrix_unit.h"
+#include "cuda/memory.h"
 
 namespace latred {
 
@@ -68,12 +67,12 @@ struct FmaCore {
 template <class Update>
 struct MatrixCore {
   static constexpr int parts = Update::entry_parts, step = 8 / parts;
-  const int quad = threadIdx.x % 32 / 4, t = threadIdx.x % 4, top, first;
+  const int quad = threadIdx.x % warp_size / 4, t = threadIdx.x % 4, top, first;
   double sums[warp_update_pairs / 8][warp_update_outputs / 8][4];
 
   LATRED_INLINE MatrixCore(int pairs)
-      : top(threadIdx.x / 32 % (pairs / warp_update_pairs) * warp_update_pairs),
-        first(threadIdx.x / 32 / (pairs / warp_update_pairs) * warp_update_outputs) {}
+      : top(threadIdx.x / warp_size % (pairs / warp_update_pairs) * warp_update_pairs),
+        first(threadIdx.x / warp_size / (pairs / warp_update_pairs) * warp_update_outputs) {}
 
   template <class Visit>
   LATRED_INLINE void each_run(const Visit& visit) {
@@ -106,7 +105,7 @@ struct MatrixCore {
       const bool exists = !Ragged || fields[k % 2] < chunk.fields;
       const auto* x = reinterpret_cast<const Stored*>(chunk.x + fields[k % 2] * chunk.x_pitch);
       if (exists) load_run<LoadModifier::DEFAULT, 2>(raw, x + 2 * (top + k / 2 * 8 + quad));
-      a[k / 2][k % 2 * 2] = crossed && exists ? with_sign_flipped(raw[1]) : raw[0];
+      a[k / 2][k % 2 * 2] = crossed && exists ? ptx::with_sign_flipped(raw[1]) : raw[0];
       a[k / 2][k % 2 * 2 + 1] = crossed ? raw[0] : raw[1];
     }
     LATRED_UNROLL
@@ -119,8 +118,8 @@ struct MatrixCore {
             chunk.matrix + (fields[k] * chunk.pitch + first + 8 * c + quad) * parts + t % parts;
         b[k] = !Ragged || fields[k] < chunk.fields ? *entry : -0.0;
       }
-      multiply_add(a[0], b[0], b[1], sums[0][c]);
-      multiply_add(a[1], b[0], b[1], sums[1][c]);
+      ptx::multiply_add(a[0], b[0], b[1], sums[0][c]);
+      ptx::multiply_add(a[1], b[0], b[1], sums[1][c]);
     }
   }
 };
@@ -144,7 +143,7 @@ struct TiledUpdateKernel {
 
     // The warps share out the fields, as each issues its copies one at a time. A thread has the
     // address of its next field ready, since a wait for it would hold up the whole block.
-    int own = threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
+    int own = threadIdx.x % warp_size * (blockDim.x / warp_size) + threadIdx.x / warp_size;
     const auto input = [&] {
       return static_cast<const char*>(arg.fields[lesser(own, n - 1)].data);
     };
@@ -153,17 +152,18 @@ struct TiledUpdateKernel {
       const int first = number * chunk_fields, fields = lesser(chunk_fields, n - first);
       char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
       if (fields > 0 && own < first + fields) {
-        start_bulk_copy(chunk + (own - first) * x_pitch, x + start * pair_bytes, count * pair_bytes,
-                        landed + slot);
+        ptx::start_bulk_copy(chunk + (own - first) * x_pitch, x + start * pair_bytes,
+                             count * pair_bytes, landed + slot);
         if (own == first) {
-          expect_bytes(landed + slot, fields * (count * pair_bytes + row_bytes));
+          ptx::expect_bytes(landed + slot, fields * (count * pair_bytes + row_bytes));
           const char* rows = static_cast<const char*>(arg.matrix) + i64(first) * row_bytes;
-          start_bulk_copy(chunk + chunk_fields * x_pitch, rows, fields * row_bytes, landed + slot);
+          ptx::start_bulk_copy(chunk + chunk_fields * x_pitch, rows, fields * row_bytes,
+                               landed + slot);
         }
         if ((own += blockDim.x) < n) x = input();
       }
     };
-    if (threadIdx.x < depth) set_up_barrier(landed + threadIdx.x);
+    if (threadIdx.x < depth) ptx::set_up_barrier(landed + threadIdx.x);
     __syncthreads();
 #pragma unroll 1
     for (int ahead = 0; ahead < depth; ++ahead) request(ahead, ahead);
@@ -181,7 +181,7 @@ struct TiledUpdateKernel {
 #pragma unroll 1
     for (int number = 0; number * chunk_fields < n; ++number) {
       const int slot = u32(number) % depth;
-      wait_for_phase(landed + slot, u32(number) / depth % 2);
+      ptx::wait_for_phase(landed + slot, u32(number) / depth % 2);
       const char* chunk = dynamic_shared<char>() + slot * chunk_bytes;
       const auto* matrix = reinterpret_cast<const Real*>(chunk + chunk_fields * x_pitch);
       core.consume(

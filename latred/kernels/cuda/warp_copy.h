@@ -1,8 +1,8 @@
-// A warp moves its 32 sites of a plain field between global and shared memory. Neighbouring lanes
+// A warp moves its sites of a plain field between global and shared memory. Neighbouring lanes
 // take neighbouring bytes, whereas a thread that moved its own site would touch a line of its own.
 #pragma once
 
-#include "cuda/async_copy.h"
+#include "cuda/ptx.h"
 
 namespace latred {
 
@@ -14,11 +14,11 @@ LATRED_INLINE void move_warps_sites(char* shared, const Global& global, const Ha
   constexpr int runs = Count / Run, bytes = Run * sizeof *global(0);
 #pragma unroll 12
   for (u32 p = 0; p < runs; ++p) {
-    const u32 k = 32 * p + threadIdx.x % 32, site = k / runs;
+    const u32 k = warp_size * p + threadIdx.x % warp_size, site = k / runs;
     auto* theirs = global(site) + (k - site * runs) * Run;
     char* ours = shared + k * bytes + site * (Pitch - runs * bytes);
     if (!has(site)) continue;
-    if constexpr (Inward) start_copy<bytes>(ours, theirs);
+    if constexpr (Inward) ptx::start_copy<bytes>(ours, theirs);
     else *reinterpret_cast<Access<bytes>*>(theirs) = *reinterpret_cast<Access<bytes>*>(ours);
   }
 }
@@ -35,18 +35,20 @@ template <bool Inward, int Count, int Run, int Pitch, class Global, class Has>
 LATRED_INLINE void move_scattered_sites(char* shared, const Global& global, const Has& has) {
   constexpr int runs = Count / Run, bytes = Run * sizeof *global(0);
   constexpr int lanes = runs % 4 == 0 ? gcd(runs, 8) : runs <= 11 ? runs : gcd(runs, 9 * 7 * 5);
-  const u32 row = threadIdx.x % 32 / lanes, column = threadIdx.x % 32 % lanes;
-  const bool is_left_over = 32 % lanes && row == 32 / lanes;  // and would race with the next row
+  const u32 row = threadIdx.x % warp_size / lanes, column = threadIdx.x % warp_size % lanes;
+  const bool is_left_over =
+      warp_size % lanes && row == warp_size / lanes;  // and would race with the next row
   shared += row * Pitch + column * bytes;
   LATRED_UNROLL
-  for (int first = 0; first < 32; first += 32 / lanes) {
+  for (int first = 0; first < warp_size; first += warp_size / lanes) {
     auto* theirs = global(first + row) + column * Run;
-    const bool is_past_end = first + 31 / lanes >= 32 && first + row >= 32;
+    const bool is_past_end =
+        first + (warp_size - 1) / lanes >= warp_size && first + row >= warp_size;
     if (is_left_over || is_past_end || !has(first + row)) continue;
     LATRED_UNROLL
     for (int k = 0; k < runs; k += lanes) {
       auto* ours = reinterpret_cast<Access<bytes>*>(shared + first * Pitch) + k;
-      if constexpr (Inward) start_copy<bytes, true>(ours, theirs + k * Run);
+      if constexpr (Inward) ptx::start_copy<bytes, true>(ours, theirs + k * Run);
       else reinterpret_cast<Access<bytes>*>(theirs)[k] = *ours;
     }
   }
