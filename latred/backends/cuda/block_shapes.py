@@ -80,7 +80,7 @@ def _pipeline_bytes(gpu: Gpu, work: BlockProduct | BlockUpdate) -> int:
 
 
 def _thin(arg: Any, reals: int) -> tuple[int, int, int]:
-    """Shape the stages. Return the tiles, the threads to an entry, and the shared memory."""
+    """Set a block's stretch. Return the tiles, the threads to an entry, and the shared memory."""
     lanes = abi.MATRIX_PRODUCT_THREADS // abi.WARP_SIZE // (arg.n * arg.m) * abi.WARP_SIZE
     arg.stage_sites = lanes * (abi.THIN_PRODUCT_ELEMENTS if reals <= 2 else abi.THIN_PRODUCT_SITES)
     return 1, lanes, 0

@@ -17,7 +17,7 @@ LATRED_INLINE Coordinates coordinates_of(const Geometry& geometry, i64 i) {
 }
 
 template <class Real>
-LATRED_INLINE void turn(Real cosine, Real sine, Real& re, Real& im) {
+LATRED_INLINE void apply_phase(Real cosine, Real sine, Real& re, Real& im) {
   const Real real = fma(re, cosine, im * sine);
   im = fma(im, cosine, -(re * sine)), re = real;
 }

@@ -21,12 +21,12 @@ struct alignas(64) PhaseRow {
 
   // Adds a row of terms, times the phases, to a real and an imaginary sum.
   LATRED_INLINE void add(const double* re, const double* im, Sum* sums) const {
-    alignas(64) double turned[2][Tile];
+    alignas(64) double phased[2][Tile];
     for (int lane = 0; lane < Tile; ++lane) {
-      turned[0][lane] = re[lane], turned[1][lane] = im[lane];
-      turn(cosine[lane], sine[lane], turned[0][lane], turned[1][lane]);
+      phased[0][lane] = re[lane], phased[1][lane] = im[lane];
+      apply_phase(cosine[lane], sine[lane], phased[0][lane], phased[1][lane]);
     }
-    for (int part = 0; part < 2; ++part) sums[part].add(turned[part], Tile);
+    for (int part = 0; part < 2; ++part) sums[part].add(phased[part], Tile);
   }
 
   // The same for sums that are known to have room.
@@ -37,7 +37,7 @@ struct alignas(64) PhaseRow {
     Sum real = sums[0], imaginary = sums[1];
     for (int lane = 0; lane < Tile; lane += Sum::lanes) {
       RealVector a = lanes_of(re + lane), b = lanes_of(im + lane);
-      turn(lanes_of(cosine + lane), lanes_of(sine + lane), a, b);
+      apply_phase(lanes_of(cosine + lane), lanes_of(sine + lane), a, b);
       deposit_phased(real.bin, a), deposit_phased(imaginary.bin, b);
     }
     each<3>([&](auto b) {

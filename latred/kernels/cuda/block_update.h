@@ -17,7 +17,7 @@ struct BlockUpdateKernel {
   LATRED_INLINE static void run(const Arg& arg) {
     const int lanes = arg.lanes, lane = threadIdx.x % lanes;
     const int row = threadIdx.x / lanes, rows = threads / lanes;
-    const i64 item = arg.first_item + i64(block_in_turn(arg.backwards)) * lanes + lane;
+    const i64 item = arg.first_item + i64(block_number(arg.backwards)) * lanes + lane;
     const bool present = item < arg.end_item;
     const Update update(arg);
     Item* staged =

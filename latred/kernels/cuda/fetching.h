@@ -99,7 +99,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   LATRED_INLINE void look_ahead() const {}
 
-  // The warps of a team have the same sites, and share out the turns of the body.
+  // The warps of a team have the same sites, and share out the iterations of the body's loop.
   static constexpr int team = Policy::team;
   LATRED_INLINE static int first_turn() {
     return __shfl_sync(all_lanes, threadIdx.x / warp_size % team, 0);

@@ -18,26 +18,26 @@ struct FusedKernel {
   LATRED_INLINE static void run(const Arg& args) {
     const Layout& layout = args.head.layout;
     if (!ShortUnits || blockIdx.x < layout.long_units) {
-      run_stages<threads>(args, blockIdx.x, true);
+      run_ops<threads>(args, blockIdx.x, true);
     } else if constexpr (ShortUnits) {
       const u32 group = (blockIdx.x - u32(layout.long_units)) * (threads / short_unit_threads) +
                         threadIdx.x / short_unit_threads;
       const bool exists = group < layout.short_units;  // the others still shuffle with their warp
-      run_stages<short_unit_threads>(args, layout.long_units + (exists ? group : 0), exists);
+      run_ops<short_unit_threads>(args, layout.long_units + (exists ? group : 0), exists);
     }
   }
 
   template <int Width>
-  LATRED_INLINE static void run_stages(const Arg& args, u32 index, bool exists) {
+  LATRED_INLINE static void run_ops(const Arg& args, u32 index, bool exists) {
     const Layout& layout = args.head.layout;
     Unit unit = Listed ? listed_unit(layout, index) : regular_unit<Map>(layout, index);
     if (!exists) unit.end = unit.begin, unit.partials = 0;
-    each<Arg::size>([&](auto stage) {
-      if constexpr (stage.value > 0) {
+    each<Arg::size>([&](auto op) {
+      if constexpr (op.value > 0) {
         if constexpr (Width == threads) __syncthreads();
         else __syncwarp();
       }
-      run_unit<At<decltype(stage), Tuple<Ops...>>, Width>(args[stage], unit, index);
+      run_unit<At<decltype(op), Tuple<Ops...>>, Width>(args[op], unit, index);
     });
   }
 

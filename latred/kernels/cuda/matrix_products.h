@@ -114,7 +114,7 @@ struct MatrixUnitProducts {
           const int entry = r / Sums, part = r % Sums;
           terms[r] = Narrow ? sums[0][2 * entry + part] : sums[entry / 2][entry % 2 + 2 * part];
         }
-        share.template turn<2 * Halves * Sums>(s, terms);
+        share.template apply_phases<2 * Halves * Sums>(s, terms);
         running.template add<2 * Halves * Sums>(terms);
       }
     }
@@ -161,7 +161,7 @@ struct MatrixUnitProducts {
     }
   };
 
-  // This warp's patch of the tile. It is one of some lanes, which take the patch's sites in turn.
+  // This warp's patch of the tile. It is one of some lanes, which share out the patch's sites.
   struct Warp {
     const Tile& tile;
     const int across = (tile.arg.tile_columns + patch_columns - 1) / patch_columns;

@@ -68,7 +68,7 @@ LATRED_INLINE i32 code_at(const Code (&codes)[Count], int k) {
 }
 
 // Backwards, a launch starts on what the one before it left in the cache.
-LATRED_INLINE u32 block_in_turn(bool backwards) {
+LATRED_INLINE u32 block_number(bool backwards) {
   return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 

@@ -200,7 +200,7 @@ struct PhasedSums {
         ahead[s.value] = momentum.at(next[s.value]);
         each<taken>([&](auto k) {
           Term term = board.term[first + s.value][column(k.value)];
-          turn(phase.cosine, phase.sine, term.part[0], term.part[1]);
+          apply_phase(phase.cosine, phase.sine, term.part[0], term.part[1]);
           each<2>([&](auto part) {
             deposit_phased(sums[2 * k.value + part.value].bin, term.part[part.value]);
           });

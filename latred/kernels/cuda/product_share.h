@@ -34,11 +34,11 @@ struct ProductShare {
   }
 
   template <int Count>
-  LATRED_INLINE void turn(int s, double* terms) const {
+  LATRED_INLINE void apply_phases(int s, double* terms) const {
     LATRED_UNROLL
     for (int r = 0; has_phases && r < Count; r += 2) {
       if (Phasing == Phased::REAL_PARTS) terms[r + 1] = 0;
-      latred::turn(phases[s].cosine, phases[s].sine, terms[r], terms[r + 1]);
+      apply_phase(phases[s].cosine, phases[s].sine, terms[r], terms[r + 1]);
     }
   }
 };

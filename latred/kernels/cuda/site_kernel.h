@@ -14,7 +14,7 @@ struct SiteKernel {
   static constexpr int threads = site_kernel_threads, min_blocks = Body::is_stencil;
 
   LATRED_INLINE static void run(const Arg& arg) {
-    const u64 task = u64(block_in_turn(arg.geometry.backwards)) * threads + threadIdx.x;
+    const u64 task = u64(block_number(arg.geometry.backwards)) * threads + threadIdx.x;
     const u32 members = Body::batched ? arg.members : 1;
     const i64 i = task / members;
     const bool exists = i < arg.geometry.sites;

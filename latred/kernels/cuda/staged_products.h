@@ -43,7 +43,7 @@ struct StagedProducts {
                 first, [&](int k) { return x[k]; }, [&](int k) { return y[k]; }, terms + q * Sums);
           }
         }
-        share.template turn<4 * Sums>(s, terms);
+        share.template apply_phases<4 * Sums>(s, terms);
         if (m > 1) running.template add<4 * Sums>(terms);
         else running.template add<2 * Sums>(terms);
       }

@@ -19,9 +19,9 @@ struct ThinProducts {
     const int entries = arg.n * arg.m, warp = threadIdx.x / warp_size, entry = warp % entries,
               shares = warps / entries;
     const FieldRef x = arg.listed[entry / int(arg.m)], y = arg.listed[arg.n + entry % int(arg.m)];
-    const i64 stage = warp_size * shares * batch, last = arg.sites - 1;
+    const i64 stretch = warp_size * shares * batch, last = arg.sites - 1;
     PatchSums<Sums> running;
-    for (i64 start = blockIdx.x * stage; start <= last; start += gridDim.x * stage) {
+    for (i64 start = blockIdx.x * stretch; start <= last; start += gridDim.x * stretch) {
       if (warp < shares * entries)
         add_sites(x, y, start + warp / entries * warp_size * batch + threadIdx.x % warp_size, last,
                   arg.backwards, running);

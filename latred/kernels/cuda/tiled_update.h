@@ -63,7 +63,7 @@ struct FmaCore {
 };
 
 // In double precision, a warp has some pairs of some outputs. A pair is two rows for the matrix
-// unit: (re, -im) and (im, re), against the real and imaginary parts of a complex matrix in turn.
+// unit: (re, -im) and (im, re), against a complex matrix's real and then imaginary parts.
 template <class Update>
 struct MatrixCore {
   static constexpr int parts = Update::entry_parts, step = 8 / parts;
@@ -137,7 +137,7 @@ struct TiledUpdateKernel {
               x_pitch = arg.x_pitch;
     const int row_bytes = arg.pitch * Update::entry_parts * sizeof(Real);
     const int chunk_bytes = chunk_fields * (x_pitch + row_bytes);
-    const i64 start = i64(arg.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * pairs;
+    const i64 start = i64(block_number(arg.backwards)) * pairs;
     const int count = int(lesser<i64>(pairs, arg.end_item * Update::reals / 2 - start));
     u64* landed = static_cast<u64*>(shared_buffer<depth * sizeof(u64)>());
 
