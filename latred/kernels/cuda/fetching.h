@@ -258,24 +258,20 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   // Neighbouring warps take the two parities of one stretch of sites, and so share what they load.
   LATRED_INLINE i64 reordered(i64 first) const {
-    if (!Op::has_coordinates) return first;
+    constexpr bool is_sliced = same<Map, Slices>;
+    if (!Op::has_coordinates || !(is_sliced || Map::contiguous)) return first;
     const i64 half = arg.geometry.slices * arg.geometry.half_volume, length = arg.layout.length;
-    if constexpr (same<Map, Slices>) {
-      const bool has_both = arg.geometry.even_odd && length * arg.layout.segments == 2 * half &&
-                            length % (2 * warp_size) == 0;
-      return has_both ? first / (2 * warp_size) * warp_size + first / warp_size % 2 * (length / 2)
-                      : first;
-    }
-    if (!Map::contiguous) return first;
-    const bool has_both = arg.geometry.even_odd && length == 2 * half && half % warp_size == 0;
-    return has_both ? in_slabs(first / (2 * warp_size) * warp_size) + first / warp_size % 2 * half
+    const i64 segments = is_sliced ? arg.layout.segments : 1, apart = is_sliced ? length / 2 : half;
+    const bool has_both = arg.geometry.even_odd && length * segments == 2 * half &&
+                          (is_sliced ? length % (2 * warp_size) : half % warp_size) == 0;
+    return has_both ? in_slabs(first / (2 * warp_size) * warp_size) + first / warp_size % 2 * apart
                     : in_slabs(first);
   }
 
   // Where time slices overflow the cache, one slab of them after the other is taken at all times.
   LATRED_INLINE i64 in_slabs(i64 first) const {
     const u32 slab = arg.geometry.slab, times = arg.geometry.extent[3];
-    if (!slab) return first;
+    if (!Map::contiguous || !slab) return first;
     const u32 k = u32(first) / slab, slice = u32(arg.geometry.half_volume) / times;
     return k % times * slice + k / times * slab + u32(first) % slab;
   }
