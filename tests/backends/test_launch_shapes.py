@@ -149,21 +149,27 @@ def test_a_result_that_equals_the_mark_of_an_unwritten_one(xp):
 @pytest.mark.parametrize("order", ["even-odd", "lexicographic"])
 @pytest.mark.parametrize("layout", ["sites", "planes"])
 def test_stencils_as_on_a_lattice_that_overflows_the_cache(cupy, monkeypatch, order, layout):
-    lattice = Lattice((4, 4, 12, 6), order=order)
-    monkeypatch.setattr(backend("cuda:0"), "cache_bytes", 1 << 16)
+    # A launch goes backwards only over more than two tiles. A time slice has two and a half.
+    lattice, gpu = Lattice((4, 4, 20, 6), order=order), backend("cuda:0")
+    monkeypatch.setattr(gpu, "cache_bytes", 1 << 16)
 
     def outcome(device):
         def random(*site):
             return LatticeField.random(lattice, len(site), site, device=device).to(layout=layout)
 
+        def sweep(backwards, stencil, *args):
+            gpu.backwards = not backwards  # a launch goes the other way from the one before
+            return stencil(*args)
+
         out, x, hops = random(4, 3), random(4, 3), random(8, 3, 3)
         V, X, U = (random(4, 3, 3) for _ in range(3))
-        for _ in range(2):  # forwards and backwards
-            stencils.wilson(out, x, hops, 4.1, -1)
+        for backwards in (False, True):
+            sweep(backwards, stencils.wilson, out, x, hops, 4.1, -1)
             if order == "even-odd":
-                stencils.hop(x.odd, out.even, hops, -1)
-            stencils.flow_stage(V, X, U, 0.01, 0.5, 1)
+                sweep(backwards, stencils.hop, x.odd, out.even, hops, -1)
+            sweep(backwards, stencils.flow_stage, V, X, U, 0.01, 0.5, 1)
             yield from (field.to_numpy() for field in (out, x, V, X))
+            yield sweep(backwards, stencils.charge.over(latred.Slices("t")), U)
         yield from (stencils.plaquette.over(latred.Slices(axis))(U) for axis in "zt")
         yield stencils.plaquette.over(latred.Slices("t", [(1, 0, 0)]))(U)
         yield np.array(stencils.plaquette([U, V]))
