@@ -1,5 +1,6 @@
 """Functions of a site's matrices and angles, against SciPy, NumPy and exact arithmetic."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -97,6 +98,87 @@ def test_a_singular_site_spoils_only_itself(device):
     assert not np.isfinite(inverse[:2]).all((1, 2)).any()
     assert_array_equal(determinant[:2], 0)
     assert_allclose(inverse[2:], [-1e-200j * np.eye(3), -1e200j * np.eye(3)], rtol=1e-15)
+
+
+def check_entries(function, device, precision, cases):
+    """Each entry of the result, however small; and the CPU's bits, beside other sites."""
+    given, expected = map(np.array, zip(*cases, strict=True))
+    m = field(given, device, precision)
+    found, limits = function(m).to_numpy(), np.finfo(m.dtype)
+    assert_allclose(found, expected, rtol=600 * limits.eps, atol=limits.tiny)
+    assert bits(found[::-1]) == bits(function(field(given[::-1], "cpu", precision)).to_numpy())
+
+
+def badly_scaled(big):
+    """Matrices of order 3 with their exponentials, from formulas or from well-scaled ones."""
+    e, a, root = np.e, noise(1, 3, 3), big**0.5
+    scales = np.array([root, 1, 1 / root])
+    yield a * scales[:, None] / scales, exact_exponential(a) * scales[:, None] / scales
+    for diagonal in ([-big, 1, 0], [1j * big, -1j * root, 2 + 1j], [-big, -big, -big]):
+        yield np.diag(diagonal), np.diag(np.exp(diagonal))
+    yield [[1, big, 0], [0, -1, 0], [0, 0, 0]], [[e, big * np.sinh(1), 0], [0, 1 / e, 0], [0, 0, 1]]
+    chain = np.diag([big, 1 / big], 1)
+    yield chain - np.eye(3), (np.eye(3) + chain + chain @ chain / 2) / e
+    decay = [[-big, 0, 0], [big, -1, 0], [0, 1, 0]]
+    fed = big / (big - 1) / e
+    yield decay, [[0, 0, 0], [fed, 1 / e, 0], [1 - fed, 1 - 1 / e, 1]]
+    block = scipy.linalg.block_diag
+    yield block(-big, a[1:, 1:]), block(0, exact_exponential(a[1:, 1:]))
+    yield block(-big * np.array([[2, 1], [1, 2]]), 1), np.diag([0, 0, e])
+    yield -big * (np.eye(3) + 1), np.zeros((3, 3))
+    yield a / big, sum(np.linalg.matrix_power(a / big, k) / math.factorial(k) for k in range(6))
+
+
+@pytest.mark.parametrize(("precision", "largest"), [("double", 1000), ("single", 120)])
+def test_the_exponential_of_badly_scaled_matrices(device, precision, largest):
+    cases = [
+        [np.asarray(m, complex)[order][:, order] for m in pair]
+        for exponent in (14, 26, 66, largest)
+        for pair in badly_scaled(2.0**exponent)
+        for order in ([0, 1, 2], [1, 2, 0])
+    ]
+    check_entries(latred.expm, device, precision, cases)
+
+
+def test_the_exponential_of_larger_badly_scaled_matrices(device):
+    a, scales = noise(2, 6, 6), 10.0 ** np.arange(-125, 150, 50)
+    shift = np.eye(6, k=1) + 0j
+    cases = [
+        (m * scales[:, None] / scales, exact_exponential(m) * scales[:, None] / scales)
+        for m in (a, np.tril(a), shift.T - np.eye(6))
+    ]
+    check_entries(latred.expm, device, "double", cases)
+
+
+def test_an_exponential_that_overflows_spoils_only_its_own_entries(device):
+    m = np.array([[np.diag([1e300, 1, -1e20, 0]), np.diag([800.0, 1, -1e3, 0])]])
+    for found in latred.expm(field(m, device)).to_numpy()[0]:
+        assert_allclose(found, np.diag([np.inf, np.e, 0, 1]), rtol=1e-15)
+
+
+@pytest.mark.parametrize(("n", "part"), [(3, np.asarray), (4, np.real), (12, np.asarray)])
+@pytest.mark.parametrize(("precision", "most"), [("double", 1000), ("single", 120)])
+def test_inverses_and_determinants_whose_steps_leave_the_range(device, n, part, precision, most):
+    a, ones = part(noise(n, n, n)) / 8 + np.eye(n), np.ones(n)
+    uneven = 2.0 ** np.array([most] * (n // 2) + [0] * (n % 2) + [-most] * (n // 2))
+    inverses, determinants = [], []
+    for m, rows, columns in [
+        (np.diag(a.diagonal()), uneven, ones),
+        (np.diag(a.diagonal()), uneven[::-1], ones),
+        (np.diag(a.diagonal()), uneven**0.225, ones),
+        (a, uneven, ones),
+        (a, ones, uneven[::-1]),
+        (a, uneven**0.5, uneven**-0.5),
+        (a, ones, ones),
+    ]:
+        scaled = m * rows[:, None] * columns
+        inverses.append((scaled, scipy.linalg.inv(m) / columns[:, None] / rows))
+        determinants.append((scaled, scipy.linalg.det(m)))
+    singular = a * 2.0**most
+    singular[-1] = 0
+    determinants.append((singular, 0))
+    check_entries(lambda m: inverse_and_determinant(m)[0], device, precision, inverses)
+    check_entries(lambda m: inverse_and_determinant(m)[1], device, precision, determinants)
 
 
 @pytest.mark.parametrize(

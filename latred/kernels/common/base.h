@@ -5,6 +5,7 @@
 #ifdef __CUDACC__
 #define LATRED_INLINE __device__ __forceinline__
 #define LATRED_RARE LATRED_INLINE
+#define LATRED_APART __device__ __noinline__
 #define LATRED_UNROLL _Pragma("unroll")
 #define LATRED_UNROLL_FULLY _Pragma("unroll")
 #define LATRED_UNROLL_BY_4 _Pragma("unroll 4")
@@ -17,6 +18,7 @@
 #define LATRED_INLINE inline __attribute__((always_inline))
 #define LATRED_RARE \
   inline __attribute__((noinline, noclone))  // a copy for each sum would double a build
+#define LATRED_APART __attribute__((noinline, noclone, flatten, cold))
 #define LATRED_UNROLL
 #define LATRED_UNROLL_FULLY _Pragma("GCC unroll 8")
 #define LATRED_UNROLL_BY_4

@@ -1,8 +1,12 @@
 // Functions of the square matrices of a site, from buffer to buffer. A value has a lane for each
 // of some sites, so there are no branches on it, and no site's result depends on another's.
+// The rare site whose scales make the result doubtful is then done again alone, out of line.
 #pragma once
 
-#include "common/arithmetic.h"
+#include "common/elimination.h"
+#include "common/matrix_entries.h"
+#include "common/stiff_exponential.h"
+#include "common/unbounded.h"
 
 namespace latred {
 
@@ -27,40 +31,28 @@ LATRED_TABLE double inverse_factorials[] = {1 / 1.0,
                                             1 / 6402373705728000.0};
 
 template <class Lanes, class Work, int N, int Parts>
-struct Matrices {
-  using Real = typename Lanes::template Wide<Work>;
-  static constexpr int reals = N * N * Parts;
-
-  // A real matrix leaves `im` at zero, and never looks at it.
-  struct Entry {
-    Real re = {}, im = {};
-  };
-
+struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
+  static constexpr bool in_registers = on_gpu && N <= 4;
+  using Entries = typename Matrices::MatrixEntries;
+  using Entries::chosen, Entries::each_entry, Entries::each_from, Entries::multiply_add,
+      Entries::number, Entries::plus, Entries::reals, Entries::size, Entries::times;
+  using typename Entries::Entry;
+  using typename Entries::Real;
   template <class Buffer>
-  struct Matrix {
-    Buffer& buffer;
-    const int start;
-
-    LATRED_INLINE Entry operator()(int i, int j) const {
-      const int k = start + (i * N + j) * Parts;
-      return Parts == 2 ? Entry{buffer[k], buffer[k + Parts - 1]} : Entry{buffer[k]};
-    }
-    LATRED_INLINE void set(int i, int j, const Entry& x) const {
-      const int k = start + (i * N + j) * Parts;
-      buffer[k] = x.re;
-      if (Parts == 2) buffer[k + 1] = x.im;
-    }
-  };
+  using Matrix = typename Entries::template Matrix<Buffer>;
 
   // The series, for an A that was halved until it is small; then squared as often.
   template <class In, class Out, class Spare>
   LATRED_INLINE static void exponential(int count, In& in, Out& out, Spare& spare) {
+    using Stiff = StiffExponential<Work, N, Parts>;
     const Matrix<Spare> a{spare, 0}, square{spare, reals}, sum{spare, 2 * reals};
     each_matrix(count, [&](int m) {
       const Matrix<In> given{in, m * reals};
       const Matrix<Out> result{out, m * reals};
-      Real factor =
-          Lanes::template each<Work>([](Work x) { return shrinking_factor(x); }, norm2(given));
+      const Real squares = norm2(given);
+      const auto is_safe = Lanes::mask(squares < Stiff::least_norm * Stiff::least_norm);
+      Copies copies(is_safe, given);
+      Real factor = Lanes::template each<Work>([](Work x) { return shrinking_factor(x); }, squares);
       each_entry([&](int i, int j) { a.set(i, j, times(factor, given(i, j))); });
       each_entry([&](int i, int j) { square.set(i, j, product(a, a, i, j, {})); });
       sum_series(a, square, sum);
@@ -71,29 +63,21 @@ struct Matrices {
         each_entry([&](int i, int j) { sum.set(i, j, chosen(is_due, square(i, j), sum(i, j))); });
       }
       each_entry([&](int i, int j) { result.set(i, j, sum(i, j)); });
+      review<Stiff::mend, reals>(is_safe, given, result, spare, copies);
     });
   }
 
-  // Gauss-Jordan elimination.
   template <class In, class Out, class Spare>
   LATRED_INLINE static void inverse(int count, In& in, Out& out, Spare& spare) {
     const Matrix<Spare> a{spare, 0};
     each_matrix(count, [&](int m) {
+      const Matrix<In> given{in, m * reals};
       const Matrix<Out> result{out, m * reals};
-      each_entry([&](int i, int j) {
-        a.set(i, j, Matrix<In>{in, m * reals}(i, j)), result.set(i, j, {number(i == j)});
-      });
-      each_from(0, [&](int k) {
-        bring_up_pivot(a, k, [&](int i, auto is_larger) { swap_rows(result, k, i, 0, is_larger); });
-        const Divisor pivot(a(k, k));
-        each_from(k + 1, [&](int j) { a.set(k, j, pivot.into(a(k, j))); });
-        each_from(0, [&](int j) { result.set(k, j, pivot.into(result(k, j))); });
-        each_from(0, [&](int i) {
-          if (i == k) return;
-          const Entry factor = times(number(-1), a(i, k));
-          add_row(a, k, i, k + 1, factor), add_row(result, k, i, 0, factor);
-        });
-      });
+      each_entry([&](int i, int j) { a.set(i, j, given(i, j)); });
+      Elimination<Entries>::invert(a, result);
+      const auto is_safe = Lanes::mask(norm2(given) + norm2(result) < moderate * moderate);
+      Copies copies(is_safe, given);
+      review<Unbounded<Work, N, Parts>::mend_inverse, reals>(is_safe, given, result, spare, copies);
     });
   }
 
@@ -101,65 +85,82 @@ struct Matrices {
   LATRED_INLINE static void determinant(int count, In& in, Out& out, Spare& spare) {
     const Matrix<Spare> a{spare, 0};
     each_matrix(count, [&](int m) {
-      each_entry([&](int i, int j) { a.set(i, j, Matrix<In>{in, m * reals}(i, j)); });
-      Entry result{number(1)};
-      each_from(0, [&](int k) {
-        bring_up_pivot(a, k, [&](int, auto is_larger) {
-          result = chosen(is_larger, times(number(-1), result), result);
-        });
-        result = multiply_add(result, a(k, k), {});
-        const Divisor pivot(chosen(Lanes::mask(size(a(k, k)) == 0), {number(1)}, a(k, k)));
-        each_from(k + 1,
-                  [&](int i) { add_row(a, k, i, k + 1, times(number(-1), pivot.into(a(i, k)))); });
-      });
-      Matrix<Out>{out, m * Parts}.set(0, 0, result);
+      const Matrix<In> given{in, m * reals};
+      const Matrix<Out> result{out, m * Parts};
+      each_entry([&](int i, int j) { a.set(i, j, given(i, j)); });
+      auto is_safe = Lanes::mask(norm2(given) < moderate * moderate);
+      const auto watch = [&](const Entry& pivot, const Entry& product) {
+        constexpr Work extreme = moderate * moderate * moderate;
+        is_safe &= Lanes::mask(size(pivot) > 1 / moderate) &
+                   Lanes::mask(size(product) > 1 / extreme) & Lanes::mask(size(product) < extreme);
+      };
+      result.set(0, 0, Elimination<Entries>::determinant(a, watch));
+      Copies copies(is_safe, given);
+      review<Unbounded<Work, N, Parts>::mend_determinant, Parts>(is_safe, given, result, spare,
+                                                                 copies);
     });
   }
 
  private:
-  // A small matrix stays in registers only if its loops are unrolled.
-  template <class Visit>
-  LATRED_INLINE static void each_from(int first, const Visit& visit) {
-    if constexpr (on_gpu && N <= 4) {
-      LATRED_UNROLL
-      for (int k = 0; k < N; ++k) {
-        if (k >= first) visit(k);
+  // Products of four numbers between this and its inverse are in range.
+  static constexpr Work moderate = sizeof(Work) == 8 ? 0x1p250 : 0x1p31;
+
+  // A buffer whose address is taken would leave the registers, so the rare site lends out copies.
+  struct Copies {
+    Real given[in_registers ? reals : 1], result[in_registers ? reals : 1],
+        spare[in_registers ? 3 * reals : 1];
+
+    template <class Mask, class Given>
+    LATRED_INLINE Copies(Mask is_safe, const Given& x) {
+      if constexpr (in_registers) {
+        if (__builtin_expect(!is_safe, 0))
+          each_entry([&](int i, int j) { Matrix<Real[reals]>{given, 0}.set(i, j, x(i, j)); });
       }
+    }
+  };
+
+  // Has `Mend` look at each site that is not safe. A result has so many reals.
+  template <auto Mend, int Count, class Mask, class Given, class Result, class Spare>
+  LATRED_INLINE static void review(Mask is_safe, const Given& given, const Result& result,
+                                   Spare& spare, Copies& copies) {
+    if (__builtin_expect(!Lanes::any(is_safe == 0), 1)) return;
+    if constexpr (in_registers) {
+      LATRED_UNROLL
+      for (int k = 0; k < Count; ++k) copies.result[k] = result.buffer[result.start + k];
+      mend_apart<Mend>(is_safe, {copies.given, 1}, {copies.result, 1}, {copies.spare, 1});
+      LATRED_UNROLL
+      for (int k = 0; k < Count; ++k) result.buffer[result.start + k] = copies.result[k];
     } else {
-      LATRED_NO_UNROLL
-      for (int k = first; k < N; ++k) visit(k);
+      mend_apart<Mend>(is_safe, first_lane(given.buffer, given.start),
+                       first_lane(result.buffer, result.start), first_lane(spare, 0));
     }
   }
-  template <class Visit>
-  LATRED_INLINE static void each_entry(const Visit& visit) {
-    each_from(0, [&](int i) { each_from(0, [&](int j) { visit(i, j); }); });
+
+  template <class Buffer>
+  LATRED_INLINE static SiteReals<Work> first_lane(Buffer& buffer, int start) {
+    Work* const first = reinterpret_cast<Work*>(&buffer[start]);
+    return {first, int(reinterpret_cast<Work*>(&buffer[start + 1]) - first)};
   }
+
+  template <auto Mend, class Mask>
+  LATRED_APART static void mend_apart(Mask is_safe, SiteReals<Work> given, SiteReals<Work> result,
+                                      SiteReals<Work> spare) {
+    if constexpr (same<Mask, bool>) {
+      Mend(given, result, spare);
+    } else {
+      LATRED_NO_UNROLL
+      for (int l = 0; l < sizeof(Real) / sizeof(Work);
+           ++l, ++given.first, ++result.first, ++spare.first) {
+        if (!is_safe[l]) Mend(given, result, spare);
+      }
+    }
+  }
+
   template <class Visit>
   LATRED_INLINE static void each_matrix(int count, const Visit& visit) {
     if (count == 1) return visit(0);
     LATRED_NO_UNROLL
     for (int m = 0; m < count; ++m) visit(m);
-  }
-
-  LATRED_INLINE static Real number(Work x) { return Lanes::spread(x); }
-  LATRED_INLINE static Entry plus(const Entry& x, Work y) { return {x.re + number(y), x.im}; }
-  LATRED_INLINE static Entry times(Real factor, const Entry& x) {
-    return {factor * x.re, factor * x.im};
-  }
-  LATRED_INLINE static Real magnitude(Real x) { return Lanes::select(Lanes::mask(x < 0), -x, x); }
-  LATRED_INLINE static Real size(const Entry& x) {
-    return Parts == 2 ? magnitude(x.re) + magnitude(x.im) : magnitude(x.re);
-  }
-
-  template <class Mask>
-  LATRED_INLINE static Entry chosen(Mask is_first, const Entry& x, const Entry& y) {
-    return {Lanes::select(is_first, x.re, y.re), Lanes::select(is_first, x.im, y.im)};
-  }
-
-  LATRED_INLINE static Entry multiply_add(const Entry& x, const Entry& y, const Entry& z) {
-    if (Parts == 1) return {Lanes::fma(x.re, y.re, z.re)};
-    return {Lanes::fma(-x.im, y.im, Lanes::fma(x.re, y.re, z.re)),
-            Lanes::fma(x.im, y.re, Lanes::fma(x.re, y.im, z.im))};
   }
 
   // Entry (i, j) of x·y, added to something.
@@ -208,53 +209,6 @@ struct Matrices {
       });
     }
     each_from(0, [&](int i) { sum.set(i, i, plus(sum(i, i), 1)); });  // last, to round only once
-  }
-
-  // Swaps row k with each later row whose entry in column k is larger, and tells of each.
-  template <class X, class Also>
-  LATRED_INLINE static void bring_up_pivot(const X& a, int k, const Also& also) {
-    each_from(k + 1, [&](int i) {
-      const auto is_larger = Lanes::mask(size(a(i, k)) > size(a(k, k)));
-      swap_rows(a, k, i, k, is_larger);
-      also(i, is_larger);
-    });
-  }
-
-  template <class X, class Mask>
-  LATRED_INLINE static void swap_rows(const X& x, int k, int i, int first, Mask is_due) {
-    each_from(first, [&](int j) {
-      const Entry upper = x(k, j), lower = x(i, j);
-      x.set(k, j, chosen(is_due, lower, upper)), x.set(i, j, chosen(is_due, upper, lower));
-    });
-  }
-
-  template <class X>
-  LATRED_INLINE static void add_row(const X& x, int from, int to, int first, const Entry& factor) {
-    each_from(first, [&](int j) { x.set(to, j, multiply_add(factor, x(from, j), x(to, j))); });
-  }
-
-  // It is scaled by a power of two, so that no square overflows, and x/x is exactly 1.
-  struct Divisor {
-    Entry scaled;
-    Real denominator;
-
-    LATRED_INLINE explicit Divisor(const Entry& x) : denominator(x.re) {
-      if (Parts == 1) return;
-      scaled = times(
-          Lanes::template each<Work>([](Work size) { return inverse_binade(size); }, size(x)), x);
-      denominator = x.re * scaled.re + x.im * scaled.im;
-    }
-    LATRED_INLINE Entry into(const Entry& x) const {
-      if (Parts == 1) return {x.re / denominator};
-      return {(x.re * scaled.re + x.im * scaled.im) / denominator,
-              (x.im * scaled.re - x.re * scaled.im) / denominator};
-    }
-  };
-
-  LATRED_INLINE static Work inverse_binade(Work x) {
-    constexpr int most = sizeof(Work) == 8 ? 1022 : 126;
-    const int exponent = int(bit_cast<i64>(double(x)) >> 52 & 0x7ff) - 1023;
-    return power_of_two(-lesser(greater(exponent, -most), most));
   }
 };
 

@@ -1,0 +1,74 @@
+// Elimination with partial pivoting, in the arithmetic of some `Entries`. It spoils the matrix a.
+#pragma once
+
+#include "common/base.h"
+
+namespace latred {
+
+template <class Entries>
+struct Elimination {
+  using Entry = typename Entries::Entry;
+  using Divisor = typename Entries::Divisor;
+
+  // By Gauss and Jordan's method.
+  template <class A, class Result>
+  LATRED_INLINE static void invert(const A& a, const Result& result) {
+    Entries::each_entry([&](int i, int j) { result.set(i, j, Entries::whole(i == j)); });
+    Entries::each_from(0, [&](int k) {
+      bring_up_pivot(a, k, [&](int i, auto is_larger) { swap_rows(result, k, i, 0, is_larger); });
+      const Divisor pivot(a(k, k));
+      Entries::each_from(k + 1, [&](int j) { a.set(k, j, pivot.into(a(k, j))); });
+      Entries::each_from(0, [&](int j) { result.set(k, j, pivot.into(result(k, j))); });
+      Entries::each_from(0, [&](int i) {
+        if (i == k) return;
+        const Entry factor = Entries::negated(a(i, k));
+        add_row(a, k, i, k + 1, factor), add_row(result, k, i, 0, factor);
+      });
+    });
+  }
+
+  // `watch` is told of each pivot, and of the product so far.
+  template <class A, class Watch>
+  LATRED_INLINE static Entry determinant(const A& a, const Watch& watch) {
+    Entry result = Entries::whole(1);
+    Entries::each_from(0, [&](int k) {
+      bring_up_pivot(a, k, [&](int, auto is_larger) {
+        result = Entries::chosen(is_larger, Entries::negated(result), result);
+      });
+      result = Entries::multiply_add(result, a(k, k), {});
+      watch(a(k, k), result);
+      const Divisor pivot(Entries::chosen(Entries::is_zero(a(k, k)), Entries::whole(1), a(k, k)));
+      Entries::each_from(
+          k + 1, [&](int i) { add_row(a, k, i, k + 1, Entries::negated(pivot.into(a(i, k)))); });
+    });
+    return result;
+  }
+
+ private:
+  // Swaps row k with each later row whose entry in column k is larger, and tells of each.
+  template <class X, class Also>
+  LATRED_INLINE static void bring_up_pivot(const X& a, int k, const Also& also) {
+    Entries::each_from(k + 1, [&](int i) {
+      const auto is_larger = Entries::is_larger(a(i, k), a(k, k));
+      swap_rows(a, k, i, k, is_larger);
+      also(i, is_larger);
+    });
+  }
+
+  template <class X, class Mask>
+  LATRED_INLINE static void swap_rows(const X& x, int k, int i, int first, Mask is_due) {
+    Entries::each_from(first, [&](int j) {
+      const Entry upper = x(k, j), lower = x(i, j);
+      x.set(k, j, Entries::chosen(is_due, lower, upper)),
+          x.set(i, j, Entries::chosen(is_due, upper, lower));
+    });
+  }
+
+  template <class X>
+  LATRED_INLINE static void add_row(const X& x, int from, int to, int first, const Entry& factor) {
+    Entries::each_from(
+        first, [&](int j) { x.set(to, j, Entries::multiply_add(factor, x(from, j), x(to, j))); });
+  }
+};
+
+}  // namespace latred
