@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from latred.arguments import checks
@@ -11,11 +12,12 @@ from latred.block.sets import Fields, uses_of
 from latred.compiler.annotations import Array
 from latred.fields.lattice_field import LatticeField
 from latred.geometry.domain import Domain
-from latred.multigrid import gram_schmidt, transfer
+from latred.multigrid import chiralities, gram_schmidt, transfer
 from latred.regions import Boxes
 from latred.storage.storage import Storage
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Aggregates(Boxes):
     """Boxes of one `shape`, x first, that tile a lattice. None may cross a rank.
 
@@ -35,16 +37,19 @@ class Aggregates(Boxes):
             checks.outputs(name, uses_of("basis", vectors, written=True))
             fields = [LatticeField._of(vector) for vector in vectors]
             gram_schmidt.orthonormalize(self, fields, 1 + bool(chiral))
+            chiralities.remember(self, basis, 1 + bool(chiral))
 
     def restrict(self, coarse: Array, basis: Fields, fine: Array) -> None:
         """coarseᵢ = ⟨basisᵢ, fine⟩ over each box.
 
         A coarse site is (N,), or (2, N) for the upper and the lower half of the spins.
         """
+        chiralities.check("Aggregates.restrict", self, basis, coarse)
         transfer.restrict(self, coarse, basis, fine)
 
     def prolong(self, fine: Array, basis: Fields, coarse: Array) -> None:
         """fine = Σ coarseᵢ·basisᵢ, with each box's own coarseᵢ."""
+        chiralities.check("Aggregates.prolong", self, basis, coarse)
         transfer.prolong(self, fine, basis, coarse)
 
     def _field_maker(self, reference: Storage) -> Callable[[Any], LatticeField]:

@@ -188,6 +188,38 @@ def test_orthonormalize_is_qr_and_a_dependent_vector_becomes_zero(device, chiral
     np.testing.assert_allclose(columns()[..., [1, 2, 4, 5]], expected, rtol=0, atol=error)
 
 
+@pytest.mark.parametrize("chiral", [False, True])
+def test_a_basis_is_refused_with_the_other_number_of_chiralities(device, chiral):
+    *basis, fine = fields(device, 4)
+    BOXES.orthonormalize(basis, chiral=chiral)
+    right, wrong = (
+        fields(device, 1, BOXES.coarse, site=(2, 3) if halves else (3,))[0]
+        for halves in (chiral, not chiral)
+    )
+    before = bits(wide(wrong)), bits(wide(fine))
+    with pytest.raises(ValueError, match=f"it with chiral={not chiral}"):
+        BOXES.restrict(wrong, basis, fine)
+    with pytest.raises(ValueError, match=f"it with chiral={not chiral}"):
+        BOXES.prolong(fine, basis, wrong)
+    assert (bits(wide(wrong)), bits(wide(fine))) == before
+
+    BOXES.prolong(fine, basis, right)
+    BOXES.restrict(again := right.zeros_like(), basis, fine)
+    np.testing.assert_allclose(wide(again), wide(right), atol=1e-12)
+
+    basis[1] *= 3  # which makes it any basis
+    BOXES.restrict(wrong, basis, fine)
+    expected = np.vecdot(*(in_boxes(v, BOXES).reshape(12, -1) for v in (basis[1], fine)))
+    np.testing.assert_allclose(by_box(wrong)[..., 1].reshape(12, -1).sum(1), expected, atol=1e-12)
+
+
+def test_boxes_take_loaded_numbers_and_no_assignment():
+    assert Aggregates(LATTICE, [np.array(extent) for extent in BOXES.shape]) == BOXES
+    for name in ("shape", "coarse", "momenta", "chiral"):
+        with pytest.raises(AttributeError):
+            setattr(BOXES, name, None)
+
+
 def test_a_coarse_lattice_can_be_aggregated(device):
     assert (BOXES.coarse.dims, BOXES.coarse.order) == ((3, 2, 1, 2), "lexicographic")
     (x,) = fields(device, 1)
