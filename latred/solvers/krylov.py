@@ -61,11 +61,17 @@ class KrylovBasis:
         self.A, self.dimension, self.steps, self.norm = A, sum(parts) // rows, 0, np.zeros(rows)
         self.epsilon = RESOLUTION[model.precision] or 2.0**-52
         self.vectors = [space.zeros() for _ in range(min(size, self.dimension) + 1)]
-        self.values = np.zeros((rows, 0))
         self._size = 0.0  # the most that A has been seen to stretch a vector
-        self._locked_error = 0.0  # a bound on the norm of the locked vectors' residuals
-        self._seeds, self._allowed_loss = itertools.count(seed << 32), min(rtol, 1e-6) / 30
+        self._sizes = np.zeros(rows)  # and that on each slice
+        self._seeds = itertools.count(seed << 32)
         self._most: Callable[[Any], float] = np.max if slices else float
+        self.reset(rtol)
+
+    def reset(self, rtol: float) -> None:
+        """Forget the eigenpairs, to look for them with this tolerance."""
+        self.values = np.zeros((len(self.norm), 0))
+        self._locked_error = 0.0  # a bound on the norm of the locked vectors' residuals
+        self._allowed_loss, self._slack = min(rtol, 1e-6) / 30, max(1.0, rtol / self.epsilon)
 
     @property
     def locked(self) -> int:
@@ -104,13 +110,18 @@ class KrylovBasis:
                 return self._ritz[0], self._ritz[0]
 
             # Rounding errors grow by a bounded factor a step, so most steps need no projection.
-            size = self._size = max(self._size, norm, most(abs(alpha) + before + beta))
+            stretch = abs(alpha) + before + beta
+            size = self._size = max(self._size, norm, most(stretch))
+            if self._slices:
+                self._sizes = np.maximum(self._sizes, np.maximum(stretch, self.norm))
             growth = (size + abs(alpha)) * losses[0] + before * losses[1] + self._leak()
             losses = most(growth / beta) if size and not most(beta == 0) else math.inf, losses[0]
             if not losses[0] < self._allowed_loss or j == room - 1:
                 if losses[1] > self.epsilon and j > first:
                     self._project(at)
-                beta, removed = self._orthogonalize(at + 1, beta, size)
+                # What is rounding to the largest slice may be all of a small one's sequence.
+                own = np.minimum(size, self._slack * self._sizes) if self._slices else size
+                beta, removed = self._orthogonalize(at + 1, beta, own)
                 losses, self._drift = (self.epsilon,) * 2, max(self._drift, removed * (j > first))
             self._normalize(at + 1, beta)
             if most(beta == 0) and at + 1 < self.dimension:  # the sequence has closed
@@ -175,7 +186,7 @@ class KrylovBasis:
         self.over(block.caxpy)(parts := -self.over(product)(earlier, w), earlier, w)
         return float(abs(parts[..., self.locked :, :].view(float)).max(initial=0.0))
 
-    def _orthogonalize(self, at: int, length: Any, size: float) -> tuple[Any, float]:
+    def _orthogonalize(self, at: int, length: Any, size: Any) -> tuple[Any, float]:
         """Return the length that is left, or 0 if that is only rounding; and the most removed."""
         removed, is_left = 0.0, np.False_
         for _ in range(3 if at < self.dimension else 0):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latred import Array, Field, LatticeField, Real, Slices, blas, default_arithmetic, fused
+from latred import LatticeField, Slices, default_arithmetic
 from latred.solvers import arguments
-from latred.solvers.exactness import RESOLUTION, InDouble
+from latred.solvers.eigen_errors import EigenErrors
 from latred.solvers.krylov import Counts, KrylovBasis, Reals
 from latred.solvers.operators import operator_of
 from latred.solvers.problem import checked_maxiter, element_type
+from latred.solvers.result import Status
 from latred.solvers.space import Space, converted
 
 _MAX_BASIS = 4096
@@ -31,6 +31,9 @@ class Eigenpairs:
 
     `iterations` counts the Lanczos steps, each of which applies A once. Over slices, `values` and
     `residuals` have a row for each, and vector j holds each slice's j-th, of norm 1 there.
+
+    `status` is "breakdown" if rounding, or an A that is not Hermitian, keeps the pairs from the
+    tolerance. It is "nan" if a NaN or an infinity appeared.
     """
 
     values: NDArray[np.float64]
@@ -38,6 +41,12 @@ class Eigenpairs:
     residuals: NDArray[np.float64]
     converged: bool
     iterations: int
+    status: Status = "converged"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from version 0.1 have no status."""
+        failure = "breakdown" if np.isfinite(state["residuals"]).all() else "nan"
+        vars(self).update({"status": "converged" if state["converged"] else failure} | state)
 
 
 @default_arithmetic()
@@ -57,8 +66,9 @@ def lanczos(
     """Find the k lowest eigenpairs of a Hermitian A, repeated eigenvalues included.
 
     `like` gives only the vectors' shape and kind. It has converged if each residual is at most
-    atol, or rtol times the largest Ritz value in size. It keeps `basis_size` + 1 vectors, or else
-    2k + 33. `callback(iteration, residual)` gets the worst estimate at each restart.
+    atol; or at most rtol times the largest Ritz value in size, and √rtol times the scale of its own
+    eigenvalue. It keeps `basis_size` + 1 vectors, or else 2k + 33. `callback(iteration, residual)`
+    gets the worst estimate at each restart.
 
     If A does not couple the slices of `over`, each slice's own pairs are found, all together.
     """
@@ -68,7 +78,7 @@ def lanczos(
     rtol = arguments.tolerance("lanczos: rtol", rtol)
     atol = arguments.tolerance("lanczos: atol", atol)
     size = 2 * k + 32 if basis_size is None else basis_size
-    if arguments.count("lanczos: basis_size", size, k + 4) > _MAX_BASIS:
+    if (size := arguments.count("lanczos: basis_size", size, k + 4)) > _MAX_BASIS:
         raise ValueError(f"lanczos: a basis of {size} vectors is past the limit of {_MAX_BASIS}.")
     if over and not isinstance(given, LatticeField):
         raise TypeError("lanczos: like has no lattice to slice. Pass a LatticeField.")
@@ -80,38 +90,67 @@ def lanczos(
         where = " on a slice" if over else ""
         raise ValueError(f"lanczos: k is {k}, but A has only {basis.dimension} eigenvalues{where}.")
 
+    status, residuals = _find(basis, EigenErrors(A, basis, space), k, rtol, atol, limit, callback)
+    vectors = [space.show(vector) for vector in basis.vectors[:k]]
+    values, residuals = map(basis.as_coefficient, (basis.values, residuals))
+    return Eigenpairs(values, vectors, residuals, status == "converged", basis.steps, status)
+
+
+def _find(
+    basis: KrylovBasis,
+    errors: EigenErrors,
+    k: int,
+    rtol: float,
+    atol: float,
+    limit: int,
+    callback: Any,
+) -> tuple[Status, Reals]:
+    """Search, and again with a tighter aim if an outlier has made rtol loose for the pairs."""
+    aim = np.full(len(basis.norm), rtol)
+    while True:
+        is_complete, beyond = _search(basis, k, aim, atol, limit, callback)
+        residuals, floor = errors.residuals()
+        if not np.isfinite(residuals).all():
+            return "nan", residuals
+        if not is_complete:
+            return "maxiter" if basis.steps >= limit else "nan", residuals
+        if (np.maximum(residuals.max(1), floor) > np.maximum(rtol * basis.norm, atol)).any():
+            return "breakdown", residuals
+        needed = errors.needed(residuals, beyond, rtol, atol)
+        if not (is_loose := needed < math.inf).any():
+            return "converged", residuals
+        tighter = needed[is_loose] / basis.norm[is_loose]
+        if min(aim[is_loose].min(), 16 * tighter.min()) <= basis.epsilon:
+            return "breakdown", residuals
+        if basis.steps + k > limit:
+            return "maxiter", residuals
+        aim[is_loose] = np.minimum(aim[is_loose] / 64, tighter)
+        basis.reset(max(float(aim.min()), basis.epsilon))
+
+
+def _search(
+    basis: KrylovBasis, k: int, rtol: Reals, atol: float, limit: int, callback: Any
+) -> tuple[bool, Reals]:
+    """Lock k pairs. Return whether they are the lowest, and the Ritz values above them."""
+
     def tolerance() -> Reals:
         return np.maximum(rtol * basis.norm, atol)
 
     # A Krylov sequence has one vector an eigenvalue, so fresh ones follow until one adds nothing.
     while True:
-        lower, is_settled, scale = _sequence(basis, k, tolerance, limit, callback)
+        lower, is_settled, values = _sequence(basis, k, tolerance, limit, callback)
         basis.lock(lower, k)
-        is_complete = is_settled and (not lower.any() or k == basis.dimension)
-        if is_complete or not is_settled:
-            break
-
-    residuals, floor = _residuals(A, basis, space)
-    worst, scale = residuals.max(1), np.maximum(scale, abs(basis.values).max(1))
-    converged = is_complete and bool((np.maximum(worst, floor) <= tolerance()).all())
-    expected = np.maximum(atol, math.sqrt(max(rtol, basis.epsilon)) * scale)
-    if converged and ((worst > expected) & (expected > 0)).any():
-        warnings.warn(
-            f"lanczos: rtol counts from A's largest eigenvalue in size, {basis.norm.max():.3g}, "
-            f"which dwarfs the lowest. Their residuals reach {worst.max():.3g}, so they may be "
-            "inexact. Pass rtol=0 and the atol that you need.",
-            stacklevel=3,
-        )
-    vectors = [space.show(vector) for vector in basis.vectors[:k]]
-    values, residuals = map(basis.as_coefficient, (basis.values, residuals))
-    return Eigenpairs(values, vectors, residuals, converged, basis.steps)
+        if not is_settled or not lower.any():
+            return is_settled, values
+        if k == basis.dimension:
+            return True, values[:, :0]
 
 
 def _sequence(
     basis: KrylovBasis, k: int, tolerance: Callable[[], Reals], limit: int, callback: Any
 ) -> tuple[Counts, bool, Reals]:
     """Run one. Return how many of its Ritz pairs are among the k lowest, if those converged, and
-    the size of its lowest Ritz values, of which the first may be a zero mode's."""
+    all its Ritz values."""
     locked = basis.values
     basis.begin()
     while True:
@@ -127,26 +166,5 @@ def _sequence(
             callback(basis.steps, float(worst.max()))
         is_settled, most = bool((worst <= aim).all()), int(lower.max())
         if is_settled or basis.steps >= limit or not worst.max() < math.inf:
-            return lower, is_settled, abs(values[:, :2]).max(1)
+            return lower, is_settled, values
         basis.restart(min(length - 1, max(most, 1) + (length - most) // 2))
-
-
-@fused
-def _deviation(value: Real, v: Array, av: Array) -> float:
-    return blas.norm(av - value * v)
-
-
-def _residuals(A: Any, basis: KrylovBasis, space: Space) -> tuple[Reals, Reals]:
-    """The true ones, and the least that they can show."""
-    in_double = InDouble.of("lanczos: A", A, space.model)
-
-    def product(v: Field) -> Field:
-        if in_double:
-            return in_double(v)
-        basis.A(basis.vectors[-1], v)
-        return basis.vectors[-1]
-
-    pairs, deviation = zip(basis.values.T, basis.vectors, strict=False), basis.over(_deviation)
-    residuals = [deviation(basis.as_coefficient(value), v, product(v)) for value, v in pairs]
-    resolution = 0.0 if in_double else RESOLUTION[space.model.precision]
-    return np.reshape(residuals, basis.values.T.shape).T.copy(), resolution * basis.norm

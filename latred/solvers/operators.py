@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -136,10 +135,9 @@ def _multiplier(what: str, matrix: Any, b: Field) -> Callable[[Any], Any]:
     if is_tensor(matrix):
         _check_side(what, "cupy" if is_on_gpu(matrix, what) else "numpy", b)
         if has_tangent(matrix) or (matrix.requires_grad and sys.modules["torch"].is_grad_enabled()):
-            warnings.warn(
-                f"{what} requires a gradient, but x will have none. Pass its .detach(), or work "
-                "under torch.no_grad().",
-                stacklevel=2,
+            raise ValueError(
+                f"{what} requires a gradient, which latred does not compute. Pass its .detach(), "
+                "or work under torch.no_grad()."
             )
         return partial(_tensor_product, matrix.detach())
     if libraries & {"cupy", "cupyx"}:

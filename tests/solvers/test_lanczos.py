@@ -1,6 +1,6 @@
 """Low modes, against LAPACK and ARPACK."""
 
-import warnings
+import pickle
 
 import numpy as np
 import pytest
@@ -175,13 +175,63 @@ def test_the_small_eigenproblem_takes_repeated_eigenvalues(distinct, copies, see
     assert_allclose(matrix @ vectors, vectors * values, atol=1e-13)
 
 
-def test_an_outlier_that_loosens_the_tolerance_gets_a_warning():
-    values = np.append(np.linspace(1, 2, 299), 1e12)
-    with pytest.warns(UserWarning, match="atol"):
-        solvers.lanczos(np.diag(values), np.ones(300), 3)
-    with warnings.catch_warnings(action="error"):
-        pairs = solvers.lanczos(np.diag(values), np.ones(300), 3, rtol=0, atol=2e-3)
-        assert pairs.values == pytest.approx(values[:3], abs=1e-3)
-        assert solvers.lanczos(
-            np.diag(np.arange(99.0) // 3), np.ones(99), 2
-        ).converged  # zero modes
+CLUSTER = np.linspace(1, 2, 299)
+
+
+@pytest.mark.parametrize("outliers", [[1e7], [1e9], [-1e9], [1e8, 3e8, -1e4]])
+def test_an_outlier_does_not_loosen_the_tolerance(outliers):
+    values = np.append(CLUSTER, outliers)
+    pairs = solvers.lanczos(sparse.diags_array(values), np.ones(len(values)), 2)
+    assert (pairs.converged, pairs.status) == (True, "converged")
+    assert_allclose(pairs.values, np.sort(values)[:2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("outlier", [1e11, 1e13, -1e13, 1e16, 1e20, 1e25])
+@pytest.mark.parametrize("rest", [CLUSTER, [1, 2]], ids=["many", "two"])
+def test_values_that_drown_in_an_outliers_rounding_have_not_converged(rest, outlier):
+    values = np.append(rest, outlier)
+    pairs = solvers.lanczos(sparse.diags_array(values), np.ones(len(values)), 2)
+    is_right = np.allclose(pairs.values, np.sort(values)[:2], rtol=2e-5, atol=0)
+    assert pairs.status == "breakdown" or (pairs.converged and is_right)
+
+
+@pytest.mark.parametrize("far", [1e9, 1e13, 1e18])
+def test_a_far_half_of_the_spectrum_hides_no_low_values(far):
+    values = np.append(CLUSTER[::10], far * CLUSTER[::10])
+    pairs = solvers.lanczos(np.diag(values), np.ones(60), 2)
+    assert not pairs.converged or np.allclose(pairs.values, values[:2], rtol=2e-5, atol=0)
+
+
+def test_values_that_an_outlier_rounds_away_are_not_taken_for_zero_modes():
+    for matrix in hermitian([*CLUSTER[::5], 1e18]), np.diag([*CLUSTER[::5], 1e100]):
+        assert solvers.lanczos(matrix, np.ones(61), 2).status == "breakdown"
+
+
+def test_atol_sets_the_tolerance_beside_an_outlier():
+    pairs = solvers.lanczos(np.diag([*CLUSTER, 1e12]), np.ones(300), 3, rtol=0, atol=2e-3)
+    assert pairs.converged
+    assert pairs.values == pytest.approx(CLUSTER[:3], abs=1e-3)
+
+
+@pytest.mark.parametrize("form", [np.diag, hermitian])
+@pytest.mark.parametrize(
+    "values",
+    [np.arange(99.0) // 3, [0.0] * 30 + [1] * 30, [0.0] + [5] * 30, [1e-14, 1e-13, *CLUSTER]],
+)
+def test_zero_modes_converge(form, values):
+    matrix = form(np.array(values))
+    check(solvers.lanczos(matrix, np.ones(len(values)), 2), matrix, values[:2])
+
+
+def test_the_status_gives_the_cause_and_survives_a_pickle():
+    matrix, like = np.diag(CLUSTER), np.zeros(299)
+    for status, A, options in [
+        ("converged", matrix, {}),
+        ("maxiter", matrix, {"maxiter": 30}),
+        ("breakdown", matrix, {"rtol": 1e-18}),
+        ("nan", matrix * np.nan, {}),
+    ]:
+        pairs = solvers.lanczos(A, like, 2, **options)
+        assert pickle.loads(pickle.dumps(pairs)).status == pairs.status == status
+        del vars(pairs)["status"]  # as version 0.1 stored it
+        assert pickle.loads(pickle.dumps(pairs)).status == status.replace("maxiter", "breakdown")

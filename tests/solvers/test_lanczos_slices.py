@@ -7,7 +7,8 @@ from common import bits
 from numpy.testing import assert_allclose
 from scipy.linalg import eigvalsh
 
-from latred import Lattice, Slices, SpinorField, qcd, solvers
+import latred
+from latred import Lattice, LatticeField, Slices, SpinorField, qcd, solvers
 
 LATTICE = Lattice((4, 3, 3, 4))
 
@@ -59,6 +60,25 @@ def test_all_of_a_small_slices_modes(device):
     check(modes(links, 6, device), links, 6)
     with pytest.raises(ValueError, match="only 6 eigenvalues on a slice"):
         modes(links, 7, device)
+
+
+@latred.fused
+def diagonal(out, entries, x):
+    out[...] = entries * x
+
+
+@pytest.mark.parametrize(
+    ("precision", "rtol", "scales"),
+    [("single", 1e-5, [1, 1e9, 1e-9, 1e-20]), ("double", 1e-10, [1e-100, 1, 1e20, 0])],
+)
+def test_slices_may_have_very_different_scales(device, precision, rtol, scales):
+    values = np.outer(scales, np.linspace(1, 2, 60))
+    entries = LatticeField.from_numpy(Lattice((60, 4)), values, precision, device)
+    pairs = solvers.lanczos(
+        lambda out, x: diagonal(out, entries, x), entries, 3, rtol, over=Slices(1)
+    )
+    assert pairs.status == "converged"
+    assert_allclose(pairs.values, values[:, :3], rtol=rtol)
 
 
 def test_too_few_steps_do_not_converge(device):

@@ -130,6 +130,34 @@ def test_torch_tensors(device, solver):
     assert_allclose(solver(matrix, 1j * b).x.cpu().numpy(), 1j * X, atol=1e-8)
 
 
+def test_a_matrix_that_requires_a_gradient_is_refused():
+    torch = pytest.importorskip("torch")
+    matrix, b = torch.tensor(MATRIX, requires_grad=True), torch.tensor(B)
+    with pytest.raises(ValueError, match="A requires a gradient"):
+        solvers.cg(matrix, b)
+    with torch.no_grad():
+        assert_allclose(solvers.cg(matrix, b).x.numpy(), X, atol=1e-8)
+
+
+def test_loaded_numbers_serve_as_options():
+    def solves(number):
+        common = {"rtol": number(1e-6), "atol": number(1e-9), "maxiter": number(500)}
+        return [
+            solvers.cg(MATRIX, B, check_every=number(2), **common).x,
+            solvers.gcr(MATRIX, B, restart=number(5), **common).x,
+            solvers.mixed_cg(MATRIX, B, delta=number(0.2), **common).x,
+            solvers.batch_cg(MATRIX, [B], **common)[0].x,
+            *solvers.multishift_cg(MATRIX, B, [number(0), number(0.5)], **common).x,
+            *solvers.lanczos(
+                MATRIX, B, number(1), seed=number(3), basis_size=number(9), **common
+            ).vectors,
+        ]
+
+    np.testing.assert_array_equal(solves(np.array), solves(lambda value: value))
+    with pytest.raises(TypeError, match="maxiter is a float"):
+        solvers.cg(MATRIX, B, maxiter=np.array(2.5))
+
+
 @pytest.mark.parametrize("solver", [solvers.cg, solvers.mixed_cg])
 def test_pyquda_fermions(solver):
     pyquda = pytest.importorskip("pyquda_comm")
