@@ -52,6 +52,10 @@ class Aggregates(Boxes):
         chiralities.check("Aggregates.prolong", self, basis, coarse)
         transfer.prolong(self, fine, basis, coarse)
 
+    def __hash__(self) -> int:
+        """Each transfer looks its calls up by this, and a whole lattice is slow to hash."""
+        return hash((self.shape, self.lattice.dims))
+
     def _field_maker(self, reference: Storage) -> Callable[[Any], LatticeField]:
         domain, device, comm = Domain(self.coarse), reference.device, reference.comm
         axes = len(domain.shape)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-from weakref import WeakKeyDictionary
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,27 +12,36 @@ from latred.multigrid import transfer
 from latred.regions import Boxes
 
 _ROUNDING = 2.0**-5  # of a squared norm, in any precision
+_LISTS = list, tuple
 
-# By a basis's first vector: the shape of the boxes, and the number of chiralities.
-_ORTHONORMAL: WeakKeyDictionary[LatticeField, tuple[tuple[int, ...], int]] = WeakKeyDictionary()
+
+class _Made(NamedTuple):
+    box: tuple[int, ...]
+    chiralities: int
+    coarse_site: tuple[int, ...]
+    vector: object  # a weak reference, which drops this record with the vector
+
+
+# By the id of a basis's first vector. Each transfer looks here, and weak keys would be slower.
+_ORTHONORMAL: dict[int, _Made] = {}
 
 
 def remember(boxes: Boxes, basis: Any, chiralities: int) -> None:
-    if isinstance(first := _listed(basis)[0], LatticeField):
-        _ORTHONORMAL[first] = boxes.shape, chiralities
+    vectors = basis if isinstance(basis, _LISTS) else [basis]
+    if isinstance(vectors[0], LatticeField):
+        key, site, records = id(vectors[0]), (2, len(vectors))[2 - chiralities :], _ORTHONORMAL
+        vector = weakref.ref(vectors[0], lambda _: records.pop(key, None))
+        records[key] = _Made(boxes.shape, chiralities, site, vector)
 
 
 def check(name: str, boxes: Boxes, basis: Any, coarse: Any) -> None:
     """Refuse a coarse field of the other kind, unless the basis has been changed since."""
-    first = basis[0] if isinstance(basis, list | tuple) and basis else basis
-    if not (isinstance(first, LatticeField) and isinstance(coarse, LatticeField)):
+    vectors = basis if isinstance(basis, _LISTS) and basis else [basis]
+    known = _ORTHONORMAL.get(id(vectors[0]))
+    if not known or (site := getattr(coarse, "site_shape", None) or ()) == known.coarse_site:
         return
-    if (known := _ORTHONORMAL.get(first)) is None:
-        return
-    (shape, made), site = known, coarse.site_shape or ()
-    used = 2 if len(site) == 2 and site[0] == 2 else 1
-    vectors = _listed(basis)
-    if used == made or shape != boxes.shape or site[-1:] != (len(vectors),):
+    made, used = known.chiralities, 2 if site == (2, len(vectors)) else 1
+    if used == made or known.box != boxes.shape or site[-1:] != (len(vectors),):
         return
     if _is_normal(boxes, vectors, made) and not _is_normal(boxes, vectors, used):
         raise ValueError(
@@ -40,11 +49,7 @@ def check(name: str, boxes: Boxes, basis: Any, coarse: Any) -> None:
             f"chiral={made == 2}, so restrict would not undo prolong. Orthonormalize it with "
             f"chiral={used == 2}, or give coarse the site shape {(2, site[-1])[2 - made :]}."
         )
-    del _ORTHONORMAL[first]
-
-
-def _listed(basis: Any) -> list[Any] | tuple[Any, ...]:
-    return basis if isinstance(basis, list | tuple) else [basis]
+    _ORTHONORMAL.pop(id(vectors[0]), None)
 
 
 def _is_normal(boxes: Boxes, vectors: Any, chiralities: int) -> bool:
