@@ -47,7 +47,7 @@ def check(name: str, boxes: Boxes, basis: Any, coarse: Any) -> None:
         raise ValueError(
             f"{name}: coarse has site shape {site}, but the basis was orthonormalized with "
             f"chiral={made == 2}, so restrict would not undo prolong. Orthonormalize it with "
-            f"chiral={used == 2}, or give coarse the site shape {(2, site[-1])[2 - made :]}."
+            f"chiral={used == 2}, or give coarse the site shape {(2, len(vectors))[2 - made :]}."
         )
     _ORTHONORMAL.pop(id(vectors[0]), None)
 
