@@ -2,8 +2,8 @@
 
 from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
-from latred.compiler.annotations import Array, Complex, Constant, Real
-from latred.compiler.numpy_functions import coordinate
+from latred.compiler.trace.annotations import Array, Complex, Constant, Real
+from latred.compiler.trace.numpy_functions import coordinate
 from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
 from latred.engine.profile import Tally as Tally

@@ -4,6 +4,7 @@ import sys
 from types import ModuleType
 
 _GONE = (
+    "compiler.numpy_functions",
     "dispatch.profile",
     "fusion.site_algebra",
     "generic.reduce",

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from latred import blas
 from latred.arguments import checks
 from latred.arguments.checks import Use
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.fusions.decorators import built_in, variant
 from latred.regions import Slices
 from latred.scalars import scalar

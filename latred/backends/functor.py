@@ -9,23 +9,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from latred.backends import abi
-from latred.compiler import printer
-from latred.compiler.ir import Program
+from latred.backends.formats import Format
+from latred.compiler.cpp.element_functor import element_functor
+from latred.compiler.cpp.expressions import flag
+from latred.compiler.scalars.program import Program
 from latred.lazy import lazy
 from latred.storage.storage import Storage
 
 _MAX_MEMBERS = 64
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Functor:
     """A program with its storage formats: the reducer of a ReduceArg."""
 
     program: Program
-    formats: tuple[str, ...]
-    site_elements: int
+    formats: tuple[Format, ...]
     batched: bool
-    has_global_indices: bool
+    site_elements: int = 1
+    has_global_indices: bool = False
     rank: int = 0  # the most axes of a view among the fields
 
     @lazy
@@ -64,12 +66,12 @@ class Functor:
             f"static constexpr int members = {self.members}, site_elements = {self.site_elements};",
             f"static constexpr int partial_bytes = {self.partial_bytes};",
             f"static constexpr int total_bytes = {self.total_bytes};",
-            f"static constexpr bool has_global_indices = {str(self.has_global_indices).lower()};",
+            f"static constexpr bool has_global_indices = {flag(self.has_global_indices)};",
         ]
         return self._print(members)
 
     def _print(self, members: list[str]) -> str:
-        return printer.functor(self.program, "Op", members)
+        return element_functor(self.program, members)
 
     def _slot(self, slot: int) -> str:
         source = self.program.moved_from(slot)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from latred.backends.plan import Launch, Plan
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage, Transfer
-from latred.compiler.ir import Program
+from latred.compiler.scalars.program import Program
+from latred.compiler.schedule import Outline, Schedule
 from latred.storage.storage import Storage
 
 
@@ -56,11 +57,14 @@ class Backend(Protocol):
     runs_ahead: bool  # whether a launch returns before its work is done
 
     @property
-    def load(self) -> Callable[[str, str], Any]:
+    def load(self) -> Callable[..., Any]:
         """Of a family and generated text, compiled with the loops in kernels/*/<family>.h."""
 
     def alignment(self, fields: Sequence[Storage]) -> int:
         """The widest access, in bytes, that a kernel may make to every plain field."""
+
+    def schedule(self, outline: Outline) -> Schedule:
+        """How the work on a site is arranged, in a body that sees sites."""
 
     def default_policy(self, stage: Stage) -> Any:
         """The policy that serves until the stage's kernel is tuned."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,39 @@ from latred.backends import abi
 from latred.backends.plan import Area, Plan, Purpose
 from latred.geometry.domain import Domain
 from latred.lazy import lazy
+
+
+class MapKind(StrEnum):
+    CONTIGUOUS = "Contiguous"
+    COLUMNS = "Columns"
+    SLICES = "Slices"
+    CHECKERED = "Checkered"  # slices along x, in even-odd order
+    HALF_CHECKERED = "HalfCheckered"
+    BOXES = "Boxes"
+    HALF_BOXES = "HalfBoxes"
+
+
+class Map(NamedTuple):
+    """Where the items of each segment lie. Its text is its C++ type."""
+
+    kind: MapKind
+    traits: tuple[int, ...] = ()  # the arguments of that template
+
+    @property
+    def is_boxes(self) -> bool:
+        return self.kind in (MapKind.BOXES, MapKind.HALF_BOXES)
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.kind in (MapKind.HALF_CHECKERED, MapKind.HALF_BOXES)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.kind}<{', '.join(map(str, self.traits))}>" if self.traits else self.kind.value
+        )
+
+
+CONTIGUOUS, COLUMNS, SLICES = map(Map, (MapKind.CONTIGUOUS, MapKind.COLUMNS, MapKind.SLICES))
 
 
 class Phases(NamedTuple):
@@ -31,7 +65,7 @@ class Phases(NamedTuple):
 class Segmentation:
     """`count` segments here, which are those from `first` on in an array of this `shape`."""
 
-    map: str
+    map: Map
     count: int
     length: int
     shape: tuple[int, ...]

@@ -5,27 +5,47 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from latred.backends import abi
 from latred.backends.functor import Functor
-from latred.compiler import site_printer
-from latred.compiler.site_program import SiteProgram, SlotRead
+from latred.compiler.cpp.expressions import flag
+from latred.compiler.cpp.site_functor import site_functor
+from latred.compiler.scalars.site_program import SiteProgram, SlotRead
+from latred.compiler.statements.staged import GROUP
 from latred.lazy import lazy
 from latred.storage.storage import Storage
 
 
-@dataclass(eq=False)
-class SiteFunctor(Functor):
-    """For each slot: the `reals` of its site, which of the call's sites share one, and which sites
-    it holds. The `reads` are the program's, by the shortest way round this lattice."""
+class Sharing(Enum):
+    """Which of the call's sites have one value of a field."""
 
+    NONE = auto()
+    FIFTH = auto()
+    BOX = auto()
+
+
+class Holding(Enum):
+    """Which sites a field holds: those of a call on all sites or on one parity, or more."""
+
+    ALL = auto()
+    ONE_PARITY = auto()
+    BOTH_PARITIES = auto()
+
+
+@dataclass(eq=False, kw_only=True)
+class SiteFunctor(Functor):
     program: SiteProgram
-    reals: tuple[int, ...] = ()
-    sharing: tuple[str, ...] = ()
-    holding: tuple[str, ...] = ()
-    reads: tuple[SlotRead, ...] = ()
-    has_halos: bool = False
+    sharing: tuple[Sharing, ...]  # of each slot
+    holding: tuple[Holding, ...]
+    reads: tuple[SlotRead, ...]  # the program's, by the shortest way round this lattice
+    has_halos: bool
+
+    @lazy
+    def reals(self) -> tuple[int, ...]:
+        """Of each slot's site."""
+        return tuple(format.reals for format in self.formats)
 
     def _arg_type(self, members: int) -> Any:
         halos = members * len(self.reals) * self.has_halos
@@ -34,7 +54,7 @@ class SiteFunctor(Functor):
     @lazy
     def moved(self) -> list[tuple[range, range]]:
         """For each slot, the runs of a site's reals that are staged on the way in and out."""
-        if self.program.fetches:
+        if self.program.schedule.fetches:
             return [(range(0), range(0))] * len(self.reals)
         runs = []
         for slot, reals in enumerate(self.reals):
@@ -53,20 +73,20 @@ class SiteFunctor(Functor):
     def _slot(self, slot: int) -> str:
         runs = *self.moved[slot], self.held(slot)
         bounds = ", ".join(f"Reals<{run.start}, {run.stop}>" for run in runs)
-        sites = f"Sharing::{self.sharing[slot]}, Holding::{self.holding[slot]}"
+        sites = f"Sharing::{self.sharing[slot].name}, Holding::{self.holding[slot].name}"
         return f"Touched<{self.formats[slot]}, {bounds}, {sites}>"
 
     def _print(self, members: list[str]) -> str:
-        reads = self.reads if self.program.fetches else ()
+        reads = self.reads if self.program.schedule.fetches else ()
         listed = (f"{{{read.slot}, {{{{{', '.join(map(str, read.offset))}}}}}}}" for read in reads)
         members = [
             *members,
             f"static constexpr int read_count = {len(reads)};",
-            f"static constexpr bool has_halos = {str(self.has_halos).lower()};",
+            f"static constexpr bool has_halos = {flag(self.has_halos)};",
             "LATRED_INLINE static const Read& read(int k) { return reads[k]; }",
         ]
         table = f"LATRED_TABLE Read reads[] = {{{', '.join(listed) or '{}'}}};\n"
-        return table + site_printer.functor(self.program, "Op", members)
+        return table + site_functor(self.program, members)
 
     def traffic(self, fields: Sequence[Storage]) -> int:
         """Each component that is touched counts once, however many sites read it."""
@@ -80,21 +100,21 @@ class SiteFunctor(Functor):
                 count * real_bytes + 4 * field.is_fixed * bool(count)
                 for count in self._touched(slot)
             ]
-            total += sites * sum(site_bytes) // (1 + (self.holding[slot] == "BOTH_PARITIES"))
+            total += sites * sum(site_bytes) // (1 + (self.holding[slot] is Holding.BOTH_PARITIES))
         return total
 
     def _touched(self, slot: int) -> list[int]:
         """How many reals are stored, and how many are loaded of each parity that counts apart."""
         halves: dict[int, set[int]] = {}
         for read in (read for read in self.program.slot_reads.values() if read.slot == slot):
-            parity = sum(read.offset[:4]) % 2 * (self.holding[slot] == "BOTH_PARITIES")
+            parity = sum(read.offset[:4]) % 2 * (self.holding[slot] is Holding.BOTH_PARITIES)
             halves.setdefault(parity, set()).update(read.reals)
         return [len(self.program.stored(slot)), *map(len, halves.values())]
 
 
 def _hull(reals: list[int], site_reals: int) -> range:
     """The run of whole groups that holds these reals of a site."""
-    group = math.gcd(site_reals, site_printer.GROUP)
+    group = math.gcd(site_reals, GROUP)
     if not reals:
         return range(0)
     return range(min(reals) // group * group, (max(reals) // group + 1) * group)

@@ -14,7 +14,7 @@ from latred.backends import abi
 from latred.backends.formats import storage_format, work_type
 from latred.backends.functor import Functor
 from latred.backends.plan import Area, Launch, Plan, Purpose
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import COLUMNS, Map, Segmentation
 from latred.storage.storage import Storage
 
 # Columns and boxes of up to so many elements go to a few threads each, not to a block.
@@ -29,7 +29,7 @@ class Stage:
     packed: Any
     fields: Sequence[Storage]  # of the first member
     members: int
-    map: str
+    map: Map
     run: int  # a vector load must divide this many elements, unless it is 0
     sweeps: int = 1  # 2 if its interior and its boundary each have a launch
 
@@ -50,8 +50,8 @@ class Stage:
     @property
     def is_short(self) -> bool:
         layout = self.packed.layout
-        columns = self.map == "Columns" and not self.is_listed
-        boxes = "Boxes" in self.map and not self.functor.program.by_site
+        columns = self.map == COLUMNS and not self.is_listed
+        boxes = self.map.is_boxes and not self.functor.program.by_site
         return (columns or boxes) and layout.length <= _SHORT_SEGMENT and layout.segments > 64
 
 
@@ -141,7 +141,7 @@ class BlockProduct:
             else ("REAL_PARTS", "PRODUCTS")[self.is_complex]
         )
         traits = self.reference.parts, self.sums, self.segmentation.map, f"Phased::{phased}"
-        return ", ".join([*formats, *map(str, traits)])
+        return ", ".join(map(str, (*formats, *traits)))
 
     def tiles(self, plan: Plan, most_rows: int, most_columns: int) -> Iterator[Any]:
         """The kernel's argument for each of some even tiles of the matrix."""
@@ -252,7 +252,7 @@ class BlockUpdate:
 
     def update_type(self, elements: int, alignment: int, group: int) -> str:
         reals, sides = elements * self.reference.parts, (self.fields[0], self.ys[0])
-        formats = ", ".join(storage_format(field, reals, alignment) for field in sides)
+        formats = ", ".join(str(storage_format(field, reals, alignment)) for field in sides)
         traits = f"{self.work}, {int(self.is_complex)}, {int(self.in_place)}, {group}"
         return f"BlockUpdate<{formats}, {traits}, {int(bool(self.slices))}>"
 

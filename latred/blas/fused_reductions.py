@@ -17,7 +17,7 @@ from latred.blas.updates import (
     copy,
     xpay,
 )
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.fusions.decorators import built_in
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from latred.compiler.annotations import Array
-from latred.compiler.primitives import (
+from latred.compiler.trace.annotations import Array
+from latred.compiler.trace.primitives import (
     by_precision,
     dot,
     finish,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.fusions.decorators import built_in
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from latred.arguments.checks import Use
-from latred.compiler.annotations import Array
+from latred.compiler.trace.annotations import Array
 from latred.storage.storage import Storage
 
 Fields: TypeAlias = Sequence[Array] | Array

@@ -14,7 +14,7 @@ from latred import blas
 from latred.arguments.roles import FIELD, SET
 from latred.block.combination import LOWER, UPPER, TwoUpdates, Update
 from latred.block.sets import Fields
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.engine.call import caller
 from latred.engine.operation import Operation
 from latred.fusions.decorators import variant

@@ -1,1 +1,1 @@
-"""From a Python function to a C++ functor: trace it, lower it to scalar arithmetic, print that."""
+"""From a Python function to a C++ functor. Each folder is one level on the way."""

@@ -1,9 +1,10 @@
-"""Positions that depend on loop counters. They are tables here, and C++ only when they are used."""
+"""Places in arrays and on the lattice. Those that depend on loop counters are tables."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -11,11 +12,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.lazy import lazy
+from latred.compiler.tables import ByContent
+from latred.geometry.halo import Offset
 
 Places: TypeAlias = NDArray[np.int64]  # of some elements, among those of an array in C order
 
+HERE: Offset = (0,) * 5
+
 _serials = itertools.count()
+
+
+def moved_by(offset: Offset, axis: int, steps: int) -> Offset:
+    return (*offset[:axis], offset[axis] + steps, *offset[axis + 1 :])
 
 
 @lru_cache(16)
@@ -28,32 +36,25 @@ def places_in(shape: tuple[int, ...]) -> Places:
 
 @dataclass(frozen=True, order=True)
 class Counter:
-    """That of a loop with so many turns."""
+    """That of a loop with so many iterations."""
 
-    turns: int = field(compare=False)
+    length: int = field(compare=False)
     serial: int = field(default_factory=_serials.__next__)
 
     @property
     def position(self) -> Position:
-        return varying((self,), np.arange(self.turns))
+        return varying((self,), np.arange(self.length))
 
 
 @dataclass(frozen=True, eq=False)
-class Varying:
+class Varying(ByContent):
     """`values` has an axis for each counter."""
 
     counters: tuple[Counter, ...]
     values: Places
 
-    @lazy
-    def _key(self) -> tuple[object, ...]:
+    def content(self) -> Hashable:
         return self.counters, self.values.tobytes()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Varying) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
 
     def __add__(self, other: Position) -> Position:
         if not isinstance(other, Varying):
@@ -95,7 +96,7 @@ def values_of(position: Position) -> Any:
 def aligned(*positions: Position) -> tuple[tuple[Counter, ...], list[Any]]:
     """All their counters, and each one's values along those."""
     counters = tuple(sorted({c for position in positions for c in counters_of(position)}))
-    shapes = ([c.turns if c in counters_of(p) else 1 for c in counters] for p in positions)
+    shapes = ([c.length if c in counters_of(p) else 1 for c in counters] for p in positions)
     tables = (np.reshape(values_of(p), shape) for p, shape in zip(positions, shapes, strict=True))
     return counters, list(np.broadcast_arrays(*tables))
 
@@ -106,43 +107,15 @@ def looked_up(table: Any, position: Position) -> Position:
     return int(table[position])
 
 
-def in_turns(counter: Counter, positions: list[Position]) -> Position:
-    """The position that is each of these in turn."""
+def by_iteration(counter: Counter, positions: list[Position]) -> Position:
+    """The position that is another of these in each iteration."""
     counters, tables = aligned(*positions)
     return varying((counter, *counters), tables)
 
 
 def split(position: Position) -> tuple[Varying | None, int]:
-    """What varies, and the value in the first turn. Neighbouring positions share the former."""
+    """What varies, and the value in the first iteration. Near positions share the former."""
     if not isinstance(position, Varying):
         return None, position
     first = int(position.values.flat[0])
     return Varying(position.counters, position.values - first), first
-
-
-def formula(position: Varying, names: list[str], tables: dict[tuple[int, ...], str]) -> str:
-    """C++ for a position that starts at 0. What has no pattern is added to the `tables`."""
-    values, axes = position.values, range(len(names))
-    lines = [values[tuple(slice(None if d == axis else 1) for d in axes)] for axis in axes]
-    if np.all(sum(lines) == values):
-        terms = (
-            _along(line.ravel(), name, tables) for line, name in zip(lines, names, strict=True)
-        )
-        return " + ".join(terms)
-    strides = (math.prod(values.shape[axis + 1 :]) for axis in axes)
-    index = " + ".join(f"{name} * {stride}" for name, stride in zip(names, strides, strict=True))
-    return _along(values.ravel(), f"({index})", tables)
-
-
-def _along(values: Places, index: str, tables: dict[tuple[int, ...], str]) -> str:
-    """Digits of the index times strides, as a transposition gives; or else a table."""
-    stride = int(values[1])
-    breaks = np.flatnonzero(np.diff(values) != stride)
-    if not breaks.size:
-        return f"{index} * {stride}"
-    run = int(breaks[0]) + 1
-    if len(values) % run == 0 and len(values) > 8:
-        rows = values.reshape(-1, run)
-        if (rows == rows[:, :1] + rows[0]).all():
-            return f"{index} % {run} * {stride} + {_along(rows[:, 0], f'{index} / {run}', tables)}"
-    return f"{tables.setdefault(tuple(values.tolist()), f'places{len(tables)}')}[{index}]"

@@ -1,46 +1,77 @@
-"""The tape of a body that sees sites. It is lowered as it is traced, so that shapes are known."""
+"""The tape of a body that sees sites, and its way through the levels to a program."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from latred.compiler.ir import Program
-from latred.compiler.parameters import Parameter
-from latred.compiler.site_lowering import SiteKind, SiteLowering, SlotSites, Value
-from latred.compiler.site_program import SiteProgram, site_program
-from latred.compiler.symbols import apply
-from latred.compiler.tape import NeedsExtents, Trace, Traceable, expression
+from latred.compiler.arithmetic.nodes import Reduce, Sums, reachable
+from latred.compiler.arrays.body import Body
+from latred.compiler.arrays.lowering import TOO_MANY_ARRAYS, SiteLowering, Value
+from latred.compiler.kinds import SiteKind, SlotSites
+from latred.compiler.limits import MAX_ARRAYS, MAX_CONSTANTS
+from latred.compiler.scalars.site_builder import site_program
+from latred.compiler.scalars.site_program import SiteProgram
+from latred.compiler.schedule import Outline, Schedule
+from latred.compiler.trace.offsets import Recall, needed_offsets
+from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.steps import Read, Scatter, Shape, Shift, StepOp, Store, is_free
+from latred.compiler.trace.symbols import apply
+from latred.compiler.trace.tape import NeedsExtents, Trace, Traceable, expression
 from latred.float_mode import default_arithmetic
 from latred.geometry.halo import Offset
+from latred.geometry.lattice import FIFTH_AXIS, axis_number
+from latred.lazy import lazy
 from latred.storage.foreign import host_values
 
-_MAX_CONSTANTS = 1 << 16  # in one array; more are surely a field's values
 _NO_SITES = (
     " If it is meant for each site, as a spin matrix is: plain arrays have no sites. Give them "
     "some with as_field(array, site_shape=...)."
 )
 
 
+class _Lowered(NamedTuple):
+    lowering: SiteLowering
+    values: list[Value]  # of each step
+
+
 class SiteTrace(Trace):
+    """It is lowered to a sketch as it is traced, so that shapes are known."""
+
     def __init__(self, name: str, parameters: tuple[Parameter, ...], kind: SiteKind) -> None:
         super().__init__(name, parameters, is_users=True, phased_sites=kind.phased_sites)
-        self._kind, self.lowering = kind, SiteLowering(self, kind)
+        self._kind, self._sketch = kind, SiteLowering(name, parameters, kind)
         # Without sites, NumPy would give a body's axes another meaning: the whole array's.
         self._has_sites = kind.has_sites
         self._values: list[Value] = []
-        self._programs: dict[object, SiteProgram] = {}
+        self._stores: dict[int, int] = {}  # the last step that stored to each slot
+        self._recalls: dict[int, Recall] = {}
+        self._bodies: dict[object, Body] = {}
+        self._programs: dict[tuple[Body, Schedule], SiteProgram] = {}
+        self.has_shift = False
 
-    def record(self, operation: str, *inputs: object, detail: object = None) -> int:
-        number = super().record(operation, *inputs, detail=detail)
+    # While it is traced
+
+    def record(self, op: StepOp, *inputs: object) -> int:
+        number = super().record(op, *inputs)
         operands = [self._values[step] for step in self.steps[number].inputs]
         try:
-            self._values.append(self.lowering.evaluate(operation, operands, detail))
+            self._values.append(self._sketch.evaluate(op, operands))
         except Exception:
             self.steps.pop()  # the body may catch this, and go on
             self._lines.pop(number, None)
             raise
+        match op:
+            case Shift():
+                self.has_shift = True
+            case Store(position):
+                self._stores[self._kind.call.slot(position)] = number
+            case Read(position):
+                slot = self._kind.call.slot(position)
+                if (stored := self._sketch.stored_under(slot)) is not None:
+                    self._recalls[number] = Recall(self._stores[stored], is_of_half=stored != slot)
         return number
 
     def constants(self, value: Any) -> Any:
@@ -52,9 +83,9 @@ class SiteTrace(Trace):
         array = np.array(host_values(value, f"{self.name}: a constant"))
         if array.dtype.kind not in "biufc":
             self.refuse_outsider(value)
-        if array.size > _MAX_CONSTANTS:
+        if array.size > MAX_CONSTANTS:
             raise TypeError(
-                f"{self.name}: a constant may have {_MAX_CONSTANTS} elements, but this has "
+                f"{self.name}: a constant may have {MAX_CONSTANTS} elements, but this has "
                 f"{array.size}. If it is a field's values, pass it as an argument.{expression()}"
             )
         return array
@@ -62,7 +93,7 @@ class SiteTrace(Trace):
     def need_sites(self) -> None:
         """It has them."""
 
-    def shape_of(self, value: Traceable) -> tuple[int, ...]:
+    def shape_of(self, value: Traceable) -> Shape:
         if not self._has_sites:
             raise TypeError(
                 f"{self.name}: a fusion works on whole fields, and plain arrays have no site to "
@@ -79,51 +110,96 @@ class SiteTrace(Trace):
         return self._values[step].array.parts == 2
 
     def assigned(self, target: Traceable, value: object) -> object:
-        return apply("scatter", target, value)
+        return apply(Scatter(), target, value)
+
+    def axis(self, function: str, axis: object) -> int:
+        if not self._kind.axes:
+            cause = f"latred.{function} needs fields on a lattice, not plain arrays"
+            raise self._sketch.error(cause)
+        number = int(axis_number(self.name, self._kind.axes, axis))
+        if number == FIFTH_AXIS and not self._sketch.has_fifth:
+            raise self._sketch.error("no field has a fifth dimension")
+        return number
 
     def extent(self, axis: object) -> int:
-        number = self.lowering.axis("extent", axis)
+        number = self.axis("extent", axis)
         if not self._kind.extents:
             raise NeedsExtents
         return self._kind.extents[number]
 
+    # Afterwards
+
+    def _results(self, are_fields: bool) -> list[int]:
+        pairs = zip(self.results, self.are_fields, strict=True)
+        return [step for step, is_field in pairs if is_field == are_fields]
+
     @property
     def returned_values(self) -> list[Value]:
-        """The results that are fields."""
-        return [
-            self._values[step]
-            for step, is_field in zip(self.results, self.are_fields, strict=True)
-            if is_field
-        ]
+        """The results that are fields. Only their shapes and kinds may be used."""
+        return [self._values[step] for step in self._results(are_fields=True)]
 
     @property
-    def recalls(self) -> list[tuple[int, Offset]]:
-        """The slots and offsets at which it reads what it has stored."""
-        ends = [*self.lowering.fields, *(self._values[step] for step in self.results)]
-        return sorted({recall for value in ends for recall in value.recalls})
+    def shifted_coefficients(self) -> set[tuple[int, int]]:
+        """Their positions among the parameters, and the axes."""
+        return self._sketch.shifted_coefficients
 
-    def program(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> SiteProgram:
+    @lazy
+    def recalled(self) -> list[tuple[int, Offset]]:
+        """The slots and offsets at which it reads what it has stored, and so loads nothing."""
+        found, count, ends = set[tuple[int, Offset]](), 0, [*self._stores.values(), *self.results]
+        for number, offsets in needed_offsets(self.steps, ends, self._recalls):
+            op = self.steps[number].op
+            if isinstance(op, Read) and number in self._recalls:
+                found.update((self._kind.call.slot(op.position), offset) for offset in offsets)
+            # Some of these will be the same array. Making them all to find out would take long.
+            if (count := count + len(offsets) * (not is_free(op))) > 4 * MAX_ARRAYS:
+                raise self._sketch.error(TOO_MANY_ARRAYS)
+        return sorted(found)
+
+    @lazy
+    def _lowered(self) -> _Lowered:
+        if not self.has_shift:
+            return _Lowered(self._sketch, self._values)
+        _ = self.recalled  # which refuses at once what is far too long
+        lowering = SiteLowering(self.name, self.parameters, self._kind, self._sketch)
+        values: list[Value] = []
+        for op, inputs in self.steps:
+            values.append(lowering.evaluate(op, [values[step] for step in inputs]))
+        return _Lowered(lowering, values)
+
+    def program(
+        self,
+        slots: tuple[SlotSites, ...],
+        targets: tuple[int, ...],
+        choose: Callable[[Outline], Schedule],
+    ) -> SiteProgram:
         """The returned values go to the `targets`, which may be slots beyond the arguments'."""
-        if (slots, targets) not in self._programs:
-            with default_arithmetic():
-                self._programs[slots, targets] = self._program(slots, targets)
-        return self._programs[slots, targets]
+        with default_arithmetic():
+            if (body := self._bodies.get((slots, targets))) is None:
+                body = self._bodies[slots, targets] = self._body(slots, targets)
+            if (key := (body, choose(body.outline))) not in self._programs:
+                self._programs[key] = site_program(*key)
+        return self._programs[key]
 
-    def _program(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> SiteProgram:
-        lowering, call = self.lowering, self._kind.call
-        pairs = enumerate(zip(lowering.loaded, lowering.fields, strict=True))
-        values = {slot: after.array for slot, (before, after) in pairs if after is not before}
-        for slot, value in zip(targets, self.returned_values, strict=True):
-            values[slot] = lowering.as_stored(value, slots[slot], "out").array
-        reduced = (
-            step
-            for step, is_field in zip(self.results, self.are_fields, strict=True)
-            if not is_field
-        )
-        outputs = tuple(lowering.output(self._values[step]) for step in reduced)
+    def _body(self, slots: tuple[SlotSites, ...], targets: tuple[int, ...]) -> Body:
+        lowering, values = self._lowered
+        stored = {slot: lowering.fields[slot].array for slot in sorted(self._stores)}
+        for slot, step in zip(targets, self._results(are_fields=True), strict=True):
+            stored[slot] = lowering.as_stored(values[step], slots[slot], "out").array
+        outputs = tuple(lowering.output(values[step]) for step in self._results(are_fields=False))
         if self.phased_sites and not outputs:
             raise ValueError(f"{self.name}: momenta go only with sums, and this returns none.")
-        shell = Program(
-            call.work, call.parts, True, lowering.coefficients, {}, outputs, bool(self.phased_sites)
+        parts = [part for output in outputs for part in output.parts]
+        results = [node for node in reachable(parts) if isinstance(node.op, Reduce)]
+        results += [node for node in parts if isinstance(node.op, Sums)]
+        return Body(
+            name=self.name,
+            kind=self._kind,
+            slots=slots,
+            graph=lowering.graph,
+            terms={node: lowering.terms[node] for node in results},
+            stored=stored,
+            outputs=outputs,
+            coefficients=len(lowering.coefficients),
+            has_shift=self.has_shift,
         )
-        return site_program(self.name, lowering, slots, values, shell)

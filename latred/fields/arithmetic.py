@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, TypeVar
 
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.fusions.decorators import built_in
 
 Target = TypeVar("Target")

@@ -10,10 +10,12 @@ from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
 from latred.backends.segmentation import Segmentation
-from latred.compiler.ir import Level, Program
-from latred.compiler.parameters import COEFFICIENT_ROLES
-from latred.compiler.site_program import SiteProgram
+from latred.compiler.arithmetic.nodes import Level
+from latred.compiler.scalars.program import Program
+from latred.compiler.scalars.site_program import SiteProgram
 from latred.compiler.site_trace import SiteTrace
+from latred.compiler.trace.parameters import COEFFICIENT_ROLES
+from latred.compiler.trace.tape import Trace
 from latred.fusions.formula import Formula
 from latred.fusions.sites import Member, Sites, halves_of, sees_sites
 from latred.fusions.tracing import Traced, fields_of, on_elements, on_sites
@@ -22,11 +24,12 @@ from latred.regions import WHOLE, Region
 from latred.storage.storage import Storage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckedCall:
     """A call that nothing is wrong with. `values` has an entry for each parameter.
 
-    `program` is that of the first member. The others' differ at most in which fields are the same.
+    `trace` and `program` are the first member's. The others' differ at most in which fields
+    are the same.
     """
 
     name: str
@@ -38,16 +41,15 @@ class CheckedCall:
     members: list[Member]
     reference_field: Storage  # the one that says most about the sites
     sites: Sites | None  # if the kernel takes whole sites
+    trace: Trace
     program: Program
-    returns_tuple: bool
     field_uses: list[Use]
     coefficients: list[Coefficient]
     segmentation: Segmentation
     comm: Any  # that the results are merged over
     domains: dict[Member, Domain | None] = field(default_factory=dict)  # of each member's sites
     halo_comm: Any = None
-    are_fields: tuple[bool, ...] = ()  # for each result, if any is a returned value
-    new_fields: Sequence[Storage] = ()  # in which those are stored, without `out`
+    new_fields: Sequence[Storage] = ()  # in which returned values are stored, without `out`
     first_index: int = 0  # of this rank's share of the fields
     may_step: bool = True  # through strided fields, in place of copying them
 
@@ -96,7 +98,7 @@ def check_call(
     field_uses, width = [use for uses in member_uses for use in uses], len(member_uses[0])
     for column in range(width if batched else 0):
         checks.precisions(name, field_uses[column::width], ())
-    has_shift = isinstance(traced.trace, SiteTrace) and traced.trace.lowering.has_shift
+    has_shift = isinstance(traced.trace, SiteTrace) and traced.trace.has_shift
     spread = checks.communicator(name, field_uses) if has_shift or not region._is_local else None
     comm = None if region._is_local else spread
     item_elements = reference.site_elements if program.by_site else 1
@@ -114,11 +116,24 @@ def check_call(
             _check_shifted(name, coefficients[-1], traced, region)
 
     call = CheckedCall(
-        *(name, formula, region, values, traced.outs, batched, list(map(fields_of, member_uses))),
-        *(reference, traced.sites, program, traced.trace.returns_tuple, field_uses, coefficients),
-        *(segmentation, comm, traced.domains, spread if has_shift else None),
-        traced.trace.are_fields if any(traced.trace.are_fields) else (),
-        traced.new_fields,
+        name=name,
+        formula=formula,
+        region=region,
+        values=values,
+        outs=traced.outs,
+        batched=batched,
+        members=list(map(fields_of, member_uses)),
+        reference_field=reference,
+        sites=traced.sites,
+        trace=traced.trace,
+        program=program,
+        field_uses=field_uses,
+        coefficients=coefficients,
+        segmentation=segmentation,
+        comm=comm,
+        domains=traced.domains,
+        halo_comm=spread if has_shift else None,
+        new_fields=traced.new_fields,
     )
     if all(isinstance(out, Storage) for out in call.outs or ()):
         checks.results(
@@ -149,7 +164,7 @@ def _check_shifted(name: str, coefficient: Coefficient, traced: Traced, region: 
         and coefficient.shape
         and (coefficient.steps or (0, 0))[1]
     ):
-        for position, axis in traced.trace.lowering.shifted_coefficients:
+        for position, axis in traced.trace.shifted_coefficients:
             if position == coefficient.position and region._varies_along(
                 name, traced.reference_field, axis
             ):

@@ -13,14 +13,15 @@ from weakref import WeakKeyDictionary
 from latred.arguments.constants import Known
 from latred.backends.formats import work_type
 from latred.backends.functor import Functor
-from latred.compiler.annotations import parameters_of
-from latred.compiler.ir import Program
-from latred.compiler.lower import CallKind, lower
-from latred.compiler.parameters import MAX_PARAMETERS, Parameter
-from latred.compiler.site_lowering import SiteKind
+from latred.compiler.kinds import CallKind, SiteKind
+from latred.compiler.limits import MAX_PARAMETERS
+from latred.compiler.scalars.elements import element_program
+from latred.compiler.scalars.program import Program
 from latred.compiler.site_trace import SiteTrace
-from latred.compiler.tape import NeedsExtents, NeedsSites, Trace
-from latred.compiler.trace import trace
+from latred.compiler.trace.annotations import parameters_of
+from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.tape import NeedsExtents, NeedsSites, Trace
+from latred.compiler.trace.tracer import trace
 from latred.engine.call import ranks_among
 from latred.fusions.outside.history import History
 from latred.fusions.outside.reach import is_plain
@@ -186,7 +187,7 @@ class Formula:
 
     def program(self, kind: CallKind) -> Program:
         if kind not in self._programs:
-            self._programs[kind] = lower(self.trace, kind)
+            self._programs[kind] = element_program(self.trace, kind)
         return self._programs[kind]
 
 

@@ -9,9 +9,9 @@ from types import FunctionType, MethodType
 from typing import Any, Self
 
 from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NUMBERS, Role
-from latred.compiler.lower import CallKind
-from latred.compiler.primitives import real_only
-from latred.compiler.symbols import Result, Symbol
+from latred.compiler.kinds import CallKind
+from latred.compiler.trace.primitives import real_only
+from latred.compiler.trace.symbols import Result, Symbol
 from latred.engine.call import caller
 from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.results import ResultRoute

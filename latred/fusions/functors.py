@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from latred.backends import abi, backend
-from latred.backends.formats import storage_format
+from latred.backends.formats import Format, storage_format
 from latred.backends.functor import Functor
-from latred.backends.site_functor import SiteFunctor
+from latred.backends.site_functor import Holding, Sharing, SiteFunctor
 from latred.fusions.checked_call import CheckedCall
 from latred.fusions.parities import periods_of, shortest
 from latred.fusions.sites import Member, Sites
@@ -62,28 +62,39 @@ class Functors:
         elements = field.site_elements if has_sites else 1
         formats, rank = self._formats(member, [elements * field.parts] * len(member))
         is_global = program.indexed and call.comm is not None and field.domain is not None
-        functor = Functor(program, formats, elements, call.in_one_launch, is_global, rank)
+        functor = Functor(
+            program=program,
+            formats=formats,
+            batched=call.in_one_launch,
+            site_elements=elements,
+            has_global_indices=is_global,
+            rank=rank,
+        )
         return formula.functors.setdefault((kind, formats, call.in_one_launch, is_global), functor)
 
     def _on_sites(self, sites: Sites, member: Member) -> Functor:
         call, slots, program = self._call, sites.slots(member), sites.program(member)
-        reals, domain = tuple(slot.reals for slot in slots), call.domains[member]
-        formats, rank = self._formats(member, list(reals))
-        without = "FIFTH" if any(slot.has_fifth for slot in slots) else "NONE"
-        sharing = tuple(
-            {True: "NONE", False: without, None: "BOX"}[slot.has_fifth] for slot in slots
-        )
-        holding = tuple(_holding(field, domain) for field in distinct(member))
+        formats, rank = self._formats(member, [slot.reals for slot in slots])
+        domain = call.domains[member]
+        without = Sharing.FIFTH if any(slot.has_fifth for slot in slots) else Sharing.NONE
+        by_fifth = {True: Sharing.NONE, False: without, None: Sharing.BOX}
         periods = periods_of(call.reference_field)
         reads = tuple(shortest(read, periods) for read in program.slot_reads.values())
         split = halo.split_axes(domain) if domain and call.halo_comm else ()
         has_halos = any(read.offset[axis] for read in reads for axis in np.flatnonzero(split))
-        traits = call.in_one_launch, False, rank, reals, sharing, holding, reads, has_halos
-        return call.formula.functors.setdefault(
-            (program, formats, traits), SiteFunctor(program, formats, 1, *traits)
+        functor = SiteFunctor(
+            program=program,
+            formats=formats,
+            batched=call.in_one_launch,
+            rank=rank,
+            sharing=tuple(by_fifth[slot.has_fifth] for slot in slots),
+            holding=tuple(_holding(field, domain) for field in distinct(member)),
+            reads=reads,
+            has_halos=has_halos,
         )
+        return call.formula.functors.setdefault(tuple(vars(functor).values()), functor)
 
-    def _formats(self, member: Member, reals: list[int]) -> tuple[tuple[str, ...], int]:
+    def _formats(self, member: Member, reals: list[int]) -> tuple[tuple[Format, ...], int]:
         """Each slot's, given the reals of its site; and the most axes of a view among them."""
         slots = [(field, self.axes(field)) for field in distinct(member)]
         formats = tuple(
@@ -93,7 +104,11 @@ class Functors:
         return formats, max(len(axes) for _, axes in slots)
 
 
-def _holding(field: Storage, sites: Domain | None) -> str:
+def _holding(field: Storage, sites: Domain | None) -> Holding:
     if not sites or sites.subset == "full":
-        return "ALL"
-    return "BOTH_PARITIES" if field.domain and len(field.domain.parities) == 2 else "ONE_PARITY"
+        return Holding.ALL
+    return (
+        Holding.BOTH_PARITIES
+        if field.domain and len(field.domain.parities) == 2
+        else Holding.ONE_PARITY
+    )

@@ -10,7 +10,7 @@ from latred.arguments.checks import Use
 from latred.arguments.roles import flattened
 from latred.backends import backend
 from latred.backends.plan import Plan
-from latred.compiler.site_lowering import Value
+from latred.compiler.arrays.lowering import Value
 from latred.engine.completion import Run
 from latred.engine.pending import Pending
 from latred.storage.precision import PRECISIONS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from latred.arguments.checks import Use
-from latred.compiler.site_program import SiteProgram, SlotRead
+from latred.compiler.scalars.site_program import SiteProgram, SlotRead
 from latred.compiler.site_trace import SiteTrace
 from latred.fusions.sites import Sites
 from latred.geometry.domain import SUBSETS, Domain, Subset
@@ -37,7 +37,7 @@ def subset_of_call(
     placed = [use for use in uses if sites.domains([use.storage])]
     stored = {_domain(use).subset: use.label for use in placed if use.written}
     halves = {_domain(use).subset: use.label for use in placed if _domain(use).subset != "full"}
-    if not trace.lowering.has_shift:
+    if not trace.has_shift:
         _check_pairing(name, placed, halves, stored, trace, program)
         return next(iter(halves), "full")
     if len(stored) > 1:
@@ -49,7 +49,7 @@ def subset_of_call(
         by_identity.setdefault(use.storage.identity, use)
     slots = list(by_identity.values())
     periods, subset = periods_of(sites.reference_field), next(iter(stored), None)
-    recalled = [SlotRead(slot, offset, frozenset()) for slot, offset in trace.recalls]
+    recalled = [SlotRead(slot, offset, frozenset()) for slot, offset in trace.recalled]
     for read in recalled:
         for slot in set(program.overlap.stores_under(read.slot)) - {read.slot}:
             _check_crossing(name, slots[slot], read, periods)
@@ -93,7 +93,7 @@ def _check_pairing(
             f"{name}: {stored['full']} is full but {other} has only its {subset} sites, so "
             f"{stored['full']} can only be read. To store that half, pass its .{subset}."
         )
-    if len(halves) > 1 and (full or any(trace.are_fields) or program.find("coordinate")):
+    if len(halves) > 1 and (full or any(trace.are_fields) or program.has_coordinates):
         what = (
             f"The full field {full[0]}"
             if full

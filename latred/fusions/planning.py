@@ -13,13 +13,13 @@ from latred.backends.functor import Functor
 from latred.backends.plan import Plan
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
+from latred.compiler.trace.digests import meaning_digest
 from latred.engine.coefficients import in_turn, writer_for
 from latred.engine.completion import Ranks, kinds_of
 from latred.engine.operation import CallSpec
 from latred.engine.results import ResultRoute
 from latred.fusions import policies
 from latred.fusions.checked_call import CheckedCall
-from latred.fusions.digest import digest_of
 from latred.fusions.functors import Functors
 from latred.fusions.new_fields import ReturnedFields
 from latred.fusions.sites import Member
@@ -70,11 +70,11 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
             plan.launches.append(backend(plan.device).fused(work, chosen))
         if buffers := plan.launches[-1].buffers:
             plan.point(stage.packed, "buffers", buffers)
-    returned = first.are_fields and ReturnedFields(
+    returned = any(first.trace.are_fields) and ReturnedFields(
         first.name,
         plan,
-        first.are_fields,
-        first.returns_tuple,
+        first.trace.are_fields,
+        first.trace.returns_tuple,
         len(first.members) if first.batched else None,
         first.new_fields,
     )
@@ -108,16 +108,16 @@ def _route(call: CheckedCall, functor: Functor, alone: bool) -> ResultRoute:
     dtypes, ranks = [output.dtype for output in call.program.outputs], None
     field = call.reference_field
     if dtypes and call.comm is not None and not alone:
-        totals = Totals(functor.source, functor.total_bytes, functor.program.term_types)
+        totals = Totals(functor.source, functor.total_bytes, functor.program.record)
         region, kinds = (
             call.region._meaning(call.name, field),
             kinds_of(field, call.members[0][: len(call.formula.field_names)]),
         )
-        ranks = Ranks(call.name, call.comm, totals, digest_of(call), region, kinds)
+        ranks = Ranks(call.name, call.comm, totals, meaning_digest(call.trace), region, kinds)
     as_field = call.region._field_maker(field)
     if as_field and call.batched:
         as_field = partial(_each, as_field)
-    shape, as_tuple = call.result_shape, call.returns_tuple
+    shape, as_tuple = call.result_shape, call.trace.returns_tuple
     return ResultRoute(field.device, dtypes, shape, as_tuple, call.outs, ranks, as_field)
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from latred.compiler.annotations import Array, Constant
-from latred.compiler.numpy_functions import matrix_function, users_tape
-from latred.compiler.symbols import Result, Symbol, apply
-from latred.compiler.tape import current, expression
+from latred.compiler import operations as op
+from latred.compiler.trace.algebra import matrix_function
+from latred.compiler.trace.annotations import Array, Constant
+from latred.compiler.trace.numpy_functions import users_tape
+from latred.compiler.trace.steps import Constants, Shift
+from latred.compiler.trace.symbols import Result, Symbol, apply
+from latred.compiler.trace.tape import current, expression
 from latred.fusions.decorators import fused
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Operand
@@ -31,8 +34,8 @@ def shift(value: Array, axis: int | str, steps: int = 1) -> Any:
         value.refuse()
     if tape is None:
         return _shifted(value, axis, int(steps))
-    users_tape("shift")
-    return Symbol(tape, tape.record("shift", value, detail=(axis, int(steps))), uniform=False)
+    step = Shift(users_tape("shift").axis("shift", axis), int(steps))
+    return Symbol(tape, tape.record(step, value), uniform=False)
 
 
 def _shifted(field: Any, axis: Any, steps: int) -> Any:
@@ -52,9 +55,9 @@ def extent(axis: int | str) -> int:
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a·b + c, rounded once. For complex values it is a chain of four real ones."""
     if any(isinstance(x, Symbol | Result) for x in (a, b, c)):
-        return apply("fma", a, b, c)
+        return apply(op.FMA, a, b, c)
     if tape := current.get():
-        return Symbol(tape, tape.record("fma", a, b, c), uniform=True)
+        return Symbol(tape, tape.record(op.FMA, a, b, c), uniform=True)
     return _fma_of_fields(a, b, c)
 
 
@@ -63,10 +66,8 @@ def expm(m: Array) -> Any:
     if isinstance(m, Result):
         m.refuse()
     if not isinstance(m, Symbol) and current.get():
-        m = Symbol(
-            tape := users_tape("expm"), tape.record("constants", detail=tape.constants(m)), False
-        )
-    return matrix_function(m, "exponential") if isinstance(m, Symbol) else _expm_of_field(m)
+        m = Symbol(tape := users_tape("expm"), tape.record(Constants(tape.constants(m))), False)
+    return matrix_function(m, op.EXPM) if isinstance(m, Symbol) else _expm_of_field(m)
 
 
 def _on_fields(name: str, function: Any) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from latred.compiler.annotations import Array
-from latred.compiler.primitives import site_total
+from latred.compiler.trace.annotations import Array
+from latred.compiler.trace.primitives import site_total
 from latred.fusions.decorators import fused
 
 

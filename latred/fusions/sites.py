@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
-from latred.compiler.site_lowering import SiteKind, SlotSites
-from latred.compiler.site_program import SiteProgram
+from latred.backends import backend
+from latred.compiler.kinds import SiteKind, SlotSites
+from latred.compiler.scalars.site_program import SiteProgram
 from latred.compiler.site_trace import SiteTrace
 from latred.fusions.formula import Formula
 from latred.geometry.domain import Domain
@@ -88,7 +89,9 @@ class Sites:
     def program(self, member: Member) -> SiteProgram:
         numbers = {field.identity: k for k, field in enumerate(distinct(member))}
         targets = tuple(numbers[field.identity] for field in member[self._arguments :])
-        return self.trace(member).program(self.slots(member), targets)
+        return self.trace(member).program(
+            self.slots(member), targets, backend(self.reference_field.device).schedule
+        )
 
     def slots(self, member: Sequence[Storage]) -> tuple[SlotSites, ...]:
         fields = distinct(member)
@@ -108,19 +111,19 @@ class Sites:
         return SlotSites(shape, field.parts, has_fifth, field.precision, bool(field.domain))
 
     def check_member(self, uses: list[Use], first: list[Use]) -> None:
-        name, seen = self._name, dict[object, object]()
+        name, seen = self._name, dict[object, SlotSites]()
         checks.same_device(name, [self._reference, *uses])
         for (label, field, *_), leader in zip(uses, first, strict=True):
             slot = self._slot(field)
             checks.floating(name, label, field)
             if not self._region._is_coarse(field):
                 self._check_place(label, field, slot)
-            if slot[:3] != self._slot(leader.storage)[:3]:
+            if slot.values != self._slot(leader.storage).values:
                 raise ValueError(
                     f"{name}: {label} is unlike the first of its batch, in its sites or type."
                 )
             check_site_size(f"{name}: {label}", slot.reals, MAX_PLAIN_SITE_REALS)
-            if seen.setdefault(field.identity, slot[:4]) != slot[:4]:
+            if not seen.setdefault(field.identity, slot).is_stored_as(slot):
                 raise ValueError(f"{name}: one array is passed with two site shapes.")
 
     def _check_place(self, label: str, field: Storage, slot: SlotSites) -> None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
-from latred.compiler.ir import Program
-from latred.compiler.tape import Trace
+from latred.compiler.scalars.program import Program
+from latred.compiler.trace.tape import Trace
 from latred.fusions import new_fields
 from latred.fusions.formula import Formula
 from latred.fusions.parities import subset_of_call
@@ -106,7 +106,7 @@ def on_sites(
 
     members = list(map(fields_of, member_uses))
     halves = [x for member in members for x in member if x.domain and x.domain.subset != "full"]
-    placed = references + halves * (not trace.lowering.has_shift)
+    placed = references + halves * (not trace.has_shift)
     domains = {member: x.domain for member, x in zip(members, references, strict=True)}
     new = [field for column in zip(*made, strict=True) for field in column]
     return Traced(

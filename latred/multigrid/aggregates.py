@@ -9,7 +9,7 @@ from typing import Any
 from latred.arguments import checks
 from latred.arguments.roles import SET
 from latred.block.sets import Fields, uses_of
-from latred.compiler.annotations import Array
+from latred.compiler.trace.annotations import Array
 from latred.fields.lattice_field import LatticeField
 from latred.geometry.domain import Domain
 from latred.multigrid import chiralities, gram_schmidt, transfer

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latred import blas
-from latred.compiler.annotations import Array, Real
+from latred.compiler.trace.annotations import Array, Real
 from latred.fields.lattice_field import LatticeField
 from latred.fusions.decorators import fused
 from latred.multigrid.transfer import prolong, restrict

@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 from latred.backends import abi
 from latred.backends.cpu.host import host_job
+from latred.compiler.arithmetic.nodes import Accumulator
+from latred.compiler.scalars.program import RUNNING_SUM, Running
 from latred.ranks.messages import Message, check_opening, reduction
 from latred.storage import devices
 from latred.storage.storage import address_of
@@ -30,16 +32,18 @@ _BIN_OF_ONE = 26
 
 
 class Totals(NamedTuple):
-    """A functor's record, with the C++ type of each accumulator's terms."""
+    """A functor's record, and its accumulators."""
 
     functor: str
     record_bytes: int
-    terms: Sequence[str]
+    terms: Sequence[Running]
 
     def census(self, records: int) -> tuple[int, int, int, int]:
         """How many sums, integers, extremes and other accumulators so many records have."""
-        sums, integers = self.terms.count("double"), self.terms.count("u64")
-        keys = sum(term.startswith("Largest") for term in self.terms)
+        count = [term.accumulator for term in self.terms].count
+        sums, integers, keys = map(
+            count, (Accumulator.SUM, Accumulator.INTEGER, Accumulator.LARGEST)
+        )
         others = len(self.terms) - sums - integers - keys
         return records * sums, records * integers, records * keys, records * others
 
@@ -49,7 +53,7 @@ class Totals(NamedTuple):
         return int.from_bytes(digest) % (1 << (62 - ranks.bit_length()) // 2)
 
 
-ONE_SUM = Totals("using Op = OneSum;", abi.TOTAL_SUM_BYTES, ("double",))
+ONE_SUM = Totals("using Op = OneSum;", abi.TOTAL_SUM_BYTES, (RUNNING_SUM,))
 
 
 class _Round(NamedTuple):

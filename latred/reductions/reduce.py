@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from latred.arguments.roles import BATCH, FIELD
-from latred.compiler.annotations import Array
+from latred.compiler.trace.annotations import Array
 from latred.reductions.reduce_call import Op, Reductions
 from latred.reductions.transforms import Transform, steps_of
 from latred.regions import WHOLE, Columns, Region

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from latred.arguments.roles import OUTS, Role
-from latred.compiler import primitives as p
-from latred.compiler.annotations import Array
-from latred.compiler.ir import Fragments
+from latred.compiler.trace import primitives as p
+from latred.compiler.trace.annotations import Array
+from latred.compiler.trace.steps import Fragments
 from latred.engine.call import caller
 from latred.engine.operation import CallSpec, Operation, Outs
 from latred.float_mode import default_arithmetic

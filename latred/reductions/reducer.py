@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from latred.compiler.ir import Fragments
+from latred.compiler.trace.steps import Fragments
 
 # A GPU thread holds several outputs in registers.
 MAX_OUTPUT_BYTES = 512

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latred.arguments.roles import FIELD
-from latred.compiler.annotations import Array
+from latred.compiler.trace.annotations import Array
 from latred.engine.call import caller
 from latred.lazy import lazy
 from latred.reductions import stages

@@ -11,8 +11,8 @@ import numpy as np
 from latred import blas
 from latred.arguments.roles import FIELD
 from latred.backends.plan import Handover
-from latred.compiler import primitives as p
-from latred.compiler.annotations import Array, Complex, Real
+from latred.compiler.trace import primitives as p
+from latred.compiler.trace.annotations import Array, Complex, Real
 from latred.engine.operation import CallSpec, Operation, Outs
 from latred.fusions.checked_call import CheckedCall, check_call
 from latred.fusions.formula import Formula

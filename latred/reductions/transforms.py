@@ -8,9 +8,10 @@ from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any, TypeAlias
 
-from latred.compiler.parameters import Parameter
-from latred.compiler.symbols import Symbol, Variable
-from latred.compiler.tape import Step, Trace
+from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.steps import Step
+from latred.compiler.trace.symbols import Symbol, Variable
+from latred.compiler.trace.tape import Trace
 from latred.engine.call import ranks_among
 from latred.float_mode import default_arithmetic
 from latred.fusions.outside.history import History

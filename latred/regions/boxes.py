@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from latred.backends.abi import inverse
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import Map, MapKind, Segmentation
 from latred.geometry.lattice import Lattice
 from latred.regions.region import Region
 from latred.sealed import Sealed
@@ -63,12 +63,16 @@ class Boxes(Region, Sealed):
             "parity": sum(domain.lattice.origin) + parities[0],
             "half_stride": reference.sites // 2,
         }
-        shape = ", ".join(map(str, (*self.shape, 1, 1, 1)[:4]))
+        shape = (*self.shape, 1, 1, 1)[:4]
         is_whole = domain.subset == "full"
-        kind = f"Boxes<{shape}, {domain.halves}>" if is_whole else f"HalfBoxes<{shape}>"
+        boxes = (
+            Map(MapKind.BOXES, (*shape, domain.halves))
+            if is_whole
+            else Map(MapKind.HALF_BOXES, shape)
+        )
         length = math.prod(self.shape + domain.fifth) * site_items
         count, coarse_shape = self.coarse.local_volume, self.coarse.local_dims[::-1]
-        return Segmentation(kind, count, length, coarse_shape, layout, run=site_items)
+        return Segmentation(boxes, count, length, coarse_shape, layout, run=site_items)
 
     def _check(self, name: str, fields: Sequence[Storage]) -> None:
         fine = [field.domain for field in fields if field.domain and not self._is_coarse(field)]

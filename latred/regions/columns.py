@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import COLUMNS, Segmentation
 from latred.regions.region import Region
 from latred.storage.storage import Storage
 
@@ -20,7 +20,7 @@ class Columns(Region):
         width = math.prod(shape := reference.row_shape)
         rows = reference.size // width if width else 0
         layout = {"segment_stride": 1, "width": width}
-        return Segmentation("Columns", width, rows, shape, layout, run=1, elements_in_a_row=width)
+        return Segmentation(COLUMNS, width, rows, shape, layout, run=1, elements_in_a_row=width)
 
     def _has_empty_segment(self, field: Storage) -> bool:
         return super()._has_empty_segment(field) and 0 not in field.row_shape

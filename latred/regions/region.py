@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import CONTIGUOUS, Segmentation
 from latred.geometry.lattice import FIFTH_AXIS
 from latred.storage.storage import Storage
 
@@ -25,7 +25,7 @@ class Region:
         self, name: str, reference: Storage, item_elements: int, over_ranks: bool
     ) -> Segmentation:
         """The segments of fields like the reference, in items of so many elements."""
-        return Segmentation("Contiguous", 1, reference.size // item_elements, ())
+        return Segmentation(CONTIGUOUS, 1, reference.size // item_elements, ())
 
     def _check(self, name: str, fields: Sequence[Storage]) -> None:
         """Refuse fields whose segments do not correspond."""

@@ -11,7 +11,7 @@ from typing import Any, cast
 from numpy.typing import ArrayLike
 
 from latred.backends.abi import inverse
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import SLICES, Map, MapKind, Segmentation
 from latred.geometry.domain import Domain
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.regions.momenta import Momenta, checked_momenta, phases_of
@@ -97,7 +97,7 @@ class Slices(Region):
             run = math.prod(extents[:axis]) // domain.halves * site_items
             layout: dict[str, Any] = {"segment_stride": run, "width": run}
             layout["width_inverse"] = inverse(run)
-            return Segmentation("Slices", count, items // count, shape, layout, first, run)
+            return Segmentation(SLICES, count, items // count, shape, layout, first, run)
         half = items // len(parities)
         layout = {
             "width": site_items,
@@ -111,8 +111,10 @@ class Slices(Region):
                 for d in (1, 2, 3)
             ),
         }
-        map_name = "Checkered" if len(parities) == 2 else "HalfCheckered"
-        return Segmentation(map_name, count, half // (count // 2), shape, layout, first, site_items)
+        kind = MapKind.CHECKERED if len(parities) == 2 else MapKind.HALF_CHECKERED
+        return Segmentation(
+            Map(kind), count, half // (count // 2), shape, layout, first, site_items
+        )
 
     def _check(self, name: str, fields: Sequence[Storage]) -> None:
         domains = [field.domain for field in fields if field.domain]

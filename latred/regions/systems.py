@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from latred.backends import backend
 from latred.backends.protocol import Constant
-from latred.backends.segmentation import Segmentation
+from latred.backends.segmentation import COLUMNS, CONTIGUOUS, Segmentation
 from latred.regions.region import Region
 from latred.storage.storage import Storage
 
@@ -80,7 +80,7 @@ class Systems(Region):
             "units": table.most_units,
         }
         shape = (len(self.starts), *(components if self.by_column else ()))
-        map = "Columns" if columns > 1 else "Contiguous"
+        map = COLUMNS if columns > 1 else CONTIGUOUS
         count, length = math.prod(shape), reference.size // columns
         return Segmentation(
             map, count, length, shape, layout, run=1, cacheable=table.rows.is_filled

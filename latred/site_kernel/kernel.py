@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from latred.compiler.parameters import MAX_PARAMETERS
+from latred.compiler.limits import MAX_PARAMETERS
 from latred.engine.call import caller
 from latred.sealed import Sealed
 from latred.site_kernel.planning import COEFFICIENT_PARTS, SiteOperation

@@ -187,7 +187,7 @@ def step_and_sums(out, x):
 @pytest.mark.parametrize("components", [3, 300])  # of which a block may take six tiles only
 @pytest.mark.parametrize("blocks", [1, 5, 1000])
 def test_tiles_from_a_queue_are_each_taken_once(cupy, monkeypatch, components, blocks):
-    monkeypatch.setattr("latred.backends.cuda.fetching._DRIFTING_SITES", 0)
+    monkeypatch.setattr("latred.backends.cuda.site_schedule._DRIFTING_SITES", 0)
     monkeypatch.setattr(backend("cuda:0"), "resident_blocks", lambda *_: blocks)
     monkeypatch.setattr(backend("cuda:0"), "cache_bytes", 1 << 18)
     lattice = Lattice((14, 10, 12, 6))

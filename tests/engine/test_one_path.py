@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import latred
 from latred import Lattice, Segments, SpinorField, blas, block, qcd, timeslice, workspace
-from latred.compiler.trace import Trace
+from latred.compiler.trace.tape import Trace
 from latred.engine.prepared import PreparedCall
 from latred.storage import aliasing
 

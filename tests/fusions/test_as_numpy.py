@@ -3,7 +3,6 @@
 import sys
 import warnings
 from operator import attrgetter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import latred
 from latred import Lattice, LatticeField, blas
-from latred.compiler.symbols import FUNCTIONS
+from latred.compiler.trace.symbols import FUNCTIONS
 from latred.fusions import planning
 from latred.workspace import scope
 
@@ -116,60 +115,6 @@ def test_a_matrix_or_a_hiding_mask_is_refused():
         with pytest.raises(TypeError, match="mask"):
             call()
     assert latred.Slices("t", np.ma.array([[1, 2]])) == latred.Slices("t", [(1, 2)])
-
-
-AXIS = 0
-
-
-def along_axis(x):
-    return x[AXIS]
-
-
-def test_a_name_that_has_changed_since_the_trace_gets_a_warning(monkeypatch):
-    x, mu = latred.as_field(np.array([[1.0, 2.0]]), site_shape=2), 0
-    weights, options, table = np.array([1, 0]), SimpleNamespace(mu=0, unread=0), {"mu": 0}
-    inner, pairs, nested = latred.fused(lambda x: latred.sum(x[mu])), [(0, 1)], [[0]]
-    cases = {
-        "mu": [inner, latred.fused(lambda x: inner(x))],
-        "AXIS": [latred.fused(lambda x: latred.sum(along_axis(x)))],
-        "weights.T": [latred.fused(lambda x: latred.sum(x @ weights.T))],
-        "options.mu": [latred.fused(lambda x: latred.sum(x[options.mu]))],
-        "pairs": [latred.fused(lambda x: latred.sum(x[pairs[0][0]]))],
-        "nested": [latred.fused(lambda x: latred.sum(x[nested[0][0]]))],
-        "table": [latred.fused(lambda x: latred.sum(x[table["mu"]]))],
-    }
-    with warnings.catch_warnings(action="error"):
-        for fusion in [fusion for group in cases.values() for fusion in group] * 2:
-            assert fusion(x) == 1
-            weights, options.unread = weights.copy(), object()
-    mu = options.mu = table["mu"] = weights[1] = nested[0][0] = 1
-    pairs[0] = 1, 0
-    monkeypatch.setitem(globals(), "AXIS", 1)
-    for name, group in cases.items():
-        for fusion in group:
-            for call in (fusion, fusion.start):
-                with pytest.warns(UserWarning, match=f"{name} has changed") as caught:
-                    call(x)
-                assert caught[0].filename == __file__
-
-
-def test_numpy_along_the_axes_of_even_odd_order_gets_a_warning():
-    f = LatticeField.random(Lattice((4, 4)), 1, 3, device="cpu")
-    for function in (
-        lambda a: np.roll(a, -1, axis=0),
-        lambda a: np.roll(a, 1, (0, 1, 2)),
-        lambda a: np.sum(a, 1),
-        lambda a: np.add.reduce(a),
-        np.fft.fftn,
-    ):
-        with pytest.warns(UserWarning, match=r"axes of the field's \.data"):
-            assert_array_equal(function(f), function(f.data))
-    natural = LatticeField.random(Lattice((3, 4)), 1, device="cpu")
-    with warnings.catch_warnings(action="error"):
-        assert_array_equal(np.roll(natural, 1, 0), np.roll(natural.data, 1, 0))
-        for function in (np.sum, lambda a: np.sum(a, -1), lambda a: np.mean(a, (0, 1, 2))):
-            assert_array_equal(function(f), function(f.data))
-        assert np.vdot(f.data, f) == np.vdot(f.data, f.data)
 
 
 def test_a_forward_mode_gradient_is_refused(torch, device):

@@ -11,7 +11,9 @@ from stencils import rolled
 
 import latred
 from latred import Lattice, LatticeField, Slices, qcd, shift
-from latred.compiler import expansion, rolling, site_program
+from latred.compiler.arrays import body as bodies
+from latred.compiler.arrays import rolling
+from latred.compiler.scalars import expansion
 
 SMALL = Lattice((4, 2, 2, 3), order="lexicographic")
 
@@ -130,9 +132,9 @@ def test_loops_change_no_bit(device, monkeypatch, name, fma):
         value, norm2 = latred.fused(body, fma=fma)(x, m)
         return bits(value.to_numpy()), norm2
 
-    monkeypatch.setattr(site_program, "_STRAIGHT_COST", 10**9)
+    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 10**9)
     straight = run()
-    monkeypatch.setattr(site_program, "_STRAIGHT_COST", 0)
+    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 0)
     for module, limits in {
         rolling: ["_SHORT_ENOUGH", "_LEAST_SAVING"],
         expansion: ["_STRAIGHT_ELEMENTS", "_STRAIGHT_COST"],

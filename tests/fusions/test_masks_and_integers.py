@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import latred
 from latred import Lattice, LatticeField, shift
-from latred.compiler import site_program
+from latred.compiler.arrays import body as bodies
 
 FLAGS, LARGE = np.array([True, False, True]), np.array([1, 2**63, 3], np.uint64)
 
@@ -15,7 +15,7 @@ def expressions(x, n, c):
     """x is real and has three elements, n is an integer, and c a coefficient."""
     a, b, u = x > 0, n % 2 == 0, c > 1
     masks = [~a, ~b, ~u, ~~a, a & ~b, ~a | u, ~(a & FLAGS), a + b, a * ~u, abs(~a), ~a == b]
-    masks += [np.where(~b, a, ~u), np.maximum(~a, b), a < ~b, np.isnan(n), LARGE > n - 2]
+    masks += [np.where(~b, a, ~u), np.maximum(~a, b), a < ~b, np.isnan(n), n - 2 < LARGE]
     yield from masks
     for m in (~a, ~b & u):
         yield from (1 * m, m * x, np.where(m, n, 2.5), m - n, m / 2, np.where(x, m, n))
@@ -29,7 +29,7 @@ def expressions(x, n, c):
     [("single", 0, False), ("double", 1, False), ("single", 1, True)],
 )
 def test_each_expression_has_numpys_value(device, monkeypatch, precision, steps, has_loops):
-    monkeypatch.setattr(site_program, "_STRAIGHT_COST", 0 if has_loops else 10**9)
+    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 0 if has_loops else 10**9)
 
     @latred.fused
     def body(x, c: latred.Real):

@@ -8,7 +8,8 @@ from stencils import rolled
 
 import latred
 from latred import Lattice, LatticeField, shift
-from latred.compiler import overlap, site_program, turns
+from latred.compiler.arrays import iterations, overlap
+from latred.compiler.scalars import site_builder
 
 LATTICE = Lattice((4, 2, 2, 6))
 
@@ -95,10 +96,14 @@ def test_directions_do_not_read_each_others_results_through_a_parity_view(device
         (
             lambda p, x, m: step(p, x, m),
             (12, 12),
-            (site_program._Builder, "lateness", lambda *_: 0),
+            (site_builder._Builder, "_lateness", lambda *_: 0),
         ),
         (lambda p, x, m: step(p, x, m), (12, 12), (overlap.Overlap, "changing", lambda *_: [])),
-        (lambda U, *_: None, (4, 3, 3), (turns, "_within_turn", lambda gather, *_: gather)),
+        (
+            lambda U, *_: None,
+            (4, 3, 3),
+            (iterations, "_within_iteration", lambda own, *_: own),
+        ),
     ],
 )
 def test_a_program_whose_order_is_wrong_is_never_run(monkeypatch, body, site, fault):

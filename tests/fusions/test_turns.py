@@ -8,14 +8,15 @@ from stencils import rolled
 
 import latred
 from latred import Lattice, LatticeField, shift
-from latred.compiler import rolling, site_program
+from latred.compiler.arrays import body as bodies
+from latred.compiler.arrays import rolling
 
 LATTICE = Lattice((4, 6, 2, 10))
 
 
 @pytest.fixture(autouse=True)
 def _loops_in_short_bodies(monkeypatch):
-    monkeypatch.setattr(site_program, "_STRAIGHT_COST", 0)
+    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 0)
     monkeypatch.setattr(rolling, "_SHORT_ENOUGH", 4)
     monkeypatch.setattr(rolling, "_LEAST_SAVING", 4)
 

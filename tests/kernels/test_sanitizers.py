@@ -73,7 +73,7 @@ pairs(fields[0].to("single"), latred.SpinorField.random(lattice, 1, device="cuda
 for algorithm in latred.tuning.BlockAlgorithm:
     with latred.tuning.force(latred.Policy(96, block_algorithm=algorithm)):
         blas.axpy_cg_norm(0.5, *fields[:2])
-latred.backends.cuda.fetching._DRIFTING_SITES = 0
+latred.backends.cuda.site_schedule._DRIFTING_SITES = 0
 latred.backends.backend("cuda:0").resident_blocks = lambda *_: 2
 stencils.plaquette(links)
 print("finished")

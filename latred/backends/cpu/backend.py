@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _ctypes
+import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,6 +18,8 @@ from latred.storage import devices
 from latred.storage.storage import Storage, address_of
 from latred.tuning.policy import CpuPolicy
 
+_MAX_LOADED = 1024
+
 
 class CpuBackend:
     policy_type: type = CpuPolicy
@@ -24,14 +28,14 @@ class CpuBackend:
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
     fused, site_kernel, halo_moves = shapes.fused, shapes.site_kernel, shapes.halo_moves
     block_product, block_update = shapes.block_product, shapes.block_update
-    transfer = shapes.transfer
+    schedule, transfer = shapes.schedule, shapes.transfer
     runner = staticmethod(launcher.runner)
 
     def __init__(self) -> None:
         self.processor = cxx.processor()[0]
 
-    def load(self, family: str, definitions: str) -> Any:
-        return _kernel(family, definitions)
+    def load(self, family: str, definitions: str, flags: tuple[str, ...] = ()) -> Any:
+        return _kernel(family, definitions, flags)
 
     def alignment(self, fields: Sequence[Storage]) -> int:
         """Vector loads take any address, so one kernel serves all."""
@@ -65,12 +69,12 @@ class CpuBackend:
         return nullcontext()
 
 
-@cache
-def _kernel(family: str, definitions: str) -> Any:
+@lru_cache(_MAX_LOADED)
+def _kernel(family: str, definitions: str, flags: tuple[str, ...]) -> Any:
+    """Its library is unloaded once neither this cache nor a prepared call has it."""
     # GCC leaves a stencil's complex arithmetic scalar, and three to five times slower than Clang.
-    source = translation_unit("cpu", family, definitions)
-    # It would also put a long sum's arithmetic after all its fetches, which then spill.
-    flags = ("-fno-tree-ter",) if "fetches = true" in definitions else ()
-    function = cxx.load(source, family == "site_kernel", flags).latred_kernel
+    library = cxx.load(translation_unit("cpu", family, definitions), family == "site_kernel", flags)
+    function = library.latred_kernel
     function.restype = None
+    weakref.finalize(function, _ctypes.dlclose, library._handle).atexit = False
     return function

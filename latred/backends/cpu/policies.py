@@ -7,8 +7,8 @@ from typing import Any
 
 from latred.backends.protocol import Backend
 from latred.backends.work import Stage
-from latred.compiler.ir import Program
-from latred.compiler.site_program import SiteProgram
+from latred.compiler.scalars.program import Program
+from latred.compiler.scalars.site_program import SiteProgram
 from latred.tuning.policy import CpuPolicy
 
 _ZEN_3, _ZEN_5 = "family 25, model 1)", "family 26"

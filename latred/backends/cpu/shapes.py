@@ -9,9 +9,12 @@ from latred.backends import abi
 from latred.backends.cpu import cxx
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
+from latred.backends.segmentation import CONTIGUOUS, SLICES
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
-from latred.compiler.vector_printer import vector_terms
+from latred.compiler.arithmetic.nodes import Accumulator
+from latred.compiler.cpp.vector_terms import vector_terms
+from latred.compiler.schedule import Outline, Schedule
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
@@ -49,21 +52,25 @@ def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
 def _shortcut(work: Fused, knobs: str) -> tuple[str, str] | None:
     """A reduction that stores nothing may look at its terms twice, and most need only a glance."""
     stage, functor = work.stages[0], work.stages[0].functor
-    program, terms = functor.program, functor.program.term_types
-    are_plain = functor.site_elements == 1 and all(f.startswith("Plain") for f in functor.formats)
-    has_runs = stage.map in ("Contiguous", "Slices") and len(work.stages) == 1
+    program, terms = functor.program, [x.accumulator for x in functor.program.record]
+    are_plain = functor.site_elements == 1 and all(f.is_plain for f in functor.formats)
+    has_runs = stage.map in (CONTIGUOUS, SLICES) and len(work.stages) == 1
     if program.stores or program.by_site or not (are_plain and has_runs):
         return None
     if len(program.nodes) > _MAX_SHORTCUT_STEPS or not 0 < len(terms) <= _MAX_SHORTCUT_TERMS:
         return None
     shape = f"Policy<{knobs}>, {stage.map}, {int(stage.is_listed)}, Op"
-    if all(term.startswith(("Largest", "Tagged")) for term in terms):
+    if set(terms) <= {Accumulator.LARGEST, Accumulator.TAGGED}:
         functors = f"{functor.source}namespace unkeyed {{\n{functor.source}}}\n"
         return "screening", f"{functors}using Kernel = ScreeningKernel<{shape}, unkeyed::Op>;"
-    if set(terms) == {"double"} and (vectors := vector_terms(program)):
+    if set(terms) == {Accumulator.SUM} and (vectors := vector_terms(program)):
         kernel = f"using Kernel = EstimatingKernel<{shape}, VectorTerms>;"
         return "estimating", functor.source + vectors + kernel
     return None
+
+
+def schedule(cpu: Backend, outline: Outline) -> Schedule:
+    return Schedule(fetches=not outline.may_be_staged, has_loops=outline.is_long)
 
 
 def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
@@ -72,17 +79,19 @@ def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
     length, momenta = packed.layout.length, packed.momenta.count
     rows = sum(max(1, len(functor.held(slot))) for slot in range(len(functor.reals))) + 8
     rows += program.summands + sum(program.counts[node] + 1 for node in program.reductions)
-    rows += (2 + len(program.slot_reads)) * program.fetches  # of places
+    rows += (2 + len(program.slot_reads)) * program.schedule.fetches  # of places
     tile = next((n for n in (128, 64, 32) if 8 * n * rows <= _TILE_BYTES), 16)
     longest = tile * max(1, 8 * _UNIT_ELEMENTS // rows // tile)
-    if program.fetches:  # whose rows say little of the work
+    if program.schedule.fetches:  # whose rows say little of the work
         longest = min(longest, tile * max(1, _UNIT_FLOPS // max(1, program.site_flops) // tile))
     if program.has_momenta:  # which make partials large
         longest = max(longest, _few_units(length * packed.layout.segments, tile))
     work.divide(max(1, -(-length // longest)), longest, longest)
-    kernel = cpu.load("site_algebra", work.site_definitions(str(tile)))
+    # GCC would put a long sum's arithmetic after all its fetches, which then spill.
+    flags = ("-fno-tree-ter",) * program.schedule.fetches
+    kernel = cpu.load("site_algebra", work.site_definitions(str(tile)), flags)
     sums = program.summands * momenta
-    buffered = sum(buffer.size for buffer in program.buffers) + 8
+    buffered = program.buffered_reals + 8
     buffer_bytes = 8 * tile * rows + _SUM_BYTES * (sums + 4) + _WIDE_BYTES * buffered
     launch = work.site_launch(kernel, buffer_bytes, functor.partial_bytes * momenta)
     launch.work = max(

@@ -10,9 +10,12 @@ import cupy
 from cupy.cuda import get_current_stream, runtime
 from numpy.typing import NDArray
 
-from latred.backends.cuda import block_shapes, launcher, policies, scratch, shapes
+from latred.backends.cuda import block_shapes, launcher, policies, scratch, shapes, site_schedule
 from latred.backends.cuda.gpu import Gpu
+from latred.backends.plan import Launch
 from latred.backends.protocol import Constant
+from latred.backends.site_functor import SiteFunctor
+from latred.backends.work import Fused
 from latred.lazy import lazy
 from latred.storage import waiting
 from latred.storage.storage import address_of
@@ -24,10 +27,17 @@ class CudaBackend(Gpu):
     runs_ahead = True
 
     default_policy, policy_knobs = policies.default_policy, policies.policy_knobs
-    fused, site_kernel, halo_moves = shapes.fused, shapes.site_kernel, shapes.halo_moves
+    schedule = site_schedule.schedule
+    site_kernel, halo_moves = shapes.site_kernel, shapes.halo_moves
     block_product, block_update = block_shapes.block_product, block_shapes.block_update
     transfer = block_shapes.transfer
     runner = launcher.runner
+
+    def fused(self, work: Fused, policy: Any) -> Launch:
+        threads = shapes.with_room_to_merge(work.stages[0], policy.block_threads)
+        if isinstance(functor := work.stages[0].functor, SiteFunctor):
+            return site_schedule.site_launch(self, work, functor, threads)
+        return shapes.element_launch(self, work, policy, threads)
 
     def upload(self, array: NDArray[Any]) -> Any:
         with cupy.cuda.Device(self.index):

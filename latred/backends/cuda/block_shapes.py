@@ -9,6 +9,7 @@ from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
 from latred.backends.cuda.shapes import in_waves, turn_if_cached
 from latred.backends.plan import Launch, Plan
+from latred.backends.segmentation import CONTIGUOUS
 from latred.backends.work import BlockProduct, BlockUpdate, Transfer
 from latred.storage.storage import Storage
 
@@ -32,7 +33,7 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
     # Both are loaded, so that a set that grows or shrinks compiles nothing.
     kernel, is_thin = load("MatrixUnit" if on_matrix_unit else "Staged"), False
     is_small = reals <= 2 or (reals <= 24 and all(field.is_fixed for field in fields))
-    if is_small and work.segmentation.map == "Contiguous":
+    if is_small and work.segmentation.map == CONTIGUOUS:
         thin = load("Thin")
         if is_thin := len(work.xs) * len(work.ys) <= thin.threads // abi.WARP_SIZE:
             kernel = thin

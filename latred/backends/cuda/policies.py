@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from latred.backends.abi import WARP_SIZE
 from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
+from latred.backends.segmentation import MapKind
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Stage
-from latred.compiler.ir import Program
-from latred.compiler.site_program import SiteProgram
+from latred.compiler.scalars.program import Program
+from latred.compiler.scalars.site_program import SiteProgram
 from latred.tuning.policy import BlockAlgorithm, LoadModifier, Policy
 
 _SMALL_FIELD = 4 << 20
@@ -25,7 +27,7 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     streams = writes and cached <= stage.footprint < cached * 11 // 4
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
     if isinstance(stage.functor, SiteFunctor):
-        is_heavy = stage.functor.program.summands or stage.functor.program.fetches
+        is_heavy = stage.functor.program.summands or stage.functor.program.schedule.fetches
         threads = 128 if is_heavy or program.stores else 256
         return Policy(_for_boxes(stage, threads), 1, 1)
     if program.by_site:
@@ -45,7 +47,7 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
     most = 8 if pack_bytes <= 32 else 4 if pack_bytes <= 64 else 2 if pack_bytes <= 128 else 1
     if stage.packed.layout.short_units > _MANY_SHORT_UNITS:
         threads, packs = 64, 4
-    elif "Boxes" in stage.map:
+    elif stage.map.is_boxes:
         threads, packs = 128, 4
     elif not sums or field_bytes < _SMALL_FIELD:
         threads, packs = 256, 2 if writes else 4  # many blocks, to fill the GPU
@@ -57,7 +59,7 @@ def default_policy(gpu: Gpu, stage: Stage) -> Policy:
         threads, packs = (512, 4) if streams else (256, max(1, 4 // vector))
     elif pack_bytes <= 32:
         threads, packs = (
-            256 if stage.map == "Checkered" or (pack_bytes > 16 and sums <= 2) else 512,
+            256 if stage.map.kind is MapKind.CHECKERED or (pack_bytes > 16 and sums <= 2) else 512,
             4,
         )
     else:
@@ -80,16 +82,16 @@ def _by_site(gpu: Gpu, stage: Stage, modifier: LoadModifier) -> Policy:
         threads = 128 if staged <= 192 else 384 if program.reductions else 192
     else:
         threads = 128 if each <= 128 else 512 if 0 < staged <= 192 else 256
-    while threads > 32 and threads * staged > shapes.staging_room(gpu, stage, threads):
-        threads = threads // 64 * 32
-    threads, items = _for_boxes(stage, threads), 1 if "Boxes" in stage.map else items
+    while threads > WARP_SIZE and threads * staged > shapes.staging_room(gpu, stage, threads):
+        threads = threads // (2 * WARP_SIZE) * WARP_SIZE
+    threads, items = _for_boxes(stage, threads), 1 if stage.map.is_boxes else items
     return Policy(threads, 1 << items.bit_length() - 1, 1, load_modifier=modifier)
 
 
 def _for_boxes(stage: Stage, threads: int) -> int:
     """A block has one box, and needs no more threads than that has sites."""
-    enough = max(32, 1 << int(stage.packed.layout.length - 1).bit_length())
-    return min(threads, enough) if "Boxes" in stage.map else threads
+    enough = max(WARP_SIZE, 1 << int(stage.packed.layout.length - 1).bit_length())
+    return min(threads, enough) if stage.map.is_boxes else threads
 
 
 def policy_knobs(gpu: Gpu, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:

@@ -1,4 +1,4 @@
-"""How the fused kernel and site kernels are cut into blocks for a GPU."""
+"""How the fused kernel on elements, and site kernels, are cut into blocks for a GPU."""
 
 from __future__ import annotations
 
@@ -6,28 +6,23 @@ import math
 from typing import Any
 
 from latred.backends import abi
-from latred.backends.cuda import fetching
+from latred.backends.abi import WARP_SIZE
 from latred.backends.cuda.gpu import Gpu
-from latred.backends.plan import Area, Launch, Pointer, Purpose
+from latred.backends.plan import Launch, Pointer
+from latred.backends.segmentation import COLUMNS, CONTIGUOUS
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Stage
 
 HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
-_MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _POSTED_BYTES, _MAX_SUMS = 16 << 10, 384
-_PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
-_SMALL_SHARED_BYTES = 128 << 10
 _FEW_ROUNDS = 16  # of tiles, for which no more blocks are started than it takes
 _SITE_BYTES_IN_FLIGHT = 224  # for one thread
 _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
 
 
-def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
-    first = work.stages[0]
-    threads = _with_room_to_merge(first, policy.block_threads)
-    if isinstance(functor := first.functor, SiteFunctor):
-        return _site_algebra(gpu, work, functor, threads)
+def element_launch(gpu: Gpu, work: Fused, policy: Any, threads: int) -> Launch:
+    first, functor = work.stages[0], work.stages[0].functor
     program, items, pitches = functor.program, policy.items_per_thread, []
     if program.by_site:
         pitches = site_pitches(first)
@@ -47,13 +42,13 @@ def fused(gpu: Gpu, work: Fused, policy: Any) -> Launch:
     kernel = gpu.load("fused", work.definitions(text, first.is_listed or first.is_short))
 
     tile, shared = threads * items, threads * sum(pitches)
-    _divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, tile, items)
+    divide(gpu, work, gpu.resident_blocks(kernel, shared), threads, tile, items)
     launch = work.launch(kernel, threads // abi.SHORT_UNIT_THREADS)
     launch.buffer_bytes = shared
-    return _turning(gpu, launch, first, tile)
+    return mirrored(gpu, launch, first, tile)
 
 
-def _with_room_to_merge(stage: Stage, threads: int) -> int:
+def with_room_to_merge(stage: Stage, threads: int) -> int:
     """Each warp posts its sums in the 48 KiB of static shared memory, so many allow few warps."""
     count = len(stage.functor.program.reductions)
     if count > _MAX_SUMS:
@@ -62,10 +57,10 @@ def _with_room_to_merge(stage: Stage, threads: int) -> int:
             "Stack their terms, and return latred.sum of that array."
         )
     most = _POSTED_BYTES // (abi.TOTAL_SUM_BYTES * count or 1)
-    return min(threads, 32 * max(1, most - 1)) if count > 8 else threads
+    return min(threads, WARP_SIZE * max(1, most - 1)) if count > 8 else threads
 
 
-def _divide(
+def divide(
     gpu: Gpu,
     work: Fused,
     resident: int,
@@ -95,71 +90,13 @@ def _divide(
     work.divide(units, tile, layout.length, units * tile)
 
 
-def _turning(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:
+def mirrored(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:
     # An inexact Reducer's result would depend on the direction.
     layout, has_reducer = stage.packed.layout, stage.functor.program.fragments
     may_turn = not (stage.is_listed or stage.is_short or has_reducer) and layout.length > 2 * tile
-    if may_turn and not stage.map.startswith("Half") and stage.footprint in _partly_cached(gpu):
+    if may_turn and not stage.map.has_gaps and stage.footprint in _partly_cached(gpu):
         launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
-
-
-def _site_algebra(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> Launch:
-    """Each warp has its own part of the shared memory, so large sites leave room for few."""
-    first, program = work.stages[0], functor.program
-    pitches = [
-        _pitch(len(functor.held(slot)) * field.dtype.itemsize // field.parts)
-        * format.startswith("Plain")
-        for slot, (field, format) in enumerate(zip(first.fields, functor.formats, strict=True))
-    ]
-    if program.fetches:
-        pitches = fetching.pitches(first, functor)
-    width = min(program.summands, 2 * abi.PHASED_ROUND_TERMS if program.has_momenta else 32)
-    taken = max(1, min(width // 2, abi.PHASED_TERMS))
-    board = -(-width * abi.BOARD_PITCH // 4) * 32
-    if program.has_momenta:  # each site has a row of complex terms, and its coordinates
-        board = 32 * 16 * ((width // 2 | 1) + 1)
-    room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(program.reductions)
-    while 32 * sum(pitches) + board > room:
-        pitches[pitches.index(max(pitches))] = 0
-    warp_bytes = max(
-        32 * sum(pitches) + board, program.has_momenta * 64 * taken * abi.TOTAL_SUM_BYTES
-    )
-    threads = 32 * _warps_in_a_block(min(threads, 256) // 32, warp_bytes, room)
-    if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
-        threads = 32
-    knobs = f"{threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
-    team = math.gcd(program.turn.turns if program.turn else 1, threads // 32)
-    deposits = max([32 if board else 1, *(program.counts[x] for x in program.reductions)])
-    deposits = min(deposits, abi.MAX_DEPOSITS)
-    draws = abi.MAX_DEPOSITS // deposits * fetching.is_queued(gpu, first, functor)
-    text = f"Policy<{knobs}, {', '.join(map(str, pitches))}>"
-    text = f"SitePolicy<{text}, {team}, {fetching.streamed_slots(gpu, first, functor)}ull, {draws}>"
-    first.packed.geometry.slab = fetching.slab_sites(gpu, first, functor)
-    kernel = gpu.load("site_algebra", work.site_definitions(text))
-    shared, partial_bytes = threads // 32 * warp_bytes, functor.partial_bytes
-    resident = gpu.resident_blocks(kernel, shared)
-    if program.has_momenta:  # see cuda/phased_sums.h
-        passes = -(-first.packed.momenta.count // (threads // -(-width // (2 * taken))))
-        sums = -(-program.summands // width) * passes * threads * 2 * taken
-        partial_bytes, deposits = sums * abi.PARTIAL_SUM_BYTES, 1
-        resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
-    buffered = sum(buffer.size for buffer in program.buffers)
-    block_bytes = 8 * threads * buffered * (buffered > abi.MAX_LOCAL_REALS)
-    resident = min(resident, max(1, _BUFFERS_BYTES // (block_bytes or 1)))
-    tile = threads // team
-    _divide(gpu, work, resident, threads, tile, deposits, bool(block_bytes or draws))
-    launch = work.site_launch(kernel, shared, partial_bytes)
-    if block_bytes:
-        launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
-    return launch if fetching.only_reads_ahead(functor) else _turning(gpu, launch, first, tile)
-
-
-def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
-    """Where a block would be alone in a small shared memory, two smaller ones hold more warps."""
-    alone = min(wanted, room // max(warp_bytes, 1))
-    paired = (room - _MERGE_BYTES) // 2 // max(warp_bytes, 1)
-    return paired if paired < alone < 2 * paired and room < _SMALL_SHARED_BYTES else alone
 
 
 def _partly_cached(gpu: Gpu) -> range:
@@ -178,18 +115,20 @@ def site_pitches(stage: Stage) -> list[int]:
     pitches = []
     for field, format in zip(stage.fields, stage.functor.formats, strict=True):
         size = stage.functor.site_elements * field.dtype.itemsize
-        pitches.append(_pitch(size) * (format.startswith("Plain") and stage.map == "Contiguous"))
+        pitches.append(pitch(size) * (format.is_plain and stage.map == CONTIGUOUS))
     return pitches if any(pitches) else []
 
 
-def _pitch(site_bytes: int) -> int:
+def pitch(site_bytes: int) -> int:
     access = math.gcd(site_bytes, 32)  # a copy that splits a sector of 32 bytes fetches it twice
     return (site_bytes // access | 1) * access * (site_bytes > 16)  # odd, to spread over the banks
 
 
 def staging_room(gpu: Gpu, stage: Stage, threads: int) -> int:
     """The shared memory that the merges leave."""
-    return gpu.shared_bytes - threads * 32 - (threads // 32 + 2) * stage.functor.total_bytes * 2
+    return (
+        gpu.shared_bytes - threads * 32 - (threads // WARP_SIZE + 2) * stage.functor.total_bytes * 2
+    )
 
 
 def most_sites(stage: Stage) -> int:
@@ -208,7 +147,7 @@ def has_many_mixed_fields(stage: Stage) -> bool:
 
 
 def is_in_strips(stage: Stage) -> bool:
-    columns = stage.map == "Columns" and not (stage.is_listed or stage.is_short)
+    columns = stage.map == COLUMNS and not (stage.is_listed or stage.is_short)
     return columns and stage.functor.total_bytes <= _MAX_COLUMN_TOTAL_BYTES
 
 

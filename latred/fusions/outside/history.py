@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import numbers
-import struct
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from latred.compiler.contractions import Contraction
-from latred.compiler.tape import Trace
+from latred.compiler.trace.digests import program_digest
+from latred.compiler.trace.tape import Trace
 from latred.fusions.outside.watch import Watch
 
 Tape = TypeVar("Tape", bound=Trace)
@@ -43,7 +38,7 @@ class History:
         for this call already, it may have used some of those up, as it would an iterator's.
         """
         try:
-            found = digest(tape := run())
+            found = program_digest(tape := run())
         finally:
             if not watch.holds(function):  # the body itself has changed something
                 watch.give_up()
@@ -59,7 +54,7 @@ class History:
                     "before the call, and pass it to a fusion's parameter annotated latred.Real."
                 )
         if is_new:
-            self._note(found, (case, digest(tape, with_numbers=False)))
+            self._note(found, (case, program_digest(tape, with_numbers=False)))
         return tape, found
 
     def _note(self, program: bytes, outline: Hashable) -> None:
@@ -79,30 +74,6 @@ class History:
 
 def _digest_again(run: Callable[[], Trace]) -> bytes | None:
     try:
-        return digest(run())
+        return program_digest(run())
     except Exception:  # where the first trace met none
         return None
-
-
-def digest(tape: Trace, with_numbers: bool = True) -> bytes:
-    """The same for traces that give the same program on the same arguments."""
-    steps = [
-        (operation, inputs, _key(detail) if with_numbers or operation != "constant" else None)
-        for operation, inputs, detail in tape.steps
-    ]
-    text = repr((steps, tape.results, tape.are_fields, tape.returns_tuple))
-    return hashlib.blake2b(text.encode(), digest_size=20).digest()
-
-
-def _key(detail: Any) -> object:
-    """Its text has every bit of the detail."""
-    if detail is None or type(detail) in (int, bool, str):
-        return detail
-    if isinstance(detail, numbers.Complex):
-        whole = int(detail) if isinstance(detail, numbers.Integral) else None
-        return type(detail).__name__, whole, struct.pack("dd", detail.real, detail.imag)
-    if isinstance(detail, np.ndarray):
-        return detail.shape, detail.dtype.str, hashlib.blake2b(detail.tobytes()).digest()
-    if isinstance(detail, Contraction):
-        return detail.shape, detail.key
-    return tuple(map(_key, detail)) if isinstance(detail, tuple) else detail

@@ -1,0 +1,1 @@
+"""The first level: the body runs on symbols, and a tape records each of its steps."""

@@ -1,0 +1,127 @@
+"""NumPy's functions on the array of one site. Each takes first some symbol among its arguments.
+
+NumPy itself works out shapes and errors, on arrays of the elements' places.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from latred.compiler import operations as op
+from latred.compiler.positions import Places, places_in
+from latred.compiler.trace.steps import Coordinate, Gather, Sum
+from latred.compiler.trace.symbols import FUNCTIONS, Result, Symbol, apply
+from latred.compiler.trace.tape import Trace, current
+
+
+def coordinate(axis: int | str) -> Any:
+    """Inside a fusion, the site's coordinate on the whole lattice, as an integer.
+
+    `axis` is a number or a letter. "s", or 4, is the fifth dimension.
+    """
+    tape = users_tape("coordinate")
+    return Symbol(tape, tape.record(Coordinate(tape.axis("coordinate", axis))), False)
+
+
+def users_tape(function: str) -> Trace:
+    if (tape := current.get()) is None or not tape.is_users:
+        raise TypeError(
+            f"{function}: there is no site here. Call it inside a latred.fused function."
+        )
+    tape.need_sites()
+    return tape
+
+
+def numpys(function: Callable[..., Any]) -> Callable[..., Any]:
+    FUNCTIONS[function.__name__.strip("_").replace("linalg_", "linalg.")] = function
+    return function
+
+
+def with_places(symbol: Symbol, operands: Sequence[Any]) -> tuple[list[Any], list[Places]]:
+    """The operands, as symbols and constant arrays, and each one's own places."""
+    for operand in operands:
+        if isinstance(operand, Result):
+            operand.refuse()
+    arrays = [x if isinstance(x, Symbol) else symbol.tape.constants(x) for x in operands]
+    return arrays, [places_in(x.shape) for x in arrays]
+
+
+@numpys
+def _where(symbol: Symbol, *args: Any) -> Any:
+    return apply(op.WHERE, *args) if len(args) == 3 else symbol.refuse_numpy("where")
+
+
+def _filled(value: int) -> Callable[..., Any]:
+    def like(_: Symbol, a: Symbol) -> Any:
+        copy = Symbol(a.tape, a.read(), uniform=False)
+        copy[...] = value
+        return copy
+
+    return like
+
+
+def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, a, *args, **options: a.rearranged(
+        lambda places: function(places, *args, **options)
+    )
+
+
+def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+    def join(symbol: Symbol, arrays: Sequence[Any], axis: Any = 0) -> Any:
+        operands, places, size = [], [], 0
+        for array in arrays:
+            (operand,), (own,) = with_places(symbol, [array])
+            symbol.tape.check_size(size + own.size)
+            operands.append(operand)
+            places.append(own + size)
+            size += own.size
+        joined = symbol.on_places(lambda *parts: function(parts, axis), *places)
+        return apply(Gather(joined), *operands)
+
+    return join
+
+
+FUNCTIONS.update(real=lambda _, val: val.real, imag=lambda _, val: val.imag)
+FUNCTIONS.update(power=lambda _, a, b: a**b)
+FUNCTIONS.update(copy=lambda _, a: a.copy(), zeros_like=_filled(0), ones_like=_filled(1))
+FUNCTIONS.update({f.__name__: _joining(f) for f in (np.stack, np.concatenate)})
+_MOVING: list[Any] = [np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.reshape]
+_MOVING += [np.ravel, np.diagonal, np.squeeze, np.expand_dims, np.roll]
+FUNCTIONS.update({f.__name__: _moving(f) for f in _MOVING})
+
+
+@numpys
+def _angle(symbol: Symbol, z: Symbol, deg: bool = False) -> Any:
+    angle = np.arctan2(z.imag, z.real)
+    return angle * (180 / math.pi) if deg else angle
+
+
+def _summed(a: Symbol, terms: Places, shape: tuple[int, ...]) -> Any:
+    """`terms` has the result's axes first."""
+    rows = terms.reshape(math.prod(shape), terms.size // max(1, math.prod(shape)))
+    return apply(Sum(rows, shape), a)
+
+
+@numpys
+def _sum(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -> Any:
+    _, (places,) = with_places(symbol, [a])
+    shape = a.on_places(lambda p: p.sum(axis, keepdims=keepdims), places).shape
+    axes = sorted(np.atleast_1d(range(a.ndim) if axis is None else axis) % max(a.ndim, 1))
+    return _summed(a, np.moveaxis(places, axes, range(-len(axes), 0)), shape)
+
+
+@numpys
+def _mean(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -> Any:
+    total = _sum(symbol, a, axis, keepdims)
+    return total / (a.size // max(1, total.size))
+
+
+@numpys
+def _trace(symbol: Symbol, a: Symbol, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    _, (places,) = with_places(symbol, [a])
+    terms = a.on_places(lambda p: p.diagonal(offset, axis1, axis2), places)
+    return _summed(a, terms, terms.shape[:-1])

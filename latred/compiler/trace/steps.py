@@ -1,0 +1,152 @@
+"""What a step of a tape can be, beside an operation on each element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latred.compiler.operations import MatrixFunction, Operation
+from latred.compiler.positions import Places
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """The present value of the field at this position among the parameters."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficient:
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    value: Any  # a number
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Shift:
+    axis: int
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """Some elements of its inputs, whose places count on from one input to the next."""
+
+    places: Places
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Its first input, with the second stored at these places, or else at all of them."""
+
+    places: Places | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """Each element of the result adds up a row of places in its input."""
+
+    rows: Places
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Einsum:
+    """Each operand is a constant array, or else the shape of the next input."""
+
+    subscripts: str
+    operands: tuple[Shape | NDArray[Any], ...]
+    fuses: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """A function of each matrix in the last two axes of its input."""
+
+    function: MatrixFunction
+
+
+class Reduction(Enum):
+    TOTAL = auto()  # of all elements at all sites
+    SITE_TOTAL = auto()  # of each element, over the sites
+    SITE_SUM = auto()  # of the elements of one site, as a term of a total
+    LARGEST = auto()
+    TAGGED = auto()
+
+
+class Fragments(NamedTuple):
+    """A user's Reducer, as text."""
+
+    output: np.dtype[Any]
+    initialize: str
+    transform: str
+    combine: str
+
+
+@dataclass(frozen=True, eq=False)
+class Custom:
+    fragments: Fragments
+
+
+@dataclass(frozen=True, eq=False)
+class Converted:
+    """A result, delivered as another type."""
+
+    dtype: np.dtype[Any]
+
+
+Source: TypeAlias = Read | Coefficient | Constant | Constants | Coordinate
+StepOp: TypeAlias = (
+    Source
+    | Operation
+    | Store
+    | Shift
+    | Gather
+    | Scatter
+    | Sum
+    | Einsum
+    | Matrices
+    | Reduction
+    | Custom
+    | Converted
+)
+
+
+class Step(NamedTuple):
+    op: StepOp
+    inputs: tuple[int, ...]  # the numbers of earlier steps
+
+
+def is_free(op: StepOp) -> bool:
+    """Whether it computes nothing."""
+    return op.is_free if isinstance(op, Operation) else isinstance(op, Source | Gather | Scatter)
+
+
+def is_end(op: StepOp) -> bool:
+    """Whether it matters even if no later step uses it."""
+    return isinstance(op, Store | Reduction) and op is not Reduction.SITE_SUM
