@@ -29,7 +29,7 @@ class Launch:
     partial_bytes: int = 0
     counters: int = 0
     buffers: Area | None = None  # that arg.buffers is to point at
-    turn: Pointer | None = None  # a member, and the value that makes the kernel run backwards
+    reversal: Pointer | None = None  # a member, and the value that makes the kernel run backwards
 
 
 class Pointer(NamedTuple):
@@ -75,7 +75,7 @@ class Target(NamedTuple):
 
 
 class Handover(Area):
-    """One stage's results, which the next takes as a coefficient."""
+    """One task's results, which the next takes as a coefficient."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

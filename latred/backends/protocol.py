@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from latred.backends.plan import Launch, Plan
-from latred.backends.work import BlockProduct, BlockUpdate, Fused, Stage, Transfer
+from latred.backends.work import BlockProduct, BlockUpdate, Fused, Task, Transfer
 from latred.compiler.scalars.program import Program
 from latred.compiler.schedule import Outline, Schedule
 from latred.storage.storage import Storage
@@ -66,8 +66,8 @@ class Backend(Protocol):
     def schedule(self, outline: Outline) -> Schedule:
         """How the work on a site is arranged, in a body that sees sites."""
 
-    def default_policy(self, stage: Stage) -> Any:
-        """The policy that serves until the stage's kernel is tuned."""
+    def default_policy(self, task: Task) -> Any:
+        """The policy that serves until the task's kernel is tuned."""
 
     def policy_knobs(self, start: Any, program: Program) -> Iterator[tuple[str, Sequence[Any]]]:
         """The knobs worth tuning, and the values to try."""
@@ -103,7 +103,7 @@ class Backend(Protocol):
         """Memory that kernels can write, and the host can read once they have."""
 
     def copy(self, target: Any, source: Any) -> None:
-        """Between dense arrays on the device or in `host_memory`, in turn with the launches."""
+        """Between dense arrays on the device or in `host_memory`, in order with the launches."""
 
     def mark(self, keeping: object) -> Marker | None:
         """The end of this thread's launches so far, until which something is kept alive."""

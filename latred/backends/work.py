@@ -22,7 +22,7 @@ _SHORT_SEGMENT = 256
 
 
 @dataclass
-class Stage:
+class Task:
     """A functor on the segments of some members, with its argument packed but for the units."""
 
     functor: Functor
@@ -57,21 +57,21 @@ class Stage:
 
 @dataclass
 class Fused:
-    """Stages that each work unit goes through in turn. `arg` holds their arguments."""
+    """Tasks that each work unit goes through in order. `arg` holds their arguments."""
 
-    stages: Sequence[Stage]
+    tasks: Sequence[Task]
     arg: Any
 
     def definitions(self, knobs: str, short_units: bool) -> str:
-        first, numbered = self.stages[0], list(enumerate(self.stages))
-        functors = [f"namespace stage{k} {{\n{stage.functor.source}}}\n" for k, stage in numbered]
-        ops = ", ".join(f"stage{k}::Op" for k, _ in numbered)
+        first, numbered = self.tasks[0], list(enumerate(self.tasks))
+        functors = [f"namespace task{k} {{\n{task.functor.source}}}\n" for k, task in numbered]
+        ops = ", ".join(f"task{k}::Op" for k, _ in numbered)
         shape = f"Policy<{knobs}>, {first.map}, {int(first.is_listed)}, {int(short_units)}"
         return "".join(functors) + f"using Kernel = FusedKernel<{shape}, {ops}>;"
 
     def divide(self, units: int, stride: int, length: int, tile_stride: int = 0) -> None:
         """Unit k of a segment has the items from k·stride on, with a tile at each tile_stride."""
-        first = self.stages[0]
+        first = self.tasks[0]
         layout = first.packed.layout
         if first.is_short:
             layout.units, layout.unit_length, layout.short_units = 1, layout.length, layout.segments
@@ -81,11 +81,11 @@ class Fused:
             layout.tile_stride, layout.long_units = tile_stride, units * layout.segments
 
     def launch(self, kernel: Any, short_units_a_block: int) -> Launch:
-        first = self.stages[0]
+        first = self.tasks[0]
         layout = first.packed.layout
         blocks = layout.long_units + -(-layout.short_units // short_units_a_block)
-        launch = Launch(kernel, self.arg, blocks, sum(stage.traffic for stage in self.stages))
-        if first.functor.program.outputs and len(self.stages) == 1:
+        launch = Launch(kernel, self.arg, blocks, sum(task.traffic for task in self.tasks))
+        if first.functor.program.outputs and len(self.tasks) == 1:
             partials = layout.long_units if layout.units > 1 else 0
             launch.completion = first.packed.completion
             launch.partial_bytes = partials * first.functor.partial_bytes
@@ -93,7 +93,7 @@ class Fused:
         return launch
 
     def site_definitions(self, knobs: str) -> str:
-        first = self.stages[0]
+        first = self.tasks[0]
         return f"{first.functor.source}using Kernel = SiteAlgebraKernel<{knobs}, {first.map}, Op>;"
 
     def site_launch(self, kernel: Any, buffer_bytes: int, partial_bytes: int) -> Launch:
@@ -101,7 +101,7 @@ class Fused:
 
         So does each segment's queue of tiles.
         """
-        first, launch = self.stages[0], self.launch(kernel, 1)
+        first, launch = self.tasks[0], self.launch(kernel, 1)
         launch.buffer_bytes = buffer_bytes
         if launch.completion is not None:
             launch.partial_bytes = launch.blocks * partial_bytes

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from latred.arguments.checks import Use
 from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
 from latred.backends.plan import Plan
-from latred.backends.work import Stage
+from latred.backends.work import Task
 from latred.engine.completion import Run
 from latred.engine.results import ResultRoute
 from latred.ranks.halo import Halos
@@ -36,7 +36,7 @@ class CallSpec:
     in_place: bool = False  # whether the kernels take these fields even if they are not dense
     cacheable: bool = True  # whether it may serve a later call
     extra_bytes: int = 0  # that it keeps beside its plan
-    stage: Stage | None = None  # the first, if it runs the fused kernel
+    task: Task | None = None  # the first, if it runs the fused kernel
     around: Callable[[Run], Run] | None = None  # a step round the whole call
     halos: Halos | None = None  # which travel while the interior is computed
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from latred.backends import backend
 from latred.engine.completion import Run
+from latred.engine.copies import Copy, copied
 from latred.engine.kinds import kind_of
 from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.profile import observed
-from latred.engine.staging import Copy, staged
 from latred.float_mode import default_arithmetic
 from latred.storage.owners import in_step
 from latred.storage.storage import Storage
@@ -79,7 +79,7 @@ class PreparedCall:
             if not self.copies:
                 self.bind(self.pointers_into(arrays))
                 return run(values, out)
-            with staged(arrays, self.copies) as taken:
+            with copied(arrays, self.copies) as taken:
                 self.bind(self.pointers_into(taken))
                 copies = dict(zip(map(id, arrays), taken, strict=True))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latred.backends.work import Stage
+from latred.backends.work import Task
 from latred.engine.call import refuse_on_all_ranks
 from latred.engine.kinds import kind_of
 from latred.engine.operation import Operation, Outs
@@ -29,7 +29,7 @@ class _Bound(NamedTuple):
     """A prepared call, with its pointers for these arrays if it can run on them as they are."""
 
     call: PreparedCall
-    stage: Stage | None
+    task: Task | None
     arrays: list[Storage]
     pointers: Pointers | None
     operation: Operation | None  # as it was, if the call serves for as long as it stays so
@@ -73,7 +73,7 @@ class ReduceArg:
             pointers = call.pointers if is_direct else None
             if len(earlier) == _MAX_PROGRAMS:
                 del earlier[next(iter(earlier))]
-            bound = _Bound(call, spec.stage, arguments.arrays, pointers, None)
+            bound = _Bound(call, spec.task, arguments.arrays, pointers, None)
             earlier[settled.program] = bound
         return bound._replace(operation=operation if settled.lasts else None)
 
@@ -141,15 +141,15 @@ class ReduceArg:
 
     @property
     def fields(self) -> Sequence[Storage]:
-        return self._bound.stage.fields if self._bound.stage else ()
+        return self._bound.task.fields if self._bound.task else ()
 
     @property
     def reducer(self) -> Any:
-        return self._bound.stage and self._bound.stage.functor
+        return self._bound.task and self._bound.task.functor
 
     @property
     def packed(self) -> Any:
-        return self._bound.stage and self._bound.stage.packed
+        return self._bound.task and self._bound.task.packed
 
     @property
     def length(self) -> int:
@@ -157,7 +157,7 @@ class ReduceArg:
 
     @property
     def members(self) -> int:
-        return self._bound.stage.members if self._bound.stage else 0
+        return self._bound.task.members if self._bound.task else 0
 
     @property
     def partial(self) -> Any:

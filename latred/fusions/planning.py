@@ -12,7 +12,7 @@ from latred.backends import abi, backend, binaries
 from latred.backends.functor import Functor
 from latred.backends.plan import Plan
 from latred.backends.site_functor import SiteFunctor
-from latred.backends.work import Fused, Stage
+from latred.backends.work import Fused, Task
 from latred.compiler.trace.digests import meaning_digest
 from latred.engine.coefficients import in_turn, writer_for
 from latred.engine.completion import Ranks, kinds_of
@@ -36,40 +36,40 @@ _NODES_IN_A_SECOND = 4000
 
 
 def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = False) -> CallSpec:
-    """Plan calls that run in turn on the same segments, each handing over to the next.
+    """Plan calls that run in order on the same segments, each handing over to the next.
 
     A trial of a `policy` runs `alone`, with no word to other ranks.
     """
     first, functors = calls[0], list(map(Functors, calls))
     plan, groups = Plan(first.reference_field.device), list(map(list, functors))
-    # Where each segment is a single work unit, one launch takes it through all the stages.
+    # Where each segment is a single work unit, one launch takes it through all the tasks.
     together = len(calls) > 1 and first.segmentation.layout.get("units") == 1
     types = [functor.arg_type for group in groups for functor, _ in group]
-    joined = abi.struct("Stages", **{f"stage{k}": kind for k, kind in enumerate(types)})()
+    joined = abi.struct("Tasks", **{f"task{k}": kind for k, kind in enumerate(types)})()
     args = (getattr(joined, name) for name, _ in joined._fields_)
 
-    stages, writers = [], []
+    tasks, writers = [], []
     halos = Halos(first.name, None if alone else first.halo_comm, functors[0].in_place)
     for call, its_functors, group in zip(calls, functors, groups, strict=True):
         route, own, start = _route(call, group[0][0], alone), [], 0
         segmentation = call.segmentation
         for functor, members in group:
-            own.append(_stage(call, its_functors, functor, members, next(args), plan))
+            own.append(_task(call, its_functors, functor, members, next(args), plan))
             _find_halos(own[-1], members, call.domains.get(members[0]), halos)
             first_result = start * math.prod(segmentation.result_shape) + segmentation.first
             _aim(own[-1], route, first_result, plan)
             start += len(members)
-        tables = [(stage.packed, stage.members) for stage in own]
+        tables = [(task.packed, task.members) for task in own]
         writers.append(writer_for(call.name, call.coefficients, tables, plan, segmentation.first))
-        stages += [(call, stage) for stage in own]
+        tasks += [(call, task) for task in own]
 
-    for call, stage in stages[:1] if together else stages:
-        work = Fused([s for _, s in stages], joined) if together else Fused([stage], stage.packed)
+    for call, task in tasks[:1] if together else tasks:
+        work = Fused([s for _, s in tasks], joined) if together else Fused([task], task.packed)
         with binaries.before_building(partial(_warn_if_long, call)):
-            chosen = policy or policies.choose(call, stage, partial(plan_calls, alone=True))
+            chosen = policy or policies.choose(call, task, partial(plan_calls, alone=True))
             plan.launches.append(backend(plan.device).fused(work, chosen))
         if buffers := plan.launches[-1].buffers:
-            plan.point(stage.packed, "buffers", buffers)
+            plan.point(task.packed, "buffers", buffers)
     returned = any(first.trace.are_fields) and ReturnedFields(
         first.name,
         plan,
@@ -83,11 +83,11 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
         [use for call in calls for use in call.uses],
         in_turn([write for write in writers if write]),
         route,
-        sum(stage.traffic for _, stage in stages),
+        sum(task.traffic for _, task in tasks),
         in_place=functors[0].in_place,
         cacheable=all(call.segmentation.cacheable for call in calls),
-        extra_bytes=2 * len(stages[0][1].functor.source) * bool(route.totals),  # for the merge
-        stage=stages[0][1],
+        extra_bytes=2 * len(tasks[0][1].functor.source) * bool(route.totals),  # for the merge
+        task=tasks[0][1],
         around=returned.around if returned else None,
         halos=halos or None,
     )
@@ -125,14 +125,14 @@ def _each(function: Callable[[Any], Any], members: Any) -> list[Any]:
     return list(map(function, members))
 
 
-def _stage(
+def _task(
     call: CheckedCall,
     functors: Functors,
     functor: Functor,
     members: list[Member],
     packed: Any,
     plan: Plan,
-) -> Stage:
+) -> Task:
     segmentation, reference = call.segmentation, call.reference_field
     fields = [field for member in members for field in distinct(member)]
     for ref, field in zip(packed.fields, fields, strict=False):
@@ -150,13 +150,13 @@ def _stage(
     segmentation.pack(packed, domain, plan, segments=segments, **indices)
     if call.sites:
         packed.geometry.is_alone = reference.comm is None
-    return Stage(
+    return Task(
         functor, packed, distinct(members[0]), len(members), segmentation.map, segmentation.run
     )
 
 
-def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos: Halos) -> None:
-    functor = stage.functor
+def _find_halos(task: Task, members: list[Member], sites: Domain | None, halos: Halos) -> None:
+    functor = task.functor
     if not (isinstance(functor, SiteFunctor) and functor.has_halos and sites):
         return
     fields = [field for member in members for field in distinct(member)]
@@ -167,18 +167,18 @@ def _find_halos(stage: Stage, members: list[Member], sites: Domain | None, halos
     for slot in functor.program.reads:
         reads = [Read(r.offset, r.reals) if r.slot == slot else _UNREAD for r in functor.reads]
         for k in range(slot, len(fields), len(functor.reals)):
-            halos.need(stage.packed, k, fields[k], sites, reads, waits)
-    stage.sweeps = 1 + bool(halos and not waits)
+            halos.need(task.packed, k, fields[k], sites, reads, waits)
+    task.sweeps = 1 + bool(halos and not waits)
 
 
-def _aim(stage: Stage, route: ResultRoute, first: int, plan: Plan) -> None:
-    """Send a stage's results to the route's, from result `first` on."""
+def _aim(task: Task, route: ResultRoute, first: int, plan: Plan) -> None:
+    """Send a task's results to the route's, from result `first` on."""
     if route.totals:
-        offset = first * stage.functor.total_bytes
-        plan.point(stage.packed.completion, "totals", route.totals, offset)
+        offset = first * task.functor.total_bytes
+        plan.point(task.packed.completion, "totals", route.totals, offset)
         return
     for complete, (memory, offset, stride) in zip(
-        stage.packed.complete, route.targets, strict=False
+        task.packed.complete, route.targets, strict=False
     ):
         complete.stride = stride
         plan.point(complete, "data", memory, offset + first * stride)

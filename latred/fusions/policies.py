@@ -1,4 +1,4 @@
-"""Choosing a stage's policy: forced, tuned or the default."""
+"""Choosing a task's policy: forced, tuned or the default."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from latred import settings
 from latred.arguments.coefficients import is_wide
 from latred.backends import backend
 from latred.backends.plan import Handover
-from latred.backends.work import Stage
+from latred.backends.work import Task
 from latred.engine.kinds import kind_of
 from latred.engine.operation import CallSpec
 from latred.engine.prepared import PreparedCall
@@ -26,19 +26,19 @@ _SECONDS_A_TRIAL = 0.002
 Planner = Callable[[list[CheckedCall], Any], CallSpec]
 
 
-def choose(call: CheckedCall, stage: Stage, plan_trial: Planner) -> Any:
+def choose(call: CheckedCall, task: Task, plan_trial: Planner) -> Any:
     device = backend(call.reference_field.device)
     if isinstance(context.policy, device.policy_type):
         return context.policy
-    key = _key(call, stage)
+    key = _key(call, task)
     if tuned := cache.lookup(key):
         return tuned
-    policy = device.default_policy(stage)
+    policy = device.default_policy(task)
     wanted = context.tune or settings.tuning_wanted()
     if not wanted or not call.reference_field.size or device.is_capturing():
         return policy
     try:
-        knobs = device.policy_knobs(policy, stage.functor.program)
+        knobs = device.policy_knobs(policy, task.functor.program)
         policy = search.search(policy, knobs, partial(_seconds, _on_copies(call), plan_trial))
     except MemoryError:  # there is no room for the copies, which is no reason to fail the call
         return policy
@@ -46,16 +46,16 @@ def choose(call: CheckedCall, stage: Stage, plan_trial: Planner) -> Any:
     return policy
 
 
-def _key(call: CheckedCall, stage: Stage) -> cache.TuneKey:
-    elements = max(1, call.reference_field.size * stage.members)
+def _key(call: CheckedCall, task: Task) -> cache.TuneKey:
+    elements = max(1, call.reference_field.size * task.members)
     size_class = (elements - 1).bit_length()
     return cache.TuneKey(
         call.name,
-        f"{stage.map}-{stage.functor.digest}",
+        f"{task.map}-{task.functor.digest}",
         backend(call.reference_field.device).processor,
         size_class,
-        (call.flops * stage.members << size_class) // (elements * len(call.members)),
-        (stage.traffic << size_class) // elements,
+        (call.flops * task.members << size_class) // (elements * len(call.members)),
+        (task.traffic << size_class) // elements,
     )
 
 

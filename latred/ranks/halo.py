@@ -118,9 +118,9 @@ class Halos:
         has_interior = any(sweeps[0] == abi.INTERIOR for _, sweeps in geometries)
 
         def around(launch: Callable[..., object]) -> Callable[..., None]:
-            def sweep(turn: int, stream: Sequence[Any]) -> None:
+            def sweep(number: int, stream: Sequence[Any]) -> None:
                 for geometry, sweeps in geometries:
-                    geometry.sweep = sweeps[turn]
+                    geometry.sweep = sweeps[number]
                 launch(*stream)
 
             def run(*stream: Any) -> None:

@@ -12,9 +12,9 @@ from latred.arguments.roles import FIELD
 from latred.compiler.trace.annotations import Array
 from latred.engine.call import caller
 from latred.lazy import lazy
-from latred.reductions import stages
+from latred.reductions import chains
+from latred.reductions.chains import Chain
 from latred.reductions.reduce_call import Op, Reductions
-from latred.reductions.stages import InStages
 from latred.regions.systems import UNIT_ELEMENTS, Integers, Systems, work_units
 from latred.sealed import Sealed
 from latred.storage.foreign import host_values
@@ -96,16 +96,16 @@ class Segments(Sealed):
 
     @lazy
     def _normalize(self) -> Callable[..., Any]:
-        return caller(InStages(stages.NORMALIZE, self._whole))
+        return caller(Chain(chains.NORMALIZE, self._whole))
 
     @lazy
     def _center(self) -> Callable[..., Any]:
-        return caller(InStages(stages.CENTER, self._columns))
+        return caller(Chain(chains.CENTER, self._columns))
 
     @lazy
     def _gradient_steps(self) -> list[Callable[..., Any]]:
         """With γ, and without."""
-        return [caller(InStages(stages.CONJUGATE_GRADIENT[k:], self._whole)) for k in (0, 1)]
+        return [caller(Chain(chains.CONJUGATE_GRADIENT[k:], self._whole)) for k in (0, 1)]
 
 
 def _integers(label: str, values: Any) -> Integers:

@@ -69,7 +69,7 @@ CALLS = {
     "reducer": lambda: latred.reduce(
         np.zeros(4), Fragments("f8", "", "*dst = fabs(*src);", "*accumulated += *value;")
     ),
-    "stages": lambda: latred.Segments([0], [4]).center(np.zeros((4, 3))),
+    "chain": lambda: latred.Segments([0], [4]).center(np.zeros((4, 3))),
     "block product": lambda: block.c_dot_product([field("single")], [field()]),
     "small-site product": lambda: block.re_dot_product(fields(2, "half", spin=1), field(spin=1)),
     "block update": lambda: block.caxpy([[1j]], [field("half")], [field("single")]),
@@ -109,7 +109,7 @@ def test_kernels_compile_for_hopper(name):
     cubins(CALLS[name])
 
 
-FAMILIES = ["reduction", "mixed sites", "stages", "block product", "tiled update", "rotation"]
+FAMILIES = ["reduction", "mixed sites", "chain", "block product", "tiled update", "rotation"]
 FAMILIES += ["site algebra", "phased products", "restriction", "stencil", "site kernel", "halos"]
 
 

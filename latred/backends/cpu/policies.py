@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from latred.backends.protocol import Backend
-from latred.backends.work import Stage
+from latred.backends.work import Task
 from latred.compiler.scalars.program import Program
 from latred.compiler.scalars.site_program import SiteProgram
 from latred.tuning.policy import CpuPolicy
@@ -14,8 +14,8 @@ from latred.tuning.policy import CpuPolicy
 _ZEN_3, _ZEN_5 = "family 25, model 1)", "family 26"
 
 
-def default_policy(cpu: Backend, stage: Stage) -> CpuPolicy:
-    program = stage.functor.program
+def default_policy(cpu: Backend, task: Task) -> CpuPolicy:
+    program = task.functor.program
     if "AMD" not in cpu.processor:
         return CpuPolicy()
     if _ZEN_5 in cpu.processor and not program.by_site:

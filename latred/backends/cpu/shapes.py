@@ -37,10 +37,10 @@ _STENCIL_WORK_FOR_A_BYTE = 8
 
 
 def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
-    if isinstance(work.stages[0].functor, SiteFunctor):
-        return _site_algebra(cpu, work, work.stages[0].functor)
+    if isinstance(work.tasks[0].functor, SiteFunctor):
+        return _site_algebra(cpu, work, work.tasks[0].functor)
     knobs = f"{policy.tile}, {policy.prefetch_bytes}, {policy.prefetch_level}"
-    functor, length = work.stages[0].functor, work.stages[0].packed.layout.length
+    functor, length = work.tasks[0].functor, work.tasks[0].packed.layout.length
     sites = 64 * max(1, _UNIT_ELEMENTS // functor.site_elements // 64)
     longest = sites if functor.program.by_site else _UNIT_ELEMENTS
     # The cut ignores the thread count, so that even an inexact Reducer's result does.
@@ -51,15 +51,15 @@ def fused(cpu: Backend, work: Fused, policy: Any) -> Launch:
 
 def _shortcut(work: Fused, knobs: str) -> tuple[str, str] | None:
     """A reduction that stores nothing may look at its terms twice, and most need only a glance."""
-    stage, functor = work.stages[0], work.stages[0].functor
+    task, functor = work.tasks[0], work.tasks[0].functor
     program, terms = functor.program, [x.accumulator for x in functor.program.record]
     are_plain = functor.site_elements == 1 and all(f.is_plain for f in functor.formats)
-    has_runs = stage.map in (CONTIGUOUS, SLICES) and len(work.stages) == 1
+    has_runs = task.map in (CONTIGUOUS, SLICES) and len(work.tasks) == 1
     if program.stores or program.by_site or not (are_plain and has_runs):
         return None
     if len(program.nodes) > _MAX_SHORTCUT_STEPS or not 0 < len(terms) <= _MAX_SHORTCUT_TERMS:
         return None
-    shape = f"Policy<{knobs}>, {stage.map}, {int(stage.is_listed)}, Op"
+    shape = f"Policy<{knobs}>, {task.map}, {int(task.is_listed)}, Op"
     if set(terms) <= {Accumulator.LARGEST, Accumulator.TAGGED}:
         functors = f"{functor.source}namespace unkeyed {{\n{functor.source}}}\n"
         return "screening", f"{functors}using Kernel = ScreeningKernel<{shape}, unkeyed::Op>;"
@@ -75,7 +75,7 @@ def schedule(cpu: Backend, outline: Outline) -> Schedule:
 
 def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
     """A tile of sites is laid out with a row for each real number, and for each term."""
-    program, packed = functor.program, work.stages[0].packed
+    program, packed = functor.program, work.tasks[0].packed
     length, momenta = packed.layout.length, packed.momenta.count
     rows = sum(max(1, len(functor.held(slot))) for slot in range(len(functor.reals))) + 8
     rows += program.summands + sum(program.counts[node] + 1 for node in program.reductions)

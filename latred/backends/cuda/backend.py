@@ -34,8 +34,8 @@ class CudaBackend(Gpu):
     runner = launcher.runner
 
     def fused(self, work: Fused, policy: Any) -> Launch:
-        threads = shapes.with_room_to_merge(work.stages[0], policy.block_threads)
-        if isinstance(functor := work.stages[0].functor, SiteFunctor):
+        threads = shapes.with_room_to_merge(work.tasks[0], policy.block_threads)
+        if isinstance(functor := work.tasks[0].functor, SiteFunctor):
             return site_schedule.site_launch(self, work, functor, threads)
         return shapes.element_launch(self, work, policy, threads)
 

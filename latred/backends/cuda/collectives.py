@@ -1,7 +1,7 @@
 """NCCL's operations, on the current stream of the current GPU.
 
 NCCL may deadlock unless all its operations on a GPU run in one order, across communicators too. So
-each call takes its turn after the last, on whichever stream that was.
+each call comes after the last, on whichever stream that was.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class Group:
             stream.wait_event(streams.ended)
 
     def end_turn(self) -> None:
-        """It is marked now, since the stream may be gone or capturing by the next turn."""
+        """It is marked now, since the stream may be gone or capturing by the next call."""
         streams, stream = self._streams, get_current_stream()
         if is_capturing(stream):
             self._is_captured = True

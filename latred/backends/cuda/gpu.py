@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
 class Gpu:
     def __init__(self, device: str) -> None:
         self.index = int(device.removeprefix("cuda:"))
-        self.backwards = False  # whether the last launch that can turn did so
+        self.backwards = False  # whether the last launch that can run backwards did so
         self.load = cache(self._load)
         properties = runtime.getDeviceProperties(self.index)
         self.processor: str = properties["name"].decode()

@@ -47,7 +47,7 @@ def runner(
             scratches[plan.device] = Scratch()
         scratch = scratches[plan.device]
         enqueue = _enqueuer(plan)
-        enqueue = _turning(
+        enqueue = _alternating(
             gpu, plan, _with_temporaries(plan, around(enqueue) if around else enqueue)
         )
         reducing = [launch for launch in plan.launches if launch.completion is not None]
@@ -98,17 +98,17 @@ def _enqueuer(plan: Plan) -> Step:
     return enqueue if len(steps) == 1 else enqueue_together
 
 
-def _turning(gpu: Gpu, plan: Plan, enqueue: Step) -> Step:
+def _alternating(gpu: Gpu, plan: Plan, enqueue: Step) -> Step:
     """Every other launch runs backwards, and so starts on what the last left in the cache."""
-    turns = [launch.turn for launch in plan.launches if launch.turn]
+    reversals = [launch.turn for launch in plan.launches if launch.turn]
 
     def run(stream: Any) -> None:
         gpu.backwards = backwards = not gpu.backwards
-        for structure, member, value in turns:
+        for structure, member, value in reversals:
             setattr(structure, member, backwards and value)
         enqueue(stream)
 
-    return run if turns else enqueue
+    return run if reversals else enqueue
 
 
 def _with_temporaries(plan: Plan, enqueue: Step) -> Step:

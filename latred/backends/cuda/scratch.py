@@ -110,7 +110,7 @@ class Scratch:
         before = self._waiting.reserve(0, 0)
         areas = self._waiting.reserve(partial_bytes, counters)
         if areas is not before:
-            cupy.cuda.get_current_stream().synchronize()  # ready before any other stream's turn
+            cupy.cuda.get_current_stream().synchronize()  # ready before another stream uses it
         return areas
 
     def on(self, stream: Any, partial_bytes: int, counters: int) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.plan import Launch, Pointer
 from latred.backends.segmentation import COLUMNS, CONTIGUOUS
 from latred.backends.site_functor import SiteFunctor
-from latred.backends.work import Fused, Stage
+from latred.backends.work import Fused, Task
 
 HUGE_FOOTPRINT, _MAX_BLOCKS = 1 << 30, 1 << 30
 _CACHED_THREADS = 512  # on a multiprocessor
@@ -22,14 +22,14 @@ _MAX_COLUMN_TOTAL_BYTES, _WIDE_STRIP = 128, 64
 
 
 def element_launch(gpu: Gpu, work: Fused, policy: Any, threads: int) -> Launch:
-    first, functor = work.stages[0], work.stages[0].functor
+    first, functor = work.tasks[0], work.tasks[0].functor
     program, items, pitches = functor.program, policy.items_per_thread, []
     if program.by_site:
         pitches = site_pitches(first)
         pitches = pitches if threads * sum(pitches) <= staging_room(gpu, first, threads) else []
         items = min(items, most_sites(first))
-    # One stage may write what another only reads.
-    unsafe = len(work.stages) > 1 and policy.load_modifier == "LDG"
+    # One task may write what another only reads.
+    unsafe = len(work.tasks) > 1 and policy.load_modifier == "LDG"
     knobs = [
         *(threads, items, math.gcd(policy.vector_load_length, items, first.run)),
         f"BlockAlgorithm::{policy.block_algorithm}",
@@ -48,9 +48,9 @@ def element_launch(gpu: Gpu, work: Fused, policy: Any, threads: int) -> Launch:
     return mirrored(gpu, launch, first, tile)
 
 
-def with_room_to_merge(stage: Stage, threads: int) -> int:
+def with_room_to_merge(task: Task, threads: int) -> int:
     """Each warp posts its sums in the 48 KiB of static shared memory, so many allow few warps."""
-    count = len(stage.functor.program.reductions)
+    count = len(task.functor.program.reductions)
     if count > _MAX_SUMS:
         raise ValueError(
             f"a fusion may have {_MAX_SUMS} real sums on a GPU, but this has {count}. "
@@ -73,7 +73,7 @@ def divide(
 
     With `keeps_blocks` there are no more than need be, as where each block costs memory.
     """
-    first = work.stages[0]
+    first = work.tasks[0]
     program, layout = first.functor.program, first.packed.layout
     # Blocks that live long drift apart in memory, which slows writes; but each costs a merge.
     is_drifting = first.footprint >= HUGE_FOOTPRINT and not has_many_mixed_fields(first)
@@ -90,11 +90,11 @@ def divide(
     work.divide(units, tile, layout.length, units * tile)
 
 
-def mirrored(gpu: Gpu, launch: Launch, stage: Stage, tile: int) -> Launch:
+def mirrored(gpu: Gpu, launch: Launch, task: Task, tile: int) -> Launch:
     # An inexact Reducer's result would depend on the direction.
-    layout, has_reducer = stage.packed.layout, stage.functor.program.fragments
-    may_turn = not (stage.is_listed or stage.is_short or has_reducer) and layout.length > 2 * tile
-    if may_turn and not stage.map.has_gaps and stage.footprint in _partly_cached(gpu):
+    layout, has_reducer = task.packed.layout, task.functor.program.fragments
+    may_reverse = not (task.is_listed or task.is_short or has_reducer) and layout.length > 2 * tile
+    if may_reverse and not task.map.has_gaps and task.footprint in _partly_cached(gpu):
         launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
 
@@ -110,12 +110,12 @@ def turn_if_cached(gpu: Gpu, launch: Launch, structure: Any, footprint: int) -> 
     return launch
 
 
-def site_pitches(stage: Stage) -> list[int]:
+def site_pitches(task: Task) -> list[int]:
     """The bytes of each slot's site in shared memory, or 0 if its threads read it directly."""
     pitches = []
-    for field, format in zip(stage.fields, stage.functor.formats, strict=True):
-        size = stage.functor.site_elements * field.dtype.itemsize
-        pitches.append(pitch(size) * (format.is_plain and stage.map == CONTIGUOUS))
+    for field, format in zip(task.fields, task.functor.formats, strict=True):
+        size = task.functor.site_elements * field.dtype.itemsize
+        pitches.append(pitch(size) * (format.is_plain and task.map == CONTIGUOUS))
     return pitches if any(pitches) else []
 
 
@@ -124,35 +124,35 @@ def pitch(site_bytes: int) -> int:
     return (site_bytes // access | 1) * access * (site_bytes > 16)  # odd, to spread over the banks
 
 
-def staging_room(gpu: Gpu, stage: Stage, threads: int) -> int:
+def staging_room(gpu: Gpu, task: Task, threads: int) -> int:
     """The shared memory that the merges leave."""
     return (
-        gpu.shared_bytes - threads * 32 - (threads // WARP_SIZE + 2) * stage.functor.total_bytes * 2
+        gpu.shared_bytes - threads * 32 - (threads // WARP_SIZE + 2) * task.functor.total_bytes * 2
     )
 
 
-def most_sites(stage: Stage) -> int:
+def most_sites(task: Task) -> int:
     """How many sites a thread may load at once."""
-    if not all(field.is_fixed and field.site_elements <= 48 for field in stage.fields):
+    if not all(field.is_fixed and field.site_elements <= 48 for field in task.fields):
         return 1
-    site_bytes = sum(field.site_reals * field.array.itemsize + 4 for field in stage.fields)
-    most = 2 if stage.functor.site_elements >= 12 else 8  # which the registers hold once decoded
+    site_bytes = sum(field.site_reals * field.array.itemsize + 4 for field in task.fields)
+    most = 2 if task.functor.site_elements >= 12 else 8  # which the registers hold once decoded
     return max(1, min(most, _SITE_BYTES_IN_FLIGHT // site_bytes))
 
 
-def has_many_mixed_fields(stage: Stage) -> bool:
+def has_many_mixed_fields(task: Task) -> bool:
     """A thread then holds several decoded sites, and its registers decide how many warps fit."""
-    fixed = sum(field.is_fixed for field in stage.fields)
-    return 3 <= fixed < len(stage.fields) and not isinstance(stage.functor, SiteFunctor)
+    fixed = sum(field.is_fixed for field in task.fields)
+    return 3 <= fixed < len(task.fields) and not isinstance(task.functor, SiteFunctor)
 
 
-def is_in_strips(stage: Stage) -> bool:
-    columns = stage.map == COLUMNS and not (stage.is_listed or stage.is_short)
-    return columns and stage.functor.total_bytes <= _MAX_COLUMN_TOTAL_BYTES
+def is_in_strips(task: Task) -> bool:
+    columns = task.map == COLUMNS and not (task.is_listed or task.is_short)
+    return columns and task.functor.total_bytes <= _MAX_COLUMN_TOTAL_BYTES
 
 
 def _in_strips(gpu: Gpu, work: Fused, knobs: str, threads: int, items: int) -> Launch:
-    functor, packed = work.stages[0].functor, work.stages[0].packed
+    functor, packed = work.tasks[0].functor, work.tasks[0].packed
     layout, shared = packed.layout, threads * functor.total_bytes
     kernel = gpu.load("fused", f"{functor.source}using Kernel = ColumnKernel<Policy<{knobs}>, Op>;")
     layout.strip = max(

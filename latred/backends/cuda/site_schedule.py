@@ -12,7 +12,7 @@ from latred.backends.cuda.gpu import Gpu
 from latred.backends.formats import Layout
 from latred.backends.plan import Area, Launch, Purpose
 from latred.backends.site_functor import Sharing, SiteFunctor
-from latred.backends.work import Fused, Stage
+from latred.backends.work import Fused, Task
 from latred.compiler.schedule import Outline, Schedule
 
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
@@ -53,7 +53,7 @@ class BlockSchedule:
 
 
 def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> Launch:
-    first, program = work.stages[0], functor.program
+    first, program = work.tasks[0], functor.program
     blocks = block_schedule(gpu, first, functor, threads)
     first.packed.geometry.slab, threads = blocks.slab, blocks.threads
     kernel = gpu.load("site_algebra", work.site_definitions(str(blocks)))
@@ -76,10 +76,10 @@ def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> La
     return shapes.mirrored(gpu, launch, first, blocks.tile) if blocks.may_reverse else launch
 
 
-def block_schedule(gpu: Gpu, stage: Stage, functor: SiteFunctor, threads: int) -> BlockSchedule:
+def block_schedule(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int) -> BlockSchedule:
     """Each warp has its own part of the shared memory, so large sites leave room for few."""
     program, (width, taken) = functor.program, _summed_at_once(functor)
-    pitches = (_tray_pitches if program.schedule.fetches else _staged_pitches)(stage, functor)
+    pitches = (_tray_pitches if program.schedule.fetches else _staged_pitches)(task, functor)
     board = -(-width * abi.BOARD_PITCH // 4) * 32
     if program.has_momenta:  # each site has a row of complex terms, and its coordinates
         board = WARP_SIZE * 16 * ((width // 2 | 1) + 1)
@@ -100,9 +100,9 @@ def block_schedule(gpu: Gpu, stage: Stage, functor: SiteFunctor, threads: int) -
         pitches=tuple(pitches),
         warp_bytes=warp_bytes,
         deposits=deposits,
-        draws=abi.MAX_DEPOSITS // deposits * _is_queued(gpu, stage, functor),
-        streamed=_streamed_slots(gpu, stage, functor),
-        slab=_slab_sites(gpu, stage, functor),
+        draws=abi.MAX_DEPOSITS // deposits * _is_queued(gpu, task, functor),
+        streamed=_streamed_slots(gpu, task, functor),
+        slab=_slab_sites(gpu, task, functor),
         # A stencil that only reads ahead, as the plaquette does, takes a fifth longer backwards.
         may_reverse=min(steps, default=0) <= 0,
     )
@@ -122,19 +122,19 @@ def _warps_in_a_block(wanted: int, warp_bytes: int, room: int) -> int:
     return paired if paired < alone < 2 * paired and room < _SMALL_SHARED_BYTES else alone
 
 
-def _staged_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
+def _staged_pitches(task: Task, functor: SiteFunctor) -> list[int]:
     return [
         shapes.pitch(len(functor.held(slot)) * field.dtype.itemsize // field.parts)
         * format.is_plain
-        for slot, (field, format) in enumerate(zip(stage.fields, functor.formats, strict=True))
+        for slot, (field, format) in enumerate(zip(task.fields, functor.formats, strict=True))
     ]
 
 
-def _tray_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
+def _tray_pitches(task: Task, functor: SiteFunctor) -> list[int]:
     """Trays for a site's longest run, each an odd number of 16 bytes, and a list of places for
     reads that vary in a loop or may lead into a halo. Both take a site's number as an int32."""
     slots, schedule = (
-        list(zip(stage.fields, functor.formats, strict=True)),
+        list(zip(task.fields, functor.formats, strict=True)),
         functor.program.schedule,
     )
     if any(field.size * field.parts >= format.reals << 31 for field, format in slots):
@@ -150,13 +150,13 @@ def _tray_pitches(stage: Stage, functor: SiteFunctor) -> list[int]:
     return [schedule.trays * tray, 4 * len(functor.reads) * is_listed]
 
 
-def _streamed_slots(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
+def _streamed_slots(gpu: Gpu, task: Task, functor: SiteFunctor) -> int:
     """A bit for each field that only its own site reads, beside others that neighbours share.
 
     Only in planes does a load take whole sectors, which no later one needs.
     """
     shifted = {read.slot for read in functor.reads if any(read.offset)}
-    if not shifted or stage.members > 1 or stage.footprint < _UNCACHED * gpu.cache_bytes:
+    if not shifted or task.members > 1 or task.footprint < _UNCACHED * gpu.cache_bytes:
         return 0
     own = (k for k, sharing in enumerate(functor.sharing[:64]) if sharing is Sharing.NONE)
     return sum(
@@ -164,24 +164,24 @@ def _streamed_slots(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
     )
 
 
-def _slab_sites(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> int:
+def _slab_sites(gpu: Gpu, task: Task, functor: SiteFunctor) -> int:
     """The sites of one parity in a few planes of fixed z and t, or 0 if whole slices will do."""
-    geometry, length = stage.packed.geometry, stage.packed.layout.length
+    geometry, length = task.packed.geometry, task.packed.layout.length
     x, y, z, t = geometry.extent
-    slab, slice_bytes = x * y * _SLAB_DEPTH >> geometry.even_odd, stage.traffic / max(t, 1)
+    slab, slice_bytes = x * y * _SLAB_DEPTH >> geometry.even_odd, task.traffic / max(t, 1)
     is_whole = geometry.slices == 1 and geometry.half_volume <= length < 1 << 31
     fits = is_whole and z % _SLAB_DEPTH == 0 and slab % WARP_SIZE == 0
     reaches = any(read.offset[3] for read in functor.reads)
     return slab if fits and reaches and slice_bytes > _CACHED_SLICE * gpu.cache_bytes else 0
 
 
-def _is_queued(gpu: Gpu, stage: Stage, functor: SiteFunctor) -> bool:
+def _is_queued(gpu: Gpu, task: Task, functor: SiteFunctor) -> bool:
     """Whether blocks draw their tiles from a queue. Only those with sums live long enough to drift.
 
     An inexact Reducer's result would depend on who drew what, and a sweep of the boundary would
     spend its time drawing.
     """
-    program, layout = functor.program, stage.packed.layout
+    program, layout = functor.program, task.packed.layout
     if not program.outputs or program.has_momenta or program.fragments or functor.has_halos:
         return False
     is_long = layout.length * layout.segments > _DRIFTING_SITES * gpu.multiprocessors

@@ -110,7 +110,7 @@ class FetchingText:
                     ["site.look_ahead();", *self._lines(body)],
                     self._positions.index(counter),
                 )
-                first = "site.first_turn()" if in_any_order else "0"
+                first = "site.first_iteration()" if in_any_order else "0"
                 step = f"{i} += Site::team" if in_any_order else f"++{i}"
                 header = f"for (int {i} = {first}; {i} < {counter.length}; {step})"
                 return ["LATRED_NO_UNROLL", *braced(header, lines)]

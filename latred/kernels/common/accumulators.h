@@ -1,4 +1,4 @@
-// A reduction is named by the type of its terms, and passes through three stages:
+// A reduction is named by the type of its terms, and passes through three forms:
 //   Running  one thread's terms;   Partial  one work unit's;   Total  a segment's, on all ranks.
 // Terms of type double take the order-independent sum. Any other type has `clear` and an
 // associative, commutative `merge`, and serves as its own Partial and Total.
@@ -187,14 +187,14 @@ using Sum = RunningSum<RealVector, WordVector>;
 #endif
 
 template <class Term>
-struct Stages {
+struct Forms {
   using Running = RunningMerge<Term, term_lanes>;
   using Partial = Term;
   using Total = Term;
 };
 
 template <>
-struct Stages<double> {
+struct Forms<double> {
   using Running = Sum;
   using Partial = Bins<i64>;
   using Total = Bins<i128>;
@@ -202,15 +202,15 @@ struct Stages<double> {
 
 struct AsRunning {
   template <class Term>
-  using Of = typename Stages<Term>::Running;
+  using Of = typename Forms<Term>::Running;
 };
 struct AsPartial {
   template <class Term>
-  using Of = typename Stages<Term>::Partial;
+  using Of = typename Forms<Term>::Partial;
 };
 struct AsTotal {
   template <class Term>
-  using Of = typename Stages<Term>::Total;
+  using Of = typename Forms<Term>::Total;
 };
 
 template <int N>

@@ -144,8 +144,9 @@ LATRED_INLINE double tangent(double x) {
   const double tail = multiply(-z.high, factorial_series<4, 2, 18>(-z.high));
   const TwoParts sine = r - r * z * factorial_series<3, 2, 17>(-z.high),
                  cosine = 1 - z * TwoParts::ordered_sum(0.5, tail);
-  const bool is_turned = nearest_integer(0.5 * angle.turns) != 0.5 * angle.turns;
-  const double value = (blend(is_turned, -cosine, sine) / blend(is_turned, sine, cosine)).rounded();
+  const bool has_odd_turns = nearest_integer(0.5 * angle.turns) != 0.5 * angle.turns;
+  const double value =
+      (blend(has_odd_turns, -cosine, sine) / blend(has_odd_turns, sine, cosine)).rounded();
   return itself_if_tiny(x, blend(absolute(x) < infinity(), value, not_a_number()));
 }
 

@@ -30,7 +30,7 @@ struct MergeSteps {
     const i64 i = task / tasks, first = i * (terms + site_sums_of<Op>);
     const int k = int(task % tasks) - (terms > 0);
     const bool finishes = arg.step == CLOSE || arg.step == FINISH;
-    // Where each real of a result has a record of its own, they take turns among the outputs.
+    // Where each real of a result has a record of its own, they alternate among the outputs.
     const bool is_paired = arg.records_apart == 2;
     const Strided* complete = arg.complete + (i & is_paired);
     if constexpr (terms > 0) {

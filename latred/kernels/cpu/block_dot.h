@@ -117,9 +117,9 @@ struct BlockDotKernel {
     LATRED_NO_UNROLL
     for (int first = 0; first < reals; first += group_reals) {
       // The order of add_products, with the four pairs in step.
-      each<group_reals>([&](auto turn) {
-        constexpr int part = turn.value / product_group<reals, Parts>;
-        constexpr int k = turn.value % product_group<reals, Parts> * Parts;
+      each<group_reals>([&](auto step) {
+        constexpr int part = step.value / product_group<reals, Parts>;
+        constexpr int k = step.value % product_group<reals, Parts> * Parts;
         each<4>([&](auto pair) {
           constexpr int i = pair.value / 2, j = pair.value % 2;
           sums[i][j][0] = fma(row(x[i], k + part), row(y[j], k + part), sums[i][j][0]);

@@ -31,7 +31,7 @@ struct FetchingSite {
     LATRED_INLINE Wide<T>& operator[](int k) const { return values[k]; }
   };
 
-  // Large sites are loaded in bursts, which a processor does not foresee. So each turn of a loop
+  // Large sites are loaded in bursts, which a processor does not foresee. So each iteration
   // asks for two more lines of the next vector's sites.
   LATRED_INLINE void look_ahead() {
     each<Op::Slots::size>([&](auto s) {
@@ -46,7 +46,7 @@ struct FetchingSite {
   }
 
   static constexpr int team = 1;
-  LATRED_INLINE static int first_turn() { return 0; }
+  LATRED_INLINE static int first_iteration() { return 0; }
 
   template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void request(int, int, int) const {}
@@ -61,26 +61,26 @@ struct FetchingSite {
   template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void put(int first, const Wide<Work> (&from)[Count]) const {
     using Stored = typename Slot<S>::Stored;
-    using Turn = Transposer<typename Numbered<Stored, lanes>::Type>;
+    using Transpose = Transposer<typename Numbered<Stored, lanes>::Type>;
     const auto& field = bound.fields[S];
     const i64* sites = tile.places.own + lane;
     Wide<Stored> values[Count];
     for (int k = 0; k < Count; ++k) values[k] = Lanes::template cast<Stored, Work>(from[k]);
-    if constexpr (Slot<S>::in_a_row && Turn::is_possible && Count >= Turn::run) {
+    if constexpr (Slot<S>::in_a_row && Transpose::is_possible && Count >= Transpose::run) {
       if (count >= lanes) {
         Stored* starts[lanes];
         each<lanes>(
             [&](auto l) { starts[l.value] = Slot<S>::address(field, sites[l.value], first); });
-        for (int k = 0; k < Count; k += Turn::run) {
-          const int from = lesser(k, Count - Turn::run);
-          Turn::store(starts, from, values + from);
+        for (int k = 0; k < Count; k += Transpose::run) {
+          const int from = lesser(k, Count - Transpose::run);
+          Transpose::store(starts, from, values + from);
         }
         return;
       }
     }
     if (count >= lanes && are_pairs_in_a_row<Slot<S>, Count>(sites, first)) {
       for (int k = 0; k + 1 < Count; k += 2)
-        Turn::store_pairs(Slot<S>::address(field, sites[0], first + k), values + k);
+        Transpose::store_pairs(Slot<S>::address(field, sites[0], first + k), values + k);
       return;
     }
     LATRED_NO_UNROLL
@@ -201,7 +201,7 @@ struct FetchingSite {
   LATRED_INLINE static void gather(const Ref& field, const HaloRef* halo, const i64* sites,
                                    int first, Wide<Work>* to) {
     using Stored = typename Format::Stored;
-    using Turn = Transposer<typename Numbered<If<Format::fixed, float, Stored>, lanes>::Type>;
+    using Transpose = Transposer<typename Numbered<If<Format::fixed, float, Stored>, lanes>::Type>;
     const auto address = [&](int l, int k) {
       if (Op::has_halos && sites[l] < 0) return Format::Dense::address(halo->field, ~sites[l], k);
       return Format::address(field, sites[l], k);
@@ -212,16 +212,16 @@ struct FetchingSite {
                                              : field.scales[sites[l]];
       });
       decode<Format, Count>(address, first, follow_each_other(sites), scales, to);
-    } else if constexpr (Format::in_a_row && Turn::is_possible && Count >= Turn::run) {
+    } else if constexpr (Format::in_a_row && Transpose::is_possible && Count >= Transpose::run) {
       Stored* starts[lanes];
       each<lanes>([&](auto l) { starts[l.value] = address(l.value, first); });
       LATRED_UNROLL_FULLY
-      for (int k = 0; k < Count; k += Turn::run) {
-        const int from = lesser(k, Count - Turn::run);
+      for (int k = 0; k < Count; k += Transpose::run) {
+        const int from = lesser(k, Count - Transpose::run);
         if (k * sizeof(Stored) % 64 == 0) ask_for_next<Format>(starts, from);
-        Wide<Stored> values[Turn::run];
-        Turn::load(starts, from, values);
-        each<Turn::run>([&](auto j) {
+        Wide<Stored> values[Transpose::run];
+        Transpose::load(starts, from, values);
+        each<Transpose::run>([&](auto j) {
           to[from + j.value] = Lanes::template cast<Work, Stored>(values[j.value]);
         });
       }
@@ -230,7 +230,7 @@ struct FetchingSite {
         const Stored* pairs = Format::address(field, sites[0], first + k);
         Wide<Stored> parts[2];
         prefetch<2>(u64(pairs + 2 * lanes), sizeof parts);
-        Turn::load_pairs(pairs, parts);
+        Transpose::load_pairs(pairs, parts);
         for (int j = 0; j < 2; ++j) to[k + j] = Lanes::template cast<Work, Stored>(parts[j]);
       }
     } else {

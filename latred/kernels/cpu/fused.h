@@ -278,9 +278,8 @@ struct FusedKernel {
 
   __attribute__((flatten)) static void run(const Arg& args, i64 index, void*) {
     const Unit unit = unit_at(args.head.layout, index);
-    each<Arg::size>([&](auto stage) {
-      run_unit<At<decltype(stage), Tuple<Ops...>>>(args[stage], unit, index);
-    });
+    each<Arg::size>(
+        [&](auto task) { run_unit<At<decltype(task), Tuple<Ops...>>>(args[task], unit, index); });
   }
 
   LATRED_INLINE static Unit unit_at(const Layout& layout, i64 index) {

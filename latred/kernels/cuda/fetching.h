@@ -101,7 +101,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   // The warps of a team have the same sites, and share out the iterations of the body's loop.
   static constexpr int team = Policy::team;
-  LATRED_INLINE static int first_turn() {
+  LATRED_INLINE static int first_iteration() {
     return __shfl_sync(all_lanes, threadIdx.x / warp_size % team, 0);
   }
 

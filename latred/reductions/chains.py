@@ -1,4 +1,4 @@
-"""The in-place methods of Segments: formulas that run in turn, each handing a value to the next."""
+"""The in-place methods of Segments: formulas that run in order, each handing a value to the next."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from latred.fusions.planning import plan_calls
 from latred.regions import Region
 from latred.storage.storage import distinct
 
-_MAX_AXES = 16  # within which every stage takes views in place, or none does
+_MAX_AXES = 16  # within which every formula takes views in place, or none does
 
 
 def _gather_norm(v: Array) -> float:
@@ -62,7 +62,7 @@ CENTER = _formulas("center", _gather_mean, _scatter_mean)
 CONJUGATE_GRADIENT = _formulas("conjugate_gradient", _gather_gamma, _scatter_direction, _rescale)
 
 
-class InStages(Operation):
+class Chain(Operation):
     """Each formula takes the first of the fields, and as its coefficient the last result, or 0."""
 
     def __init__(self, formulas: Sequence[Formula], region: Region) -> None:
@@ -92,6 +92,6 @@ class InStages(Operation):
             calls.append(replace(call, outs=handovers or None, may_step=may_step))
             handed = next(iter(handovers), handed)
         spec = plan_calls(calls)
-        if spec.write:  # of the first stage's 0, which never changes
+        if spec.write:  # of the first formula's 0, which never changes
             spec.write(calls[0].values)
         return replace(spec, write=None)

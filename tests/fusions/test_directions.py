@@ -79,4 +79,4 @@ def test_turns_have_numpys_values(device, body, site, layout, is_shared_out):
     body(*(np.moveaxis(array, 4, 0) for array in arrays), rolled)
     for field, expected in zip(fields, arrays, strict=True):
         assert_array_equal(field.to_numpy(), expected)
-    assert ("first_turn" in fusion.source(*fields)) == is_shared_out
+    assert ("first_iteration" in fusion.source(*fields)) == is_shared_out

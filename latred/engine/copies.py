@@ -20,7 +20,7 @@ class Copy(NamedTuple):
 
 
 @contextmanager
-def staged(arrays: Sequence[Storage], copies: Sequence[Copy]) -> Iterator[list[Storage]]:
+def copied(arrays: Sequence[Storage], copies: Sequence[Copy]) -> Iterator[list[Storage]]:
     """Yield the arrays with some replaced by copies, and afterwards copy the outputs back."""
     taken, made, outputs = list(arrays), {}, {}
     for number, widened, written in copies:
