@@ -8,7 +8,7 @@ from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
 from latred.engine.profile import Tally as Tally
 from latred.engine.reduce_arg import ReduceArg
-from latred.fields.components import stack as stack
+from latred.fields.components import stack
 from latred.fields.field import Field
 from latred.fields.lattice_field import LatticeField
 from latred.fields.spinor import SpinorField
@@ -18,10 +18,7 @@ from latred.files.saving import save
 from latred.float_mode import default_arithmetic
 from latred.fusions.decorators import fused
 from latred.fusions.protocol import Fusion
-from latred.fusions.site_functions import expm as expm
-from latred.fusions.site_functions import extent as extent
-from latred.fusions.site_functions import fma as fma
-from latred.fusions.site_functions import shift as shift
+from latred.fusions.site_functions import expm, extent, fma, shift
 from latred.fusions.site_sum import sum as sum
 from latred.geometry.lattice import Lattice
 from latred.multigrid.aggregates import Aggregates
@@ -37,10 +34,9 @@ from latred.tuning import CpuPolicy, Policy, TuneKey
 # isort: split
 from latred import solvers  # last, since it is written with the names above
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# `sum`, `shift`, `extent`, `stack`, `fma` and `expm` are public too. Listed here, they would hide
-# Python's, NumPy's or a program's own after `from latred import *`.
+# `sum` is public too. Listed here, it would hide Python's after `from latred import *`.
 __all__ = [
     "Aggregates",
     "Array",
@@ -69,13 +65,18 @@ __all__ = [
     "block",
     "coordinate",
     "default_arithmetic",
+    "expm",
+    "extent",
+    "fma",
     "fused",
     "hints",
     "load",
     "profile",
     "reduce",
     "save",
+    "shift",
     "solvers",
+    "stack",
     "timeslice",
     "transform_reduce",
     "tuning",

@@ -14,6 +14,7 @@ import numpy as np
 
 from latred.arguments import coefficients, constants
 from latred.arguments.coefficients import NUMBER_TYPES
+from latred.scalars import scalar
 from latred.storage import devices
 from latred.storage.foreign import is_cupy, storage_of
 from latred.storage.storage import ARRAY_DATA, Operand, Storage, word_at
@@ -118,19 +119,23 @@ def _out(out: Any, what: str) -> Storage:
 
 
 def _integer_key(value: Any) -> Any:
-    return (int, int(value)) if isinstance(value, int | np.integer) else _fields_key(value)
+    if type(value) is not int and not isinstance(value := scalar(value), int | np.integer):
+        return None
+    return int, int(value)
 
 
-def _integer(value: Any, what: str) -> Any:
-    if isinstance(value, int | np.integer):
-        return constants.wrap(int(value), what)
-    if isinstance(value, numbers.Number | str):
-        raise TypeError(f"{what} is {value!r}. Pass an integer, or annotate it latred.Constant.")
-    return _batch(value, what)
+def _integer(value: Any, what: str) -> constants.Known:
+    if key := _integer_key(value):
+        return constants.wrap(key[1], what)
+    found = repr(value) if isinstance(value, numbers.Number | str) else f"a {type(value).__name__}"
+    raise TypeError(
+        f"{what} is {found}. Pass an integer. For another constant, annotate it latred.Constant, "
+        "and for a field, remove its annotation."
+    )
 
 
 CONSTANT = Role(constants.key, constants.wrap)
-INTEGER = Role(_integer_key, _integer)  # a constant, or else what BATCH takes
+INTEGER = Role(_integer_key, _integer)
 FIELD = Role(_fields_key, _field)
 BATCH = Role(_fields_key, _batch)  # a field, or a list with one for each member
 SET = Role(_fields_key, _set)  # a list, or a field as a list of one

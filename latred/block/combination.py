@@ -16,7 +16,7 @@ from latred.backends import backend
 from latred.backends.plan import Plan
 from latred.backends.work import BlockUpdate, SliceMatrices
 from latred.block.sets import uses_of
-from latred.engine.coefficients import copier, in_turn
+from latred.engine.coefficients import copier, in_sequence
 from latred.engine.operation import CallSpec, CoefficientWriter, Operation, Outs
 from latred.engine.results import ResultRoute
 from latred.regions import WHOLE, Region, Slices
@@ -186,7 +186,7 @@ def _spec(uses: list[Use], updates: list[tuple[BlockUpdate, list[Coefficient]]])
             writers.append(_assembler(work, entries))
         moved = [*work.xs, *work.zs] if work.in_place else work.fields
         traffic += sum(field.nbytes for field in moved)
-    return CallSpec(plan, uses, in_turn(writers), ResultRoute(), traffic)
+    return CallSpec(plan, uses, in_sequence(writers), ResultRoute(), traffic)
 
 
 def _targets(matrix: Any, count: int) -> list[Any]:

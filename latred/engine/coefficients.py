@@ -69,10 +69,10 @@ def writer_for(
         steps += [_number_writer(coefficients, tables[0][0].values)] if by_value else []
     elif by_value:
         steps.append(_table_writer(name, by_value, tables, starts, columns[-1]))
-    return in_turn(steps)
+    return in_sequence(steps)
 
 
-def in_turn(steps: Sequence[CoefficientWriter]) -> CoefficientWriter | None:
+def in_sequence(steps: Sequence[CoefficientWriter]) -> CoefficientWriter | None:
     if len(steps) < 2:
         return next(iter(steps), None)
     return lambda args: [step(args) for step in steps]
@@ -122,7 +122,7 @@ def _table_writer(
         for row, start in zip(rows, starts, strict=False):
             row[:] = table[start * width : start * width + row.size]
 
-    return in_turn(steps + [deal] * (len(rows) > 1)) or deal
+    return in_sequence(steps + [deal] * (len(rows) > 1)) or deal
 
 
 def _is_number(coefficient: Coefficient) -> bool:

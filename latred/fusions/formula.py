@@ -19,7 +19,7 @@ from latred.compiler.scalars.elements import element_program
 from latred.compiler.scalars.program import Program
 from latred.compiler.site_trace import SiteTrace
 from latred.compiler.trace.annotations import parameters_of
-from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.parameters import CONSTANT_ROLES, Parameter
 from latred.compiler.trace.tape import NeedsExtents, NeedsSites, Trace
 from latred.compiler.trace.tracer import trace
 from latred.engine.call import ranks_among
@@ -69,7 +69,7 @@ class Formula:
         self.parameters = parameters_of(function)
         if len(self.parameters) > MAX_PARAMETERS:
             raise ValueError(f"{name}: a fusion may have {MAX_PARAMETERS} parameters. Split it.")
-        if not any(role in ("field", "integer") for _, role, _ in self.parameters):
+        if not any(role == "field" for _, role, _ in self.parameters):
             raise TypeError(f"{name}: a fusion needs a field: a parameter with no annotation.")
         self.is_steady = not is_users or is_latreds(function)
         self.watch = Watch()
@@ -106,7 +106,7 @@ class Formula:
         constants = [value.value for value in values if type(value) is Known]
         if not (self.is_steady or (self.watch.lasts and all(map(is_plain, constants)))):
             return self._settled(values, watch=Watch(), _has_ranks=bool(ranks_among(values)))
-        if not any(role in ("constant", "integer") for _, role, _ in self.parameters):
+        if not any(role in CONSTANT_ROLES for _, role, _ in self.parameters):
             return self
         if (found := self._with_constants.get(key := constants_key(values))) is None:
             if len(self._with_constants) >= _MAX_KEPT:
@@ -116,10 +116,7 @@ class Formula:
 
     def _settled(self, values: Sequence[Any], **changes: Any) -> Formula:
         parameters = tuple(map(_settled, self.parameters, values))
-        other = self._copy(parameters=parameters, _constants=constants_key(values), **changes)
-        if not other.field_names:
-            raise TypeError(f"{self.name}: a fusion needs a field, but got only integers.")
-        return other
+        return self._copy(parameters=parameters, _constants=constants_key(values), **changes)
 
     def _traced(self, new_tape: Callable[[], Tape], kind: SiteKind | None = None) -> Tape:
         def run() -> Tape:
@@ -152,7 +149,7 @@ class Formula:
     @property
     def reduces(self) -> bool:
         """Whether it is known to return results, or did so with other outside values."""
-        has_constants = any(role in ("constant", "integer") for _, role, _ in self.parameters)
+        has_constants = any(role in CONSTANT_ROLES for _, role, _ in self.parameters)
         if not (self._shared.reduces or has_constants):
             with suppress(Exception):  # what was never traced fails on all ranks
                 _ = self._elementwise
@@ -198,4 +195,4 @@ def constants_key(values: Sequence[Any]) -> Hashable:
 def _settled(parameter: Parameter, value: Any) -> Parameter:
     if isinstance(value, Known):
         return Parameter(parameter.name, "constant", value.value)
-    return parameter._replace(role="field") if parameter.role == "integer" else parameter
+    return parameter

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NUMBERS, Role
 from latred.compiler.kinds import CallKind
+from latred.compiler.trace.parameters import CONSTANT_ROLES
 from latred.compiler.trace.primitives import real_only
 from latred.compiler.trace.symbols import Result, Symbol
 from latred.engine.call import caller
@@ -93,12 +94,14 @@ class FormulaOperation(Operation):
         for (label, role, _), arg in zip(self.parameters, args, strict=True):
             if isinstance(arg, Result):
                 arg.refuse()
-            if role == "constant" and isinstance(arg, Symbol):
+            if role in CONSTANT_ROLES and isinstance(arg, Symbol):
                 raise TypeError(f"{self.name}: {label} must be a constant, but is a traced value.")
             if role == "field" and not isinstance(arg, Symbol):
                 raise TypeError(f"{self.name}: {label} comes from outside the fusion. Pass it in.")
             if role == "real" and isinstance(arg, complex):
                 raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
+            if role == "integer":
+                arg = INTEGER.wrap(arg, f"{self.name}: {label}").value
             inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)
         tape = next(arg.tape for arg in args if isinstance(arg, Symbol))
         outer = tape.uses_fma

@@ -14,7 +14,7 @@ from latred.backends.plan import Plan
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Task
 from latred.compiler.trace.digests import meaning_digest
-from latred.engine.coefficients import in_turn, writer_for
+from latred.engine.coefficients import in_sequence, writer_for
 from latred.engine.completion import Ranks, kinds_of
 from latred.engine.operation import CallSpec
 from latred.engine.results import ResultRoute
@@ -81,7 +81,7 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
     return CallSpec(
         plan,
         [use for call in calls for use in call.uses],
-        in_turn([write for write in writers if write]),
+        in_sequence([write for write in writers if write]),
         route,
         sum(task.traffic for _, task in tasks),
         in_place=functors[0].in_place,

@@ -1,4 +1,4 @@
-"""The in-place methods of Segments: formulas that run in order, each handing a value to the next."""
+"""The in-place methods of Segments: formulas that run in order, each handing the next a value."""
 
 from __future__ import annotations
 

@@ -34,14 +34,18 @@ def test_each_integer_has_its_kernel_and_a_repeated_call_prepares_nothing(device
         staple(U, 0.5)
 
 
-def test_a_field_where_an_int_is_annotated_is_a_field(xp):
+def test_an_int_parameter_takes_only_integers(xp):
     @latred.fused
     def scaled(n: int, x):
         return blas.norm2(n * x)
 
-    inlined = latred.fused(lambda x: (scaled(x, x), scaled(3, x)))
-    x = xp.full(2, 2.0)
-    assert (scaled(3, x), scaled(x, x), inlined(x)) == (72, 32, (32, 72))
+    x, inlined = xp.full(2, 2.0), latred.fused(lambda x: scaled(np.array(3), x))
+    assert [scaled(n, x) for n in (3, np.uint8(3), np.array(3))] == [inlined(x)] * 3 == [72] * 3
+    for bad in (x, [3], np.array([3]), np.array(3.0), 3.0):
+        with pytest.raises(TypeError, match="Pass an integer"):
+            scaled(bad, x)
+    with pytest.raises(TypeError, match="n must be a constant"):
+        latred.fused(lambda x: scaled(x, x))(x)
 
 
 def test_constants_are_compared_by_type_shape_and_bytes(device):

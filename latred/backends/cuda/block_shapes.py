@@ -7,7 +7,7 @@ from typing import Any
 
 from latred.backends import abi
 from latred.backends.cuda.gpu import Gpu
-from latred.backends.cuda.shapes import in_waves, turn_if_cached
+from latred.backends.cuda.shapes import in_waves, reversible_if_cached
 from latred.backends.plan import Launch, Plan
 from latred.backends.segmentation import CONTIGUOUS
 from latred.backends.work import BlockProduct, BlockUpdate, Transfer
@@ -63,7 +63,9 @@ def block_product(gpu: Gpu, work: BlockProduct, plan: Plan) -> list[Launch]:
         results = arg.n * arg.m * work.sums * work.matrices
         partials = results * arg.units * abi.PARTIAL_SUM_BYTES
         launch = Launch(kernel, arg, tiles * arg.units, 0, shared, arg.completion, partials, 2)
-        launches.append(turn_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + arg.m)))
+        launches.append(
+            reversible_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + arg.m))
+        )
         if results > _FEW_RESULTS:
             arg = type(arg).from_buffer_copy(arg)
             is_serial = work.segmentation.count > 1 and arg.units <= abi.FEW_PRODUCT_UNITS
@@ -170,7 +172,7 @@ def block_update(gpu: Gpu, work: BlockUpdate, plan: Plan) -> list[Launch]:
             arg.lanes = 1 << most.bit_length() - 1
             blocks = -(-(arg.end_item - arg.first_item) // arg.lanes)
             launch = Launch(kernel, arg, blocks, 0, staged * arg.lanes)
-        launches.append(turn_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + m)))
+        launches.append(reversible_if_cached(gpu, launch, arg, work.reference.nbytes * (arg.n + m)))
     pitch = _tiled_pitch(m) if is_tiled else m
     work.place(plan, launches, pitch, may_inline=not is_tiled)
     return launches

@@ -100,7 +100,7 @@ def _enqueuer(plan: Plan) -> Step:
 
 def _alternating(gpu: Gpu, plan: Plan, enqueue: Step) -> Step:
     """Every other launch runs backwards, and so starts on what the last left in the cache."""
-    reversals = [launch.turn for launch in plan.launches if launch.turn]
+    reversals = [launch.reversal for launch in plan.launches if launch.reversal]
 
     def run(stream: Any) -> None:
         gpu.backwards = backwards = not gpu.backwards

@@ -95,7 +95,7 @@ def mirrored(gpu: Gpu, launch: Launch, task: Task, tile: int) -> Launch:
     layout, has_reducer = task.packed.layout, task.functor.program.fragments
     may_reverse = not (task.is_listed or task.is_short or has_reducer) and layout.length > 2 * tile
     if may_reverse and not task.map.has_gaps and task.footprint in _partly_cached(gpu):
-        launch.turn = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
+        launch.reversal = Pointer(layout, "mirror", (layout.length // tile - 1) * tile)
     return launch
 
 
@@ -104,9 +104,9 @@ def _partly_cached(gpu: Gpu) -> range:
     return range(gpu.cache_bytes * 4 // 5, gpu.cache_bytes * 61)
 
 
-def turn_if_cached(gpu: Gpu, launch: Launch, structure: Any, footprint: int) -> Launch:
+def reversible_if_cached(gpu: Gpu, launch: Launch, structure: Any, footprint: int) -> Launch:
     if footprint in _partly_cached(gpu):
-        launch.turn = Pointer(structure, "backwards", 1)
+        launch.reversal = Pointer(structure, "backwards", 1)
     return launch
 
 
@@ -183,7 +183,7 @@ def in_waves(resident: int, tiles: int, most: int, segments: int = 1, wanted: in
 def site_kernel(gpu: Gpu, definitions: str, arg: Any, traffic: int) -> Launch:
     blocks = -(-arg.geometry.sites * arg.members // abi.SITE_KERNEL_THREADS)
     launch = Launch(gpu.load("site_kernel", definitions), arg, blocks)
-    return turn_if_cached(gpu, launch, arg.geometry, traffic)
+    return reversible_if_cached(gpu, launch, arg.geometry, traffic)
 
 
 def halo_moves(gpu: Gpu, arg: Any) -> Launch:

@@ -25,7 +25,7 @@ _ON_GPU = {
 }
 
 
-def in_turn(first: Call, second: Call) -> Call:
+def in_sequence(first: Call, second: Call) -> Call:
     return lambda: (first(), second())[1]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from latred.bench.peers import Forms, in_turn
+from latred.bench.peers import Forms, in_sequence
 from latred.storage.devices import to_host
 
 
@@ -35,7 +35,7 @@ def axpy(a: float, x: Any, y: Any) -> Forms:
 
 
 def axpy_norm(a: float, x: Any, y: Any) -> Forms:
-    return (in_turn(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
+    return (in_sequence(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
 
 
 def slice_norms(x: Any) -> Forms:

@@ -10,7 +10,7 @@ import numpy as np
 from cupy import cublas
 from cupy_backends.cuda.libs import cublas as binding
 
-from latred.bench.peers import Forms, in_turn
+from latred.bench.peers import Forms, in_sequence
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
@@ -27,7 +27,7 @@ def _bound(name: str, *arguments: Any) -> Any:
 
 def _dot(x: Any, y: Any) -> Forms:
     result = np.zeros(1, x.dtype)
-    yield in_turn(_bound("dotc" if x.dtype.kind == "c" else "dot", x, y, result), result.item)
+    yield in_sequence(_bound("dotc" if x.dtype.kind == "c" else "dot", x, y, result), result.item)
     yield lambda: (cublas.dotc if x.dtype.kind == "c" else cublas.dot)(x, y).item()
 
 
@@ -44,25 +44,25 @@ def c_dot_product(x: Any, y: Any) -> Forms:
 
 def axpy(a: float, x: Any, y: Any) -> Forms:
     for u, v in ((x, y), (x.view(x.real.dtype), y.view(y.real.dtype))):
-        yield in_turn(_bound("axpy", np.full(1, a, u.dtype), u, v), lambda: y)
+        yield in_sequence(_bound("axpy", np.full(1, a, u.dtype), u, v), lambda: y)
 
 
 def axpy_norm(a: float, x: Any, y: Any) -> Forms:
-    return (in_turn(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
+    return (in_sequence(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
 
 
 def block_dot(x: Any, y: Any) -> Forms:
     out = cupy.empty((len(x), len(y)), x.dtype, order="F")
     yield lambda: cublas.gemm("H", "N", x.T, y.T, out).get()
     if len(y) == 1:
-        yield in_turn(partial(cublas.gemv, "H", 1.0, x.T, y[0], 0.0, out[:, 0]), out.get)
+        yield in_sequence(partial(cublas.gemv, "H", 1.0, x.T, y[0], 0.0, out[:, 0]), out.get)
 
 
 def block_caxpy(matrix: Any, x: Any, y: Any) -> Forms:
     columns = cupy.asfortranarray(matrix)
     yield lambda: cublas.gemm("N", "N", x.T, columns, y.T, 1.0, 1.0).T
     if len(y) == 1:
-        yield in_turn(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 1.0, y[0]), lambda: y)
+        yield in_sequence(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 1.0, y[0]), lambda: y)
 
 
 def block_rotate(matrix: Any, x: Any, y: Any) -> Forms:
@@ -70,4 +70,4 @@ def block_rotate(matrix: Any, x: Any, y: Any) -> Forms:
     columns = cupy.asfortranarray(matrix)
     yield lambda: cublas.gemm("N", "N", x.T, columns, y.T).T
     if len(y) == 1:
-        yield in_turn(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 0.0, y[0]), lambda: y)
+        yield in_sequence(partial(cublas.gemv, "N", 1.0, x.T, columns[:, 0], 0.0, y[0]), lambda: y)

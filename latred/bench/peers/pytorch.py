@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from latred import settings
-from latred.bench.peers import Forms, in_turn
+from latred.bench.peers import Forms, in_sequence
 
 
 def runs_on(device: str) -> bool:
@@ -44,7 +44,7 @@ def axpy(a: float, x: Any, y: Any) -> Forms:
 
 
 def axpy_norm(a: float, x: Any, y: Any) -> Forms:
-    return (in_turn(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
+    return (in_sequence(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
 
 
 def slice_norms(x: Any) -> Forms:
@@ -87,4 +87,4 @@ def segment_sums(x: Any, bounds: Any) -> Forms:
     padded = x.new_zeros(len(x) + 1)
     yield lambda: torch.segment_reduce(x, "sum", offsets=bounds, unsafe=True)
     yield lambda: x.new_zeros(len(bounds) - 1).index_add_(0, owners, x)
-    yield in_turn(partial(torch.cumsum, x, 0, out=padded[1:]), lambda: padded[bounds].diff())
+    yield in_sequence(partial(torch.cumsum, x, 0, out=padded[1:]), lambda: padded[bounds].diff())

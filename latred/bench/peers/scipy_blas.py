@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.linalg import get_blas_funcs
 
-from latred.bench.peers import Forms, in_turn
+from latred.bench.peers import Forms, in_sequence
 
 
 def _routine(name: str, x: Any) -> Any:
@@ -34,7 +34,7 @@ def axpy(a: float, x: Any, y: Any) -> Forms:
 
 
 def axpy_norm(a: float, x: Any, y: Any) -> Forms:
-    return (in_turn(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
+    return (in_sequence(update, norm) for update in axpy(a, x, y) for norm in norm2(y))
 
 
 def block_dot(x: Any, y: Any) -> Forms:

@@ -35,9 +35,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     parameters = signature_of(function).parameters.values()
     for parameter in parameters:
         positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        if not positional or (
-            parameter.name == "out" and _role(function, parameter) not in ("field", "integer")
-        ):
+        if not positional or (parameter.name == "out" and _role(function, parameter) != "field"):
             raise TypeError(
                 f"{function.__name__}: the parameter {parameter} cannot be fused. "
                 "Give each field and coefficient a positional parameter of its own."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Role: TypeAlias = Literal["real", "complex", "field", "constant", "integer"]
-COEFFICIENT_ROLES = "real", "complex"
+COEFFICIENT_ROLES, CONSTANT_ROLES = ("real", "complex"), ("constant", "integer")
 
 
 class Parameter(NamedTuple):
