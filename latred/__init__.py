@@ -18,7 +18,7 @@ from latred.files.saving import save
 from latred.float_mode import default_arithmetic
 from latred.fusions.decorators import fused
 from latred.fusions.protocol import Fusion
-from latred.fusions.site_functions import expm, extent, fma, shift
+from latred.fusions.site_functions import expm, extent, fma, shift, take
 from latred.fusions.site_sum import sum as sum
 from latred.geometry.lattice import Lattice
 from latred.multigrid.aggregates import Aggregates
@@ -77,6 +77,7 @@ __all__ = [
     "shift",
     "solvers",
     "stack",
+    "take",
     "timeslice",
     "transform_reduce",
     "tuning",

@@ -9,6 +9,8 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+from latred.compiler.tables import Table
+
 TABLE: list[Operation] = []
 
 
@@ -83,15 +85,28 @@ MINIMUM = Operation("minimum", "minimum", is_ufunc=True, on_masks=AND)
 REMAINDER = Operation("remainder", "floor_remainder", is_ufunc=True, is_long=True)
 FLOOR_DIVIDE = Operation("floor_divide", "floor_quotient", is_ufunc=True, is_long=True)
 MINUS_ONE_TO = Operation("minus_one_to")
+SIGN = Operation("sign", "sign_of", is_ufunc=True)
+FLOOR = Operation("floor", "floor_of", is_ufunc=True)
+CEIL = Operation("ceil", "ceiling_of", is_ufunc=True)
+RINT = Operation("rint", "nearest_whole", is_ufunc=True, is_inexact=True)
 
 # Elementary functions
 EXP = Operation("exp", is_ufunc=True)
 EXP_TIMES = _function("exp_times", "exp_times", is_ufunc=False)
+EXPM1 = _function("expm1", "exp_minus_one")
 LOG = _function("log", "logarithm_of")
+LOG1P = _function("log1p", "logarithm_of_one_plus")
+POWER = _function("power", "power_of", is_ufunc=False)  # NumPy's goes by way of **
 SIN = _function("sin", "sine")
 COS = _function("cos", "cosine")
+TAN = _function("tan", "tangent")
+ARCSIN = _function("arcsin", "arcsine")
 ARCCOS = Operation("arccos", is_ufunc=True)
+ARCTAN = _function("arctan", "arctangent")
 ARCTAN2 = _function("arctan2", "angle_of")
+SINH = _function("sinh", "hyperbolic_sine")
+COSH = _function("cosh", "hyperbolic_cosine")
+TANH = _function("tanh", "hyperbolic_tangent")
 
 # Parts and types
 REAL = Operation("real", is_free=True)
@@ -119,6 +134,14 @@ ROUNDED = Operation("rounded", "rounded")
 VALUE = Operation("value", "{0}.value()")
 TAG = Operation("tag", "{0}.tag()")
 
+
+@dataclass(frozen=True)
+class Lookup:
+    """The entry of a table of constants in a row and a column, which are its operands."""
+
+    table: Table
+
+
 UFUNCS = {row.name: row for row in TABLE if row.is_ufunc}
 
 
@@ -132,3 +155,4 @@ class MatrixFunction(NamedTuple):
 EXPM = MatrixFunction("exponential", 9)  # without the squarings, which depend on the values
 INVERSE = MatrixFunction("inverse", 1.5)
 DETERMINANT = MatrixFunction("determinant", 1 / 3)
+SOLUTIONS = MatrixFunction("solutions", 1 / 3)  # for the right-hand sides that follow each matrix

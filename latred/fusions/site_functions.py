@@ -5,7 +5,12 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
+
 from latred.compiler import operations as op
+from latred.compiler.operations import Lookup
+from latred.compiler.positions import places_in
+from latred.compiler.tables import Table
 from latred.compiler.trace.algebra import matrix_function
 from latred.compiler.trace.annotations import Array, Constant
 from latred.compiler.trace.numpy_functions import users_tape
@@ -70,6 +75,29 @@ def expm(m: Array) -> Any:
     return matrix_function(m, op.EXPM) if isinstance(m, Symbol) else _expm_of_field(m)
 
 
+def take(table: Any, index: Any) -> Any:
+    """Row `index` of a constant array, for an integer that varies over the sites.
+
+    The index counts modulo the table's length, and one that is not whole gives NaN. Outside a
+    fusion it is a field, and so is the result.
+    """
+    if isinstance(index, Result):
+        index.refuse()
+    if current.get() is None:
+        return _take_of_field(np.asarray(table), index)
+    tape = users_tape("take")
+    table = np.empty(0) if isinstance(table, Symbol | Result) else tape.constants(table)
+    if not (table.size and table.ndim):
+        raise TypeError(
+            f"{tape.name}: the table of latred.take must be a constant array with some rows. To "
+            f"choose among a field's values, use numpy.where.{expression()}"
+        )
+    if not isinstance(index, Symbol):
+        return table[np.mod(index, len(table))]
+    rows = index.reshape(index.shape + (1,) * (table.ndim - 1))
+    return apply(Lookup(Table(table.reshape(len(table), -1))), rows, places_in(table.shape[1:]))
+
+
 def _on_fields(name: str, function: Any) -> Any:
     function.__name__ = name
     return fused(function)
@@ -79,6 +107,11 @@ def _shift(value: Array, axis: Constant, steps: Constant) -> Any:
     return shift(value, axis, steps)
 
 
+def _take(table: Constant, index: Array) -> Any:
+    return take(table, index)
+
+
+_take_of_field = _on_fields("take", _take)
 _shift_field = _on_fields("shift", _shift)
 _fma_of_fields = _on_fields("fma", lambda a, b, c: fma(a, b, c))
 _expm_of_field = _on_fields("expm", lambda m: expm(m))

@@ -185,7 +185,7 @@ def test_a_transform_cannot_change_its_array(xp):
         (lambda a: transform_reduce([a], "sum"), TypeError, "transform is 'sum'"),
         (lambda a: transform_reduce([a, a[1:]], abs), ValueError, "shape"),
         (lambda a: transform_reduce([a], lambda v: 1), TypeError, "must return a value"),
-        (lambda a: transform_reduce([a], np.tan), TypeError, "numpy.tan"),
+        (lambda a: transform_reduce([a], np.cbrt), TypeError, "numpy.cbrt"),
         (lambda a: transform_reduce([a], lambda v: max(v, 0)), TypeError, "numpy.where"),
     ],
 )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from latred.compiler.operations import Operation
-from latred.compiler.tables import ByContent
+from latred.compiler.tables import ByContent, Table
 from latred.compiler.trace.steps import Fragments
 
 FLOATS = ("float", "double")
@@ -73,6 +73,13 @@ class Part(NodeOp):
 
     slot: int
     part: int
+
+
+@dataclass(frozen=True)
+class Tabulated(NodeOp):
+    """The real entry of a table at the place that is its input."""
+
+    table: Table
 
 
 @dataclass(frozen=True)

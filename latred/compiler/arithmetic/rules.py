@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from latred.compiler import operations as op
 from latred.compiler.arithmetic.builder import Builder
-from latred.compiler.arithmetic.nodes import FLOATS, Level, Literal, Node, Number
-from latred.compiler.operations import Operation
+from latred.compiler.arithmetic.nodes import FLOATS, Level, Literal, Node, Number, Tabulated
+from latred.compiler.operations import Lookup, Operation
+from latred.compiler.tables import Table
 
 Rule = TypeVar("Rule", bound=Callable[..., Number])
 
@@ -36,11 +39,35 @@ def _rule_of_each(*operations: Operation) -> Callable[[Rule], Rule]:
 
 
 class Arithmetic(Builder):
-    def apply(self, operation: Operation, *numbers: Number) -> Number:
+    def apply(self, operation: Operation | Lookup, *numbers: Number) -> Number:
         """An operation with no rule is a function of real numbers."""
+        if isinstance(operation, Lookup):
+            return self._looked_up(operation.table.values, *numbers)
         if rule := RULES.get(operation):
             return rule(self, *numbers)
         return (self.scalar(operation, *self.reals(operation.name, *numbers)),)
+
+    def _looked_up(self, table: NDArray[Any], index: Number, column: Number) -> Number:
+        """The row counts modulo the table's length. One that is not whole gives NaN."""
+        (given,), zero = self.reals("the index of latred.take", index), self.constant(0)
+        row, is_whole = self.signed(index, self.constant(len(table)), op.REMAINDER), None
+        if given.type in FLOATS:
+            is_whole = self.compare(
+                self.subtract(index, self.apply(op.FLOOR, index)), zero, op.EQUAL
+            )
+            row = (self.cast(self.where(is_whole, row, zero)[0], "i64"),)
+        (place,) = self.add(self.multiply(row, self.constant(table.shape[1])), column)
+
+        type = self.constant(table.max().item())[0].type
+        parts = (table.real, table.imag) if table.dtype.kind == "c" else (table,)
+        stored = "i64" if type == "bool" else type
+        found = [self.node(Tabulated(Table(part.ravel())), place, type=stored) for part in parts]
+        if type == "double" and given.level >= Level.ELEMENT:  # constants raise no precision
+            type = self.work
+        entry = tuple(self.cast(part, type) for part in found)
+        if not is_whole or type == "bool":
+            return entry
+        return self.where(is_whole, entry, self.constant(math.nan) * len(entry))
 
     # Parts and types
 
@@ -174,6 +201,15 @@ class Arithmetic(Builder):
         type, (re, im) = self.common_type(x), self.widened(x)
         parts = (self.scalar(op.EXP_TIMES, re, self.scalar(f, im)) for f in (op.COS, op.SIN))
         return tuple(self.cast(part, type) for part in parts)
+
+    @_rule(op.POWER)
+    def power(self, base: Number, exponent: Number) -> Number:
+        if len(base + exponent) > 2:
+            raise TypeError(
+                f"{self.name}: with complex values, a power must be a constant integer from -64 to "
+                "64. For others, use numpy.exp and numpy.log, with abs and numpy.angle."
+            )
+        return (self.scalar(op.POWER, *base, *exponent),)
 
     @_rule(op.ARCCOS)
     def arccos(self, x: Number) -> Number:

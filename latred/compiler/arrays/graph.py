@@ -36,7 +36,7 @@ from latred.compiler.arrays.nodes import (
     located,
 )
 from latred.compiler.limits import MAX_ARRAYS
-from latred.compiler.operations import MatrixFunction, Operation
+from latred.compiler.operations import Operation
 from latred.compiler.positions import HERE, Counter, Places, counters_of, moved_by
 from latred.compiler.tables import Table
 from latred.geometry.halo import Offset
@@ -182,9 +182,9 @@ class Graph:
         cost = array.size * array.parts
         return self.add(Across(operation), [array], rows, array.kind, cost, array.is_mixed)
 
-    def matrices(self, array: Array, function: MatrixFunction, order: int, size: int) -> Array:
+    def matrices(self, array: Array, matrices: Matrices, size: int) -> Array:
         array = self.elementwise(op.AS_ELEMENT, [array])
-        return self.add(Matrices(function, order), [array], size, array.kind, _MATRIX_COST)
+        return self.add(matrices, [array], size, array.kind, _MATRIX_COST)
 
     def shifted(self, root: Array, axis: int, steps: int, moves: Callable[[int], bool]) -> Array:
         """The same at another site. `moves` says whether a slot has another value there."""

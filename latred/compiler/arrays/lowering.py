@@ -15,10 +15,18 @@ from latred.compiler.arithmetic.rules import Arithmetic
 from latred.compiler.arrays import contractions
 from latred.compiler.arrays.contractions import Contraction
 from latred.compiler.arrays.graph import Graph, TooManyArrays
-from latred.compiler.arrays.nodes import Array, ByParity, Elementwise, Load, Numbers, in_order
+from latred.compiler.arrays.nodes import (
+    Array,
+    ByParity,
+    Elementwise,
+    Load,
+    Matrices,
+    Numbers,
+    in_order,
+)
 from latred.compiler.kinds import SiteKind, SlotSites
 from latred.compiler.limits import MAX_ARRAYS, MAX_ELEMENTS, MAX_PLACES, MAX_REACH, MAX_READS
-from latred.compiler.operations import MatrixFunction, Operation
+from latred.compiler.operations import Lookup, MatrixFunction, Operation
 from latred.compiler.positions import Places, places_in
 from latred.compiler.trace import steps
 from latred.compiler.trace.parameters import Parameter
@@ -95,7 +103,7 @@ class SiteLowering:
             case op.BY_PRECISION:
                 x, double, single = operands
                 return single if x.array.size and x.array.type == "float" else double
-            case Operation():
+            case Operation() | Lookup():
                 return self._elementwise(step, *operands)
             case steps.Read(position):
                 return self._read(self._kind.call.slot(position))
@@ -120,6 +128,8 @@ class SiteLowering:
                 return self._scatter(places, *operands)
             case steps.Sum(rows, shape):
                 return self._contract(contractions.sum_of(rows, shape), False, *operands)
+            case steps.Across(operation):
+                return self._across(operation, *operands)
             case steps.Einsum():
                 if step not in self._contractions:
                     self._contractions[step] = contractions.einsum(step.subscripts, step.operands)
@@ -279,11 +289,20 @@ class SiteLowering:
         array = self.graph.contract([value.array for value in values], terms, fuses)
         return Value(array, terms.shape, _span(values))
 
+    def _across(self, operation: Operation, x: Value) -> Value:
+        self.graph.elementwise(operation, [x.array, x.array])  # which refuses what does not suit it
+        array = self.graph.across(x.array, operation, rows=math.prod(x.shape[:-1]))
+        return Value(array, x.shape[:-1], x.has_fifth)
+
     def _matrices(self, function: MatrixFunction, x: Value) -> Value:
-        if len(x.shape) < 2 or x.shape[-1] != x.shape[-2] or not x.array.size:
+        *stack, rows, order = (0, 0, *x.shape)[min(2, len(x.shape)) :]
+        if not (order and x.array.size) or (rows != order and function is not op.SOLUTIONS):
             raise self.error(f"this needs square matrices, but the site shape is {x.shape}")
-        shape = x.shape[:-2] if function is op.DETERMINANT else x.shape
-        array = self.graph.matrices(x.array, function, x.shape[-1], math.prod(shape))
+        shapes = {op.DETERMINANT: (), op.SOLUTIONS: (rows - order, order)}
+        shape = *stack, *shapes.get(function, (order, order))
+        array = self.graph.matrices(
+            x.array, Matrices(function, order, rows - order), math.prod(shape)
+        )
         return Value(array, shape, x.has_fifth)
 
     # Reductions

@@ -11,7 +11,7 @@ import numpy as np
 
 from latred.compiler.arithmetic.nodes import Level, Number
 from latred.compiler.arrays.contractions import Contraction
-from latred.compiler.operations import MatrixFunction, Operation
+from latred.compiler.operations import Lookup, MatrixFunction, Operation
 from latred.compiler.positions import Counter, Places, Position
 from latred.compiler.tables import ByContent, Table
 
@@ -74,10 +74,11 @@ class Across:
 
 @dataclass(frozen=True)
 class Matrices:
-    """A function of each square matrix in its input."""
+    """A function of each square matrix in its input, after which may come some more rows."""
 
     function: MatrixFunction
     order: int
+    more_rows: int
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Carried:
     counter: Counter
 
 
-Elementwise: TypeAlias = Operation
+Elementwise: TypeAlias = Operation | Lookup
 ArrayOp: TypeAlias = (
     Elementwise
     | Numbers

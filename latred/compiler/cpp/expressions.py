@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from latred.compiler import operations as op
 from latred.compiler.arithmetic.nodes import (
@@ -19,11 +22,13 @@ from latred.compiler.arithmetic.nodes import (
     Part,
     Reduce,
     Sums,
+    Tabulated,
     reachable,
 )
 from latred.compiler.operations import Operation
 from latred.compiler.scalars.program import Program
 from latred.compiler.statements.kinds import variable_of
+from latred.compiler.tables import Table
 
 
 def braced(heading: str, lines: Iterable[str]) -> list[str]:
@@ -52,6 +57,8 @@ def expression_of(node: Node, operands: Sequence[str] | None = None) -> str:
             return _applied(op.TERM, node.type, operands)
         case Literal(value):
             return literal(value, node.type)
+        case Tabulated(table):
+            return f"bit_cast<{node.type}>({_name_of(table)}[{operands[0]}])"
         case Coefficient(number):
             return f"coefficient({number})"
         case Part(slot, part):
@@ -64,6 +71,26 @@ def _applied(operation: Operation, type: str, operands: Sequence[str]) -> str:
         operation.cpp + "({all})" if operation.cpp.isidentifier() and operands else operation.cpp
     )
     return pattern.format(*operands, all=", ".join(operands), type=type)
+
+
+def _words_of(table: Table) -> NDArray[np.uint64]:
+    """The bits of its entries, as float64 or integers. Infinities have no literals."""
+    values = table.values
+    return (values.astype(float).view if values.dtype.kind == "f" else values.astype)(np.uint64)
+
+
+@lru_cache(64)
+def _name_of(table: Table) -> str:
+    return f"table_{hashlib.sha256(_words_of(table).data).hexdigest()[:16]}"
+
+
+def lookup_tables(program: Program) -> list[str]:
+    """The declarations of those that it looks into, at namespace scope."""
+    tables = {_name_of(x.table): x.table for x in program.find(Tabulated).values()}
+    return [
+        f"LATRED_TABLE u64 {name}[] = {{{', '.join(f'{x}ull' for x in _words_of(table))}}};"
+        for name, table in tables.items()
+    ]
 
 
 def constant_expression(node: Node) -> str:

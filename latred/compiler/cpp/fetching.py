@@ -149,7 +149,9 @@ class FetchingText:
             case nodes.Matrices():
                 buffers = f"{own.source.name}, {own.result.name}, {own.work.name}"
                 matrices = f"Matrices<Lanes, Work, {own.order}, {own.parts}>"
-                yield f"{matrices}::{own.function.cpp}({own.count}, {buffers});"
+                function = own.function.cpp
+                function = f"template {function}<{own.more_rows}>" if own.more_rows else function
+                yield f"{matrices}::{function}({own.count}, {buffers});"
             case nodes.Deposit(result):
                 yield f"site.template deposit<{self._program.reductions.index(result)}>({listed});"
             case _:

@@ -24,7 +24,7 @@ class PositionText:
         ]
 
     def index(self, counter: Counter) -> str:
-        return self._indices.setdefault(counter, f"i{len(self._indices)}")
+        return self._indices.setdefault(counter, f"n{len(self._indices)}")  # i64 is a type
 
     def of(self, position: Position) -> str:
         part, first = split(position)

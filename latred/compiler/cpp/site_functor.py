@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from latred.compiler.arithmetic.nodes import Sums
-from latred.compiler.cpp.expressions import braced, expression_of, finish, flag, preparation
+from latred.compiler.cpp.expressions import (
+    braced,
+    expression_of,
+    finish,
+    flag,
+    lookup_tables,
+    preparation,
+)
 from latred.compiler.cpp.fetching import FetchingText
 from latred.compiler.scalars.nodes import Coordinate, Load
 from latred.compiler.scalars.site_program import SiteProgram
@@ -44,7 +51,7 @@ def site_functor(program: SiteProgram, members: Iterable[str]) -> str:
         *braced(place, _places_of_sums(program)),
         *finish(program),
     ]
-    return "\n".join([*tables, *braced("struct Op", body)]) + ";\n"
+    return "\n".join([*lookup_tables(program), *tables, *braced("struct Op", body)]) + ";\n"
 
 
 def _places_of_sums(program: SiteProgram) -> Iterator[str]:

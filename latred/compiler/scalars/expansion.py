@@ -124,7 +124,7 @@ class Expansion:
                 return (yield array.inputs[0], at)
             case Gather() as gather, _ if source := _one_source(array, gather, at):
                 return (yield source)
-            case Across() as across, _:
+            case Across() as across, _ if array.size == 1 or not self._needs_loop(array):
                 return (yield from self._across(array, across, at))
             case Contract() as contract, int(place) if not self._needs_loop(array):
                 return (yield from self._contracted(array, contract, place))
@@ -136,9 +136,9 @@ class Expansion:
                 return self._carried[counter][place]
         return (yield from self._buffered(array, at))
 
-    def _needs_loop(self, contraction: Array) -> bool:
-        is_long = contraction.cost > _STRAIGHT_COST or contraction.size > _STRAIGHT_ELEMENTS
-        return self._loops and is_long and not _has_mixed_input(contraction)
+    def _needs_loop(self, sums: Array) -> bool:
+        is_long = sums.cost > _STRAIGHT_COST or sums.size > _STRAIGHT_ELEMENTS
+        return self._loops and is_long and not _has_mixed_input(sums)
 
     def node(self, op: NodeOp, *inputs: Node, type: str = VOID) -> Node:
         return self._scalar.node(op, *inputs, type=type, level=Level.ELEMENT)
@@ -404,9 +404,10 @@ class Expansion:
                 return (yield from self.by_iteration(array, op, write))
             case Contract() if self._needs_loop(array):
                 return (yield from self._contraction_loops(array, op, write))
-        takes_positions = isinstance(
-            op, Elementwise | Gather | arrays.Load | arrays.ByParity | Across
-        )
+            case Across() if self._needs_loop(array):
+                at = (row := Counter(array.size)).position
+                return self._loop(row, write([(at, (yield from self._across(array, op, at)))]))
+        takes_positions = isinstance(op, Elementwise | Gather | arrays.Load | arrays.ByParity)
         if takes_positions and not _has_mixed_input(array):
             return (yield from self.each(array, write))
         statements = []
@@ -425,15 +426,16 @@ def moved(sink: Sink, places: Any, base: Position = 0) -> Sink:
 
 
 def _matrices(array: Array, op: arrays.Matrices) -> nodes.Matrices:
-    (source,), entries = array.inputs, op.order**2
+    (source,) = array.inputs
     return nodes.Matrices(
         function=op.function,
-        count=source.size // entries,
+        count=source.size // (op.order * (op.order + op.more_rows)),
         order=op.order,
+        more_rows=op.more_rows,
         parts=array.parts,
         source=buffer_of(source),
         result=buffer_of(array),
-        work=Buffer(f"work{array.number}", array.type, 3 * entries * array.parts),
+        work=Buffer(f"work{array.number}", array.type, 3 * op.order**2 * array.parts),
     )
 
 

@@ -128,6 +128,7 @@ class Matrices(NodeOp):
     function: MatrixFunction
     count: int
     order: int
+    more_rows: int
     parts: int
     source: Buffer
     result: Buffer

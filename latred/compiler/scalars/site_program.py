@@ -151,5 +151,6 @@ class SiteProgram(Program):
 
 def _flops(node: Node) -> int:
     if isinstance(op := node.op, Matrices):
-        return int(op.function.products * 2 * op.parts * op.order * op.source.size)
+        columns = op.function.products * op.order + op.more_rows
+        return int(columns * 2 * (op.parts * op.order) ** 2 * op.count)
     return flops_of(node) * (Level.UNIFORM < node.level < Level.RESULT and node.type in FLOATS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Callable
 from functools import partial, reduce
@@ -11,12 +12,13 @@ import numpy as np
 
 from latred.compiler import operations as op
 from latred.compiler.operations import MatrixFunction
-from latred.compiler.positions import Places
+from latred.compiler.positions import Places, places_in
 from latred.compiler.trace import subscripts as labels
-from latred.compiler.trace.numpy_functions import numpys, with_places
+from latred.compiler.trace.numpy_functions import joined, numpys, with_places
 from latred.compiler.trace.steps import Einsum, Matrices
 from latred.compiler.trace.symbols import Symbol, apply
 from latred.compiler.trace.tape import expression
+from latred.scalars import scalar
 
 _MAX_OPERANDS = 63  # of NumPy's einsum
 
@@ -141,6 +143,42 @@ def _linalg_inv(symbol: Symbol, a: Symbol) -> Any:
 @numpys
 def _linalg_det(symbol: Symbol, a: Symbol) -> Any:
     return matrix_function(a, op.DETERMINANT)
+
+
+@numpys
+def _linalg_solve(symbol: Symbol, a: Any, b: Any) -> Any:
+    def systems(matrices: Places, sides: Places) -> Places:
+        sides = sides[None] if sides.ndim == 1 else sides.mT
+        if matrices.shape[-2:] != sides.shape[-1:] * 2 or not sides.size:
+            raise ValueError("solve needs square matrices, and sides with as many rows")
+        both = matrices, sides
+        stack = np.broadcast_shapes(*(x.shape[:-2] for x in both))
+        symbol.tape.check_size(math.prod(stack) * sum(math.prod(x.shape[-2:]) for x in both))
+        return np.concatenate([np.broadcast_to(x, stack + x.shape[-2:]) for x in both], -2)
+
+    (a, b), _ = with_places(symbol, (a, b))
+    solutions = apply(Matrices(op.SOLUTIONS), joined(symbol, (a, b), systems))
+    return (solutions[..., 0, :] if b.ndim == 1 else solutions.mT).copy()
+
+
+@numpys
+def _linalg_matrix_power(symbol: Symbol, a: Symbol, n: Any) -> Any:
+    """The products are those that NumPy forms."""
+    a.on_places(lambda p: np.linalg.matrix_power(p, 1), places_in(a.shape))
+    if not _is_integer(n := scalar(n)):
+        raise TypeError(
+            f"{symbol.tape.name}: a matrix's power must be a constant integer.{expression()}"
+        )
+    if n == 0:
+        return np.zeros_like(a) + np.eye(a.shape[-1])
+    square: Any = np.linalg.inv(a) if n < 0 else a
+    if abs(n) == 3:
+        return square @ square @ square
+    factors = []
+    for place, digit in enumerate(reversed(f"{abs(n):b}")):
+        square = square @ square if place else square
+        factors += [square] * int(digit)
+    return reduce(np.matmul, factors)
 
 
 def matrix_function(a: Symbol, function: MatrixFunction) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from latred.compiler.operations import Operation
+from latred.compiler.tables import Table
 from latred.compiler.trace.steps import Constant, Converted, Read, StepOp, Store
 from latred.compiler.trace.tape import Trace
 
@@ -47,6 +48,7 @@ def _described(op: StepOp, of_numbers: Callable[[Any], object]) -> object:
     def plain(member: Any) -> object:
         if isinstance(member, tuple):
             return tuple(map(plain, member))
+        member = member.values if isinstance(member, Table) else member
         return of_numbers(member) if isinstance(member, numbers.Complex | np.ndarray) else member
 
     if isinstance(op, Operation | Enum):

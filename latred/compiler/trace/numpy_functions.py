@@ -6,14 +6,15 @@ NumPy itself works out shapes and errors, on arrays of the elements' places.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from latred.compiler import operations as op
+from latred.compiler.operations import Operation
 from latred.compiler.positions import Places, places_in
-from latred.compiler.trace.steps import Coordinate, Gather, Sum
+from latred.compiler.trace.steps import Across, Constants, Coordinate, Gather, Shape, Sum
 from latred.compiler.trace.symbols import FUNCTIONS, Result, Symbol, apply
 from latred.compiler.trace.tape import Trace, current
 
@@ -70,23 +71,55 @@ def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
-    def join(symbol: Symbol, arrays: Sequence[Any], axis: Any = 0) -> Any:
-        operands, places, size = [], [], 0
-        for array in arrays:
-            (operand,), (own,) = with_places(symbol, [array])
-            symbol.tape.check_size(size + own.size)
-            operands.append(operand)
-            places.append(own + size)
-            size += own.size
-        joined = symbol.on_places(lambda *parts: function(parts, axis), *places)
-        return apply(Gather(joined), *operands)
+def joined(symbol: Symbol, arrays: Iterable[Any], function: Callable[..., Any]) -> Any:
+    """What a function makes of the arrays, if all that it does is to arrange their elements."""
+    operands, places, size = [], [], 0
+    for array in arrays:
+        (operand,), (own,) = with_places(symbol, [array])
+        symbol.tape.check_size(size + own.size)
+        operands.append(operand)
+        places.append(own + size)
+        size += own.size
+    return apply(Gather(symbol.on_places(function, *places)), *operands)
 
-    return join
+
+def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda symbol, arrays, axis=0: joined(symbol, arrays, lambda *own: function(own, axis))
+
+
+@numpys
+def _block(symbol: Symbol, arrays: Any) -> Any:
+    def leaves(nested: Any) -> Iterator[Any]:
+        for part in nested:
+            yield from leaves(part) if isinstance(part, list) else (part,)
+
+    def replaced(nested: Any, by: Iterator[Places]) -> Any:
+        return [replaced(part, by) for part in nested] if isinstance(nested, list) else next(by)
+
+    return joined(symbol, leaves([arrays]), lambda *own: np.block(replaced(arrays, iter(own))))
+
+
+@numpys
+def _power(symbol: Symbol, a: Any, b: Any) -> Any:
+    return a**b if isinstance(a, Symbol) else b.__rpow__(a)
+
+
+@numpys
+def _clip(
+    symbol: Symbol,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = a if low is None else np.maximum(a, low)
+    return +a if high is None else np.minimum(a, high)
 
 
 FUNCTIONS.update(real=lambda _, val: val.real, imag=lambda _, val: val.imag)
-FUNCTIONS.update(power=lambda _, a, b: a**b)
 FUNCTIONS.update(copy=lambda _, a: a.copy(), zeros_like=_filled(0), ones_like=_filled(1))
 FUNCTIONS.update({f.__name__: _joining(f) for f in (np.stack, np.concatenate)})
 _MOVING: list[Any] = [np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.reshape]
@@ -100,18 +133,25 @@ def _angle(symbol: Symbol, z: Symbol, deg: bool = False) -> Any:
     return angle * (180 / math.pi) if deg else angle
 
 
-def _summed(a: Symbol, terms: Places, shape: tuple[int, ...]) -> Any:
+def _summed(a: Symbol, terms: Places, shape: Shape) -> Any:
     """`terms` has the result's axes first."""
     rows = terms.reshape(math.prod(shape), terms.size // max(1, math.prod(shape)))
     return apply(Sum(rows, shape), a)
 
 
+def _along(
+    function: Callable[..., Any], a: Symbol, axis: Any, keepdims: bool
+) -> tuple[Places, Shape]:
+    """The places with a reduction's axes last, and the shape of its result."""
+    places = places_in(a.shape)
+    shape = a.on_places(lambda p: function(p, axis, keepdims=keepdims), places).shape
+    axes = sorted(np.atleast_1d(range(a.ndim) if axis is None else axis) % max(a.ndim, 1))
+    return np.moveaxis(places, axes[: a.ndim], range(-len(axes[: a.ndim]), 0)), shape
+
+
 @numpys
 def _sum(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -> Any:
-    _, (places,) = with_places(symbol, [a])
-    shape = a.on_places(lambda p: p.sum(axis, keepdims=keepdims), places).shape
-    axes = sorted(np.atleast_1d(range(a.ndim) if axis is None else axis) % max(a.ndim, 1))
-    return _summed(a, np.moveaxis(places, axes, range(-len(axes), 0)), shape)
+    return _summed(a, *_along(np.sum, a, axis, keepdims))
 
 
 @numpys
@@ -122,6 +162,27 @@ def _mean(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -
 
 @numpys
 def _trace(symbol: Symbol, a: Symbol, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    _, (places,) = with_places(symbol, [a])
-    terms = a.on_places(lambda p: p.diagonal(offset, axis1, axis2), places)
+    terms = a.on_places(lambda p: p.diagonal(offset, axis1, axis2), places_in(a.shape))
     return _summed(a, terms, terms.shape[:-1])
+
+
+def _combining(
+    function: Callable[..., Any], operation: Operation, terms: Callable[[Symbol], Any]
+) -> Callable[..., Any]:
+    def combine(_: Symbol, a: Symbol, axis: Any = None, *, keepdims: bool = False) -> Any:
+        places, shape = _along(function, a, axis, keepdims)
+        if not places.size:
+            empty = a.tape.constants(function(np.zeros(a.shape, int), axis, keepdims=keepdims))
+            return Symbol(a.tape, a.tape.record(Constants(empty)), a.uniform)
+        return apply(Across(operation), apply(Gather(places.reshape(*shape, -1)), terms(a)))
+
+    return combine
+
+
+FUNCTIONS.update(
+    dict.fromkeys(("max", "amax"), _combining(np.max, op.MAXIMUM, lambda a: a))
+    | dict.fromkeys(("min", "amin"), _combining(np.min, op.MINIMUM, lambda a: a)),
+    prod=_combining(np.prod, op.MULTIPLY, lambda a: apply(op.NUMBER, a)),
+    any=_combining(np.any, op.OR, lambda a: a != 0),
+    all=_combining(np.all, op.AND, lambda a: a != 0),
+)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.compiler.operations import MatrixFunction, Operation
+from latred.compiler.operations import Lookup, MatrixFunction, Operation
 from latred.compiler.positions import Places
 
 Shape: TypeAlias = tuple[int, ...]
@@ -76,6 +76,13 @@ class Sum:
 
 
 @dataclass(frozen=True, eq=False)
+class Across:
+    """Combines the elements along the last axis of its input, from first to last."""
+
+    operation: Operation
+
+
+@dataclass(frozen=True, eq=False)
 class Einsum:
     """Each operand is a constant array, or else the shape of the next input."""
 
@@ -124,11 +131,13 @@ Source: TypeAlias = Read | Coefficient | Constant | Constants | Coordinate
 StepOp: TypeAlias = (
     Source
     | Operation
+    | Lookup
     | Store
     | Shift
     | Gather
     | Scatter
     | Sum
+    | Across
     | Einsum
     | Matrices
     | Reduction

@@ -183,7 +183,7 @@ class Symbol(Traceable):
         if isinstance(exponent, numbers.Real) and exponent == 0.5:
             return apply(op.SQRT, self)
         if not (isinstance(exponent, numbers.Real) and exponent in range(-64, 65)):
-            self._refuse_power()
+            return apply(op.POWER, self, exponent)
         count = int(float(exponent))
         if count == 0:
             return apply(op.WHERE, self == self, 1, 1)
@@ -194,16 +194,9 @@ class Symbol(Traceable):
 
     def __rpow__(self, base: object) -> Any:
         self.refuse_matrix(base)
-        if not (isinstance(base, numbers.Real) and base == -1):
-            self._refuse_power()
-        return apply(op.MINUS_ONE_TO, self)
-
-    def _refuse_power(self) -> NoReturn:
-        raise TypeError(
-            f"{self.tape.name}: a power must be a constant integer from -64 to 64, or 0.5. "
-            "For others, use numpy.exp and numpy.log, with abs and numpy.angle for a complex "
-            f"base.{expression()}"
-        )
+        if isinstance(base, numbers.Real) and base == -1:
+            return apply(op.MINUS_ONE_TO, self)
+        return apply(op.POWER, base, self)
 
     def __matmul__(self, other: object) -> Any:
         return self.call("matmul", (self, other), {})
@@ -230,6 +223,7 @@ class Symbol(Traceable):
     real, imag = _part(op.REAL), _part(op.IMAG)
 
     sum, mean, trace, dot = map(_method, ("sum", "mean", "trace", "dot"))
+    max, min, prod, any, all, clip = map(_method, ("max", "min", "prod", "any", "all", "clip"))
     ravel, swapaxes, diagonal = map(_method, ("ravel", "swapaxes", "diagonal"))
     T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
 
@@ -284,9 +278,10 @@ class Symbol(Traceable):
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             f"{self.tape.name}: this call cannot be fused. A fusion can call only latred.blas, "
-            "shift, sum and expm, other fusions, and some of NumPy's functions. To build an "
+            "shift, sum, take and expm, other fusions, and some of NumPy's functions. To build an "
             "array, use numpy.stack. "
-            f"An index must be a constant; to choose by a value, use numpy.where.{expression()}"
+            f"An index must be a constant; to choose by a value, use numpy.where or "
+            f"latred.take.{expression()}"
         )
 
     def _refuse_number(self) -> NoReturn:

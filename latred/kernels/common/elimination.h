@@ -44,6 +44,36 @@ struct Elimination {
     return result;
   }
 
+  // Each row of x is a right-hand side, and becomes its solution. The matrix has this order.
+  template <class A, class X, class EachSide>
+  LATRED_INLINE static void solve(const A& a, int order, const X& x, const EachSide& each_side) {
+    const auto take_from = [&](int i, const Entry& factor, int k) {
+      each_side([&](int side) {
+        x.set(side, i, Entries::multiply_add(Entries::negated(factor), x(side, k), x(side, i)));
+      });
+    };
+    Entries::each_from(0, [&](int k) {
+      bring_up_pivot(a, k, [&](int i, auto is_larger) {
+        each_side([&](int side) {
+          const Entry upper = x(side, k), lower = x(side, i);
+          x.set(side, k, Entries::chosen(is_larger, lower, upper));
+          x.set(side, i, Entries::chosen(is_larger, upper, lower));
+        });
+      });
+      const Divisor pivot(a(k, k));
+      Entries::each_from(k + 1, [&](int i) {
+        const Entry factor = pivot.into(a(i, k));
+        add_row(a, k, i, k + 1, Entries::negated(factor)), take_from(i, factor, k);
+      });
+    });
+    Entries::each_from(0, [&](int from_last) {
+      const int i = order - 1 - from_last;
+      Entries::each_from(i + 1, [&](int k) { take_from(i, a(i, k), k); });
+      const Divisor pivot(a(i, i));
+      each_side([&](int side) { x.set(side, i, pivot.into(x(side, i))); });
+    });
+  }
+
  private:
   // Swaps row k with each later row whose entry in column k is larger, and tells of each.
   template <class X, class Also>

@@ -101,6 +101,28 @@ struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
     });
   }
 
+  // Each matrix is followed by Count right-hand sides, as rows, and has as many solutions.
+  template <int Count, class In, class Out, class Spare>
+  LATRED_INLINE static void solutions(int count, In& in, Out& out, Spare& spare) {
+    const auto each_side = [](const auto& visit) {
+      if constexpr (in_registers && Count <= 4) {
+        each<Count>([&](auto side) { visit(side.value); });
+      } else {
+        LATRED_NO_UNROLL
+        for (int side = 0; side < Count; ++side) visit(side);
+      }
+    };
+    const Matrix<Spare> a{spare, 0};
+    each_matrix(count, [&](int m) {
+      const Matrix<In> given{in, m * (N + Count) * N * Parts};
+      const Matrix<Out> x{out, m * Count * N * Parts};
+      each_entry([&](int i, int j) { a.set(i, j, given(i, j)); });
+      each_side(
+          [&](int side) { each_from(0, [&](int i) { x.set(side, i, given(N + side, i)); }); });
+      Elimination<Entries>::solve(a, N, x, each_side);
+    });
+  }
+
  private:
   // Products of four numbers between this and its inverse are in range.
   static constexpr Work moderate = sizeof(Work) == 8 ? 0x1p250 : 0x1p31;

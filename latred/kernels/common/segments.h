@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/accumulators.h"
-#include "common/elementary.h"
+#include "common/functions.h"
 
 namespace latred {
 
