@@ -103,16 +103,12 @@ class Writer:
     def end(self) -> None:
         self._traits["crc32"] = self._checksum.result()
 
-    def finish(self, **attributes: Any) -> int:
-        """Return a checksum of all that was written."""
-        text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
-        version, crc32 = version_for(self._contents), zlib.crc32(text)
-        self._file.attrs.update(format=np.bytes_(FORMAT), version=version, contents=np.bytes_(text))
-        self._file.attrs.update(attributes, crc32=crc32)
-        self._file.close()
-        return crc32
-
     def commit(self) -> None:
+        text = json.dumps({"thing": self._contents, "datasets": self._datasets}).encode()
+        version = version_for(self._contents)
+        self._file.attrs.update(format=np.bytes_(FORMAT), version=version, contents=np.bytes_(text))
+        self._file.attrs["crc32"] = zlib.crc32(text)
+        self._file.close()
         self._draft.commit()
 
     def close(self) -> None:
@@ -120,11 +116,6 @@ class Writer:
             self._file.close()
         finally:
             self._draft.discard()
-
-
-def attributes_of(path: str | os.PathLike[str], *names: str) -> list[Any]:
-    with open(path, "rb", buffering=0) as source, _h5py().File(source, "r") as file:
-        return [file.attrs[name] for name in names]
 
 
 class Reader:

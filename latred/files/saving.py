@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from typing import Any
 
 from latred.fields.field import Field
-from latred.files import rivals
 from latred.files.agreement import Summary, check_agreement, digest_of
 from latred.files.contents import Entry, checked_array, entry_of, walk
 from latred.files.hdf5 import Writer
@@ -73,10 +72,6 @@ def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
                 for share in _shares(name, things[name], None):
                     Stream("save", share, None).write(writer)
 
-        def commit() -> None:
-            if writer:
-                rivals.commit(writer, file_name, comm)
-
         agreed("save", comm, describe)
         if comm:
             check_agreement(comm, summaries, left_out)
@@ -86,7 +81,7 @@ def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
             for share in _shares(name, things[name], comm):
                 Stream("save", share, comm).write(writer)
         agreed("save", comm, write_own)
-        agreed("save", comm, commit)
+        agreed("save", comm, lambda: writer.commit() if writer else None)
 
 
 def _leaves(thing: Any) -> Iterator[Any]:

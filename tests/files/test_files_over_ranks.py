@@ -41,20 +41,12 @@ with pytest.raises(TypeError, match="/mine is a NoneType"):
 assert path.read_bytes() == before and list(folder.iterdir()) == [path]
 comm.Barrier()
 
-def refusal(thing):
-    try:
-        latred.save(path, thing)
-    except ValueError as error:
-        return str(error)
-
-for step in range(3):
-    assert refusal({"step": step}) is None
-for step in range(3):
+for turn in range(4):
+    if turn % 2 == rank:
+        latred.save(path, {"turn": turn})
     comm.Barrier()
-    refusals = comm.allgather(refusal({"mine": rank + 2 * step}))
-    winner = refusals.index(None)
-    assert f"rank {winner} has saved other things" in refusals[1 - winner]
-    assert latred.load(path)["mine"] == winner + 2 * step
+    assert latred.load(path)["turn"] == turn
+    comm.Barrier()
 latred.save(folder / f"{rank}.h5", x.local)
 comm.Barrier()
 assert sorted(file.name for file in folder.iterdir()) == ["0.h5", "1.h5", "a.h5"]
