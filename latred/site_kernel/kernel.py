@@ -10,6 +10,7 @@ from typing import Any
 from latred.compiler.limits import MAX_PARAMETERS
 from latred.engine.call import caller
 from latred.sealed import Sealed
+from latred.site_kernel import includes
 from latred.site_kernel.planning import COEFFICIENT_PARTS, SiteOperation
 
 _ROLES = ("read", "write", "update", "stencil", *COEFFICIENT_PARTS)
@@ -47,7 +48,8 @@ class SiteKernel(Sealed):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._state, self._count = state, len(state["_roles"])
-        self._operation = SiteOperation(state["_name"], state["_source"], state["_roles"])
+        source = includes.with_digest(state["_source"])
+        self._operation = SiteOperation(state["_name"], source, state["_roles"])
         self._call, self.__signature__ = caller(self._operation), self._operation.signature
 
     def __repr__(self) -> str:

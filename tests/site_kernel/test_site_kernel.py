@@ -85,6 +85,19 @@ def test_a_site_knows_where_it_is(device, subset, tmp_path):
     assert_array_equal(out.to_numpy()[..., 0, :], expected * (parity if subset == "odd" else 1))
 
 
+def test_a_new_kernel_sees_a_change_to_a_header(device, tmp_path):
+    (tmp_path / "outer.h").write_text('#include "value.h"')
+    source = f"""#include "{tmp_path / "outer.h"}"
+    template <class Out> LATRED_INLINE void put(const Site& site, Out out) {{
+      out.fill(site, [](int) {{ return Complex<Real>{{value, 0}}; }});
+    }}"""
+    out = SpinorField.zeros(LATTICE, device=device, spin=1, color=1)
+    for value in (2, 3):
+        (tmp_path / "value.h").write_text(f"constexpr double value = {value};")
+        SiteKernel(source, "put", out="write")(out)
+        assert (out.to_numpy() == value).all()
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-14), ("half", 1e-3)])
 def test_updates_see_each_calls_coefficient(device, xp, precision, tolerance):
     x, y = random(1, device, precision=precision), random(2, device, precision=precision)
