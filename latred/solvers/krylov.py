@@ -176,14 +176,37 @@ class KrylovBasis:
             self._rotate(0, np.eye(start + count)[order[:, :k]].mT)
         self.values = np.take_along_axis(everything, order[:, :k], 1)
 
+    def ritz_parts(self, w: Field) -> NDArray[Any]:
+        """Those of w along each locked vector, and then along each Ritz vector of the sequence."""
+        vectors, rotation = self._ritz_basis()
+        parts = self._products(vectors, w).reshape(len(rotation), -1, 1)
+        found: NDArray[Any] = (rotation * parts).sum(1)
+        return found
+
+    def add_ritz_parts(self, parts: NDArray[Any], w: Field) -> None:
+        vectors, rotation = self._ritz_basis()
+        coefficients = (rotation * parts[:, None]).sum(2, keepdims=True)
+        self.over(block.caxpy)(self.as_coefficient(coefficients), vectors, w)
+
+    def _ritz_basis(self) -> tuple[list[Field], Reals]:
+        """Only after a sequence from which nothing was locked, or once all pairs are."""
+        start = self.locked
+        end = min(start + self._length, self.dimension)
+        rotation = np.tile(np.eye(end), (len(self.norm), 1, 1))
+        rotation[:, start:, start:] = self._ritz[1][:, : end - start, : end - start]
+        return self.vectors[:end], rotation
+
+    def _products(self, vectors: list[Field], w: Field) -> Any:
+        product = block.c_dot_product if w.dtype.kind == "c" else block.re_dot_product
+        return self.over(product)(vectors, w)
+
     def _normalize(self, at: int, length: Any) -> None:
         self.over(_divide)(length + (length == 0), self.vectors[at])
 
     def _project(self, at: int) -> float:
         """Return the largest coefficient of the sequence's vectors."""
         earlier, w = self.vectors[:at], self.vectors[at]
-        product = block.c_dot_product if w.dtype.kind == "c" else block.re_dot_product
-        self.over(block.caxpy)(parts := -self.over(product)(earlier, w), earlier, w)
+        self.over(block.caxpy)(parts := -self._products(earlier, w), earlier, w)
         return float(abs(parts[..., self.locked :, :].view(float)).max(initial=0.0))
 
     def _orthogonalize(self, at: int, length: Any, size: Any) -> tuple[Any, float]:

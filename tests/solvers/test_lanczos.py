@@ -202,9 +202,11 @@ def test_a_far_half_of_the_spectrum_hides_no_low_values(far):
     assert not pairs.converged or np.allclose(pairs.values, values[:2], rtol=2e-5, atol=0)
 
 
-def test_values_that_an_outlier_rounds_away_are_not_taken_for_zero_modes():
-    for matrix in hermitian([*CLUSTER[::5], 1e18]), np.diag([*CLUSTER[::5], 1e100]):
-        assert solvers.lanczos(matrix, np.ones(61), 2).status == "breakdown"
+@pytest.mark.parametrize(
+    "values", [[*CLUSTER[::5], 1e100], [1, 2, 1e100], [0, 1, 2, 1e50], [1, 2, 1e40, 2e40]]
+)
+def test_values_that_an_outlier_rounds_away_are_not_taken_for_zero_modes(values):
+    assert solvers.lanczos(np.diag(values), np.ones(len(values)), 2).status == "breakdown"
 
 
 def test_atol_sets_the_tolerance_beside_an_outlier():
@@ -216,9 +218,19 @@ def test_atol_sets_the_tolerance_beside_an_outlier():
 @pytest.mark.parametrize("form", [np.diag, hermitian])
 @pytest.mark.parametrize(
     "values",
-    [np.arange(99.0) // 3, [0.0] * 30 + [1] * 30, [0.0] + [5] * 30, [1e-14, 1e-13, *CLUSTER]],
+    [
+        np.arange(99.0) // 3,
+        [0.0] * 30 + [1] * 30,
+        [0.0] + [5] * 30,
+        [0.0, 0, 1],
+        [0.0] * 50 + [1],
+        [-1.0] + [0] * 50 + [3, 3, 40],
+        [1e-14, 1e-13, *CLUSTER],
+        [1e-12] * 3 + [*CLUSTER[::5]],
+        [-1, -1e-13, 1e-13, *CLUSTER[::5]],
+    ],
 )
-def test_zero_modes_converge(form, values):
+def test_values_at_and_near_zero_converge(form, values):
     matrix = form(np.array(values))
     check(solvers.lanczos(matrix, np.ones(len(values)), 2), matrix, values[:2])
 

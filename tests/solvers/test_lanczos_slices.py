@@ -81,6 +81,15 @@ def test_slices_may_have_very_different_scales(device, precision, rtol, scales):
     assert_allclose(pairs.values, values[:, :3], rtol=rtol)
 
 
+def test_slices_may_have_a_low_rank_or_repeated_values(device):
+    bulk = np.linspace(1, 2, 57)
+    values = np.array([[0] * 59 + [1], [0] * 58 + [2, 3], [1e-12] * 3 + [*bulk], [0] * 3 + [*bulk]])
+    entries = LatticeField.from_numpy(Lattice((60, 4)), values, "double", device)
+    pairs = solvers.lanczos(lambda out, x: diagonal(out, entries, x), entries, 2, over=Slices(1))
+    assert pairs.status == "converged"
+    assert_allclose(pairs.values, values[:, :2], atol=1e-14)
+
+
 def test_too_few_steps_do_not_converge(device):
     pairs = modes(qcd.weak_field(LATTICE, 1, "cpu", 0.4).to_numpy(), 3, device, maxiter=9)
     assert (pairs.converged, pairs.values.shape, pairs.residuals.shape) == (False, (4, 3), (4, 3))
