@@ -25,7 +25,7 @@ def public_objects():
     yield from (x, x.s, x.site, LatticeField.zeros(LATTICE, device="cpu"), latred.as_field(ones))
     yield from (LATTICE, latred.Slices("t", [(0, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 2, 2)))
     yield from (latred.Segments([0], [2]), latred.SiteKernel("", "f", out="write"))
-    yield from (profile, profile["norm2"])
+    yield from (profile, profile["norm2"], blas.norm2.start(ones), blas.norm2.reduce_arg(ones))
     yield from (latred.Policy(), latred.CpuPolicy(), latred.TuneKey("", "", "", 0, 0, 0))
     yield from (wilson(), wilson().schur, qcd.IldgHeader((4,) * 4, 64, 3, None, 0))
     yield from (solvers.cg(np.eye(4), ones), solvers.lanczos(np.diag([1.0, 2, 3, 4]), ones, 1))
@@ -36,7 +36,6 @@ def public_classes():
     modules = latred, blas, block, qcd, solvers, timeslice, tuning
     found = {getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
     classes = {kind for kind in found if inspect.isclass(kind)} - {latred.Fusion, latred.Reducer}
-    classes -= {latred.Pending, latred.ReduceArg}
     return {kind for kind in classes if not issubclass(kind, Exception | enum.Enum)}
 
 

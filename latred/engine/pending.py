@@ -9,6 +9,8 @@ from typing import Any
 class Pending:
     """What `operation.start(...)` returns. It may be dropped without a wait."""
 
+    __slots__ = ("__weakref__", "_finish", "_result")
+
     def __init__(self, finish: Callable[[], Any] | None, result: Any = None) -> None:
         self._finish, self._result = finish, result
 

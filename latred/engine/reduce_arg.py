@@ -52,6 +52,19 @@ class ReduceArg:
     the structure that the kernel gets, byte for byte.
     """
 
+    # Sealed would check each of a launch's assignments, and slow it.
+    __slots__ = (
+        "__weakref__",
+        "_arguments",
+        "_bound",
+        "_earlier",
+        "_launches",
+        "_now",
+        "_operation",
+        "_out",
+        "_outs",
+    )
+
     X, Y, Z, W, V = map(_slot, range(5))
 
     def __init__(self, operation: Operation, values: list[Any], out: Any, outs: Outs) -> None:
@@ -141,7 +154,7 @@ class ReduceArg:
 
     @property
     def fields(self) -> Sequence[Storage]:
-        return self._bound.task.fields if self._bound.task else ()
+        return tuple(self._bound.task.fields) if self._bound.task else ()
 
     @property
     def reducer(self) -> Any:

@@ -6,6 +6,7 @@ import numbers
 from typing import Any
 
 from latred import Field, as_field
+from latred.scalars import scalar
 from latred.storage.foreign import host_values
 
 
@@ -20,13 +21,8 @@ def field(what: str, value: Any) -> Field:
         raise ValueError(f"{what} cannot be used. {error}") from error
 
 
-def _number(value: Any) -> Any:
-    """`latred.load` gives a number as an array with no axes."""
-    return value.item() if getattr(value, "shape", None) == () else value
-
-
 def count(what: str, value: Any, least: int) -> int:
-    if not isinstance(value := _number(value), numbers.Integral):
+    if not isinstance(value := scalar(value), numbers.Integral):
         raise TypeError(f"{what} is a {type(value).__name__}. Pass an integer.")
     if int(value) < least:
         raise ValueError(f"{what} is {value}. Pass {least} or more.")
@@ -34,7 +30,7 @@ def count(what: str, value: Any, least: int) -> int:
 
 
 def tolerance(what: str, value: Any) -> float:
-    if not isinstance(value := _number(value), numbers.Real):
+    if not isinstance(value := scalar(value), numbers.Real):
         raise TypeError(f"{what} is a {type(value).__name__}. Pass a real number.")
     if not float(value) >= 0:
         raise ValueError(f"{what} is {value}. Pass 0 or more.")

@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_equal
 
 import latred
-from latred import Lattice, LatticeField, Slices, SpinorField, blas, qcd, timeslice
+from latred import Lattice, LatticeField, Slices, SpinorField, blas, qcd, solvers, timeslice
 
 LATTICE = Lattice((4, 2, 2, 2))
+MATRIX = np.diag([1.0, 2, 3, 4])
 
 
 def spinor(seed=1, **options):
@@ -49,6 +50,8 @@ USES = {
     "reduce": lambda n: latred.reduce(np.ones((2, 3)), axis=n(0), init=n(2.0)),
     "policy": lambda n: repr(latred.CpuPolicy(n(128))),
     "factor": lambda n: n(2.0) * spinor() / n(4),
+    "cg": lambda n: solvers.cg(MATRIX, np.ones(4), rtol=n(1e-3), maxiter=n(2)).x,
+    "lanczos": lambda n: solvers.lanczos(MATRIX, np.ones(4), n(1), seed=n(7)).vectors[0],
     "fill": filled,
     "swap": swapped,
     "Wilson": applied,
