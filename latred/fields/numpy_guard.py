@@ -64,7 +64,17 @@ def check_conversion(field: Storage, caller: FrameType | None) -> None:
         caller = caller.f_back
     path = caller.f_globals.get("__name__", "").split(".") if caller else [""]
     if caller and path[0] in ("numpy", "scipy") and "testing" not in path:
+        if path[:2] == ["scipy", "linalg"] and _is_safe_in_scipy(field, caller):
+            return
         raise _refusal(".".join([*path, caller.f_code.co_name]), field)
+
+
+def _is_safe_in_scipy(field: Storage, caller: FrameType) -> bool:
+    """Its functions of each site's matrix, and the norm of the whole field."""
+    if caller.f_code.co_name == "norm":
+        is_plain = all(caller.f_locals.get(name) is None for name in ("ord", "axis"))
+        return is_plain and not _is_spread(field)
+    return caller.f_code.co_name in ("det", "expm") and len(field.row_shape) >= 2
 
 
 def _live(value: Any) -> Any:

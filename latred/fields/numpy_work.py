@@ -70,6 +70,24 @@ def _on_last(core: int, function: object, args: Sequence[Any], named: Named) -> 
     return Work([(value, core) for value in (*args, *named.values())])
 
 
+def _by_table(place: int, function: object, args: Sequence[Any], named: Named) -> Work | None:
+    """Each element of one argument is looked up in the others."""
+    others = [*args[:place], *args[place + 1 :], *named.values()]
+    return None if any(fields_in(others)) else Work(_whole(args[place]))
+
+
+def _transposed(function: object, args: Sequence[Any], named: Named) -> Work | None:
+    axes = args[1] if len(args) > 1 else named.get("axes")
+    if not args or axes is None:
+        return None
+    return Work(_whole(args[0]), [k for k, axis in enumerate(axes) if axis % len(axes) != k])
+
+
+def _on_vectors(function: object, args: Sequence[Any], named: Named) -> Work | None:
+    """Any further argument names another axis."""
+    return None if named or len(args) != 2 else Work([(value, 1) for value in args])
+
+
 def _where(function: object, args: Sequence[Any], named: Named) -> Work | None:
     """A condition alone asks for indices."""
     return Work(_whole(*args)) if len(args) == 3 else None
@@ -101,7 +119,7 @@ def _joined(function: Callable[..., Any], args: Sequence[Any], named: Named) -> 
     axis = args[1] if len(args) > 1 else named.get("axis", 0)
     if function is np.stack:  # whose axis is a new one, before that of this number
         count = np.ndim(arrays[0])
-        axis = () if axis in (-1, count) else axis % (count + 1)
+        axis = () if axis in (-1, 0, count) else axis % (count + 1)
     return Work(_whole(*arrays), axis)
 
 
@@ -128,7 +146,7 @@ def _along(
     if function is np.linalg.vector_norm:
         del given["ord"]
     commutes &= all(given.get(name) in (None, False, "fro") for name in _TELL_ORDER)
-    commutes &= not (function is np.unique and axes)
+    commutes &= not (function in (np.unique, np.sort) and axes)
     return Work(_whole(*operands), np.hstack(axes) if axes else None, commutes)
 
 
@@ -142,7 +160,8 @@ _FAMILIES: list[tuple[_Rule, str]] = [
     (
         partial(_on_last, 0),
         """real imag angle copy copyto full_like round around fix clip nan_to_num isclose iscomplex
-        isreal isposinf isneginf sinc i0 lib.scimath.sqrt lib.scimath.log lib.scimath.power""",
+        isreal real_if_close isposinf isneginf sinc i0
+        lib.scimath.sqrt lib.scimath.log lib.scimath.power""",
     ),
     (partial(_on_last, 1), "linalg.cross"),
     (
@@ -156,18 +175,23 @@ _FAMILIES: list[tuple[_Rule, str]] = [
         partial(_along, True),
         """sum prod mean average std var min max amin amax ptp median quantile percentile all any
         count_nonzero nansum nanprod nanmean nanstd nanvar nanmin nanmax nanmedian nanquantile
-        nanpercentile histogram unique linalg.norm linalg.vector_norm""",
+        nanpercentile histogram unique unique_values unique_counts sort linalg.norm
+        linalg.vector_norm""",
     ),
     (
         partial(_along, False),
-        """roll flip rot90 cumsum cumprod nancumsum nancumprod diff sort argsort argmin argmax
+        """roll flip rot90 cumsum cumprod nancumsum nancumprod diff partition argsort argmin argmax
         nanargmin nanargmax take delete repeat split array_split squeeze swapaxes moveaxis trace
         diagonal fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.ifft2 fft.fftn fft.ifftn
-        fft.fftshift fft.ifftshift""",
+        fft.fftshift fft.ifftshift cumulative_sum cumulative_prod""",
     ),
     (_comparison, "allclose array_equal array_equiv"),
     (_joined, "concatenate stack"),
     (lambda _, args, named: _on_first(1, args), "dot inner"),
+    (partial(_by_table, 0), "interp digitize isin"),
+    (partial(_by_table, 1), "polyval"),
+    (_on_vectors, "cross linalg.vecdot"),
+    (_transposed, "transpose"),
     (_where, "where"),
     (_vdot, "vdot"),
     (_einsum, "einsum"),

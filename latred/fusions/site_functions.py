@@ -18,6 +18,7 @@ from latred.compiler.trace.steps import Constants, Shift
 from latred.compiler.trace.symbols import Result, Symbol, apply
 from latred.compiler.trace.tape import current, expression
 from latred.fusions.decorators import fused
+from latred.scalars import scalar
 from latred.storage.foreign import storage_of
 from latred.storage.storage import Operand
 
@@ -29,7 +30,7 @@ def shift(value: Array, axis: int | str, steps: int = 1) -> Any:
     expression, and the result is still one kernel. Outside, it is a field, and so is the result.
     """
     tape = current.get()
-    name = "shift" if tape is None else tape.name
+    name, axis, steps = "shift" if tape is None else tape.name, scalar(axis), scalar(steps)
     if isinstance(axis, Symbol | Result) or not isinstance(steps, numbers.Integral):
         raise TypeError(
             f"{name}: the axis and the steps of a shift must be constant, and the steps an "
