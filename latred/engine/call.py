@@ -27,15 +27,7 @@ from latred.workspace import Workspace, context
 
 def caller(operation: Operation) -> Callable[..., Any]:
     """The function that makes an operation's calls. It is quicker to call than an object."""
-    if operation.changes:
-        now = operation.now
-
-        def call_now(*args: Any, **named: Any) -> Any:
-            return now().call(*args, **named)
-
-        return call_now
-
-    token, count, out_key = operation.token, len(operation.roles), OUTS.key
+    changes, count, out_key = operation.changes, len(operation.roles), OUTS.key
     keys = [role.key for role in operation.roles.values()]
     first, second, third, *_ = keys * 3
 
@@ -44,7 +36,8 @@ def caller(operation: Operation) -> Callable[..., Any]:
             if out is not None and "out" in operation.roles:
                 named["out"], out = out, None
             args = operation.positional(args, named)
-        results = out is not None and out_key(out)
+        now = operation.now() if changes else operation
+        token, results = now.token, out is not None and out_key(out)
         key: tuple[Hashable, ...]
         if count == 1:  # spelled out, the shortest calls take a sixth less time
             key = token, results, first(args[0])
@@ -61,7 +54,7 @@ def caller(operation: Operation) -> Callable[..., Any]:
             workspace.busy = True
             binding = workspace.bound.get(key)
             if binding is None:
-                return _call_by_kind(operation, args, out, key, workspace)
+                return _call_by_kind(now, args, out, key, workspace)
             prepared, pointers, run = binding
             if prepared.pointers is not pointers:
                 prepared.bind(pointers)

@@ -60,7 +60,6 @@ class Operation(ABC):
     signature: inspect.Signature
     waits = True  # for its results
     changes = False  # with values that are not among its arguments
-    call: Callable[..., Any]  # of what `now` returns, if it does
 
     def __init__(self, name: str, roles: dict[str, Role]) -> None:
         self.name, self.roles = name, roles

@@ -13,7 +13,6 @@ from latred.compiler.kinds import CallKind
 from latred.compiler.trace.parameters import CONSTANT_ROLES
 from latred.compiler.trace.primitives import real_only
 from latred.compiler.trace.symbols import Result, Symbol
-from latred.engine.call import caller
 from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.results import ResultRoute
 from latred.fusions.checked_call import check_call
@@ -52,7 +51,6 @@ class FormulaOperation(Operation):
         if (found := self._states.find(self.formula.function)) is None:
             found = self.copy()
             found.formula, found.changes = self.formula.now(), False
-            found.call = caller(found)
             self._states.add(found.formula.watch, found)
         return found
 
