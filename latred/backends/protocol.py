@@ -63,8 +63,8 @@ class Backend(Protocol):
     def alignment(self, fields: Sequence[Storage]) -> int:
         """The widest access, in bytes, that a kernel may make to every plain field."""
 
-    def schedule(self, outline: Outline) -> Schedule:
-        """How the work on a site is arranged, in a body that sees sites."""
+    def schedule(self, fields: Sequence[Storage], outline: Outline) -> Schedule:
+        """How the work on a site is arranged, in a body that sees the sites of these fields."""
 
     def default_policy(self, task: Task) -> Any:
         """The policy that serves until the task's kernel is tuned."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
@@ -89,9 +90,8 @@ class Sites:
     def program(self, member: Member) -> SiteProgram:
         numbers = {field.identity: k for k, field in enumerate(distinct(member))}
         targets = tuple(numbers[field.identity] for field in member[self._arguments :])
-        return self.trace(member).program(
-            self.slots(member), targets, backend(self.reference_field.device).schedule
-        )
+        choose = partial(backend(self.reference_field.device).schedule, member)
+        return self.trace(member).program(self.slots(member), targets, choose)
 
     def slots(self, member: Sequence[Storage]) -> tuple[SlotSites, ...]:
         fields = distinct(member)

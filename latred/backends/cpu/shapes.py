@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from latred.backends import abi
@@ -15,6 +16,7 @@ from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
 from latred.compiler.arithmetic.nodes import Accumulator
 from latred.compiler.cpp.vector_terms import vector_terms
 from latred.compiler.schedule import Outline, Schedule
+from latred.storage.storage import Storage
 
 # A unit of double complex fields stays in the second-level cache.
 _UNIT_ELEMENTS = 16384
@@ -23,6 +25,8 @@ _TILE_BYTES = 24 << 10  # which stay in the first
 
 # Past these, forming the terms outweighs what a shortcut saves.
 _MAX_SHORTCUT_STEPS, _MAX_SHORTCUT_TERMS = 64, 4
+
+_TINY_SITE_REALS = 16
 
 _FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
 _MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
@@ -69,8 +73,11 @@ def _shortcut(work: Fused, knobs: str) -> tuple[str, str] | None:
     return None
 
 
-def schedule(cpu: Backend, outline: Outline) -> Schedule:
-    return Schedule(fetches=not outline.may_be_staged, has_loops=outline.is_long)
+def schedule(cpu: Backend, fields: Sequence[Storage], outline: Outline) -> Schedule:
+    """Staging is quicker on tiny sites. Larger ones that lie in planes are better fetched."""
+    in_planes = {x.is_fixed or x.in_planes for x in fields if x.site_reals > _TINY_SITE_REALS}
+    fetches = not outline.may_be_staged or in_planes == {True}
+    return Schedule(fetches=fetches, has_loops=outline.is_long)
 
 
 def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latred.backends import abi
@@ -14,6 +15,7 @@ from latred.backends.plan import Area, Launch, Purpose
 from latred.backends.site_functor import Sharing, SiteFunctor
 from latred.backends.work import Fused, Task
 from latred.compiler.schedule import Outline, Schedule
+from latred.storage.storage import Storage
 
 _MERGE_BYTES = 6 << 10  # of shared memory, for a few sums
 _SMALL_SHARED_BYTES = 128 << 10
@@ -24,7 +26,8 @@ _SLAB_DEPTH = 4
 _DRIFTING_SITES = 4096  # for each multiprocessor
 
 
-def schedule(gpu: Gpu, outline: Outline) -> Schedule:
+def schedule(gpu: Gpu, fields: Sequence[Storage], outline: Outline) -> Schedule:
+    """On an H100, fetching takes up to twice as long on large sites, and gains little anywhere."""
     return Schedule(fetches=not outline.may_be_staged, has_loops=outline.is_long)
 
 
