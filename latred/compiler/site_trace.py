@@ -151,8 +151,7 @@ class SiteTrace(Trace):
             op = self.steps[number].op
             if isinstance(op, Read) and number in self._recalls:
                 found.update((self._kind.call.slot(op.position), offset) for offset in offsets)
-            # Some of these will be the same array. Making them all to find out would take long.
-            if (count := count + len(offsets) * (not is_free(op))) > 4 * MAX_ARRAYS:
+            if (count := count + len(offsets) * (not is_free(op))) > MAX_ARRAYS:
                 raise self._sketch.error(TOO_MANY_ARRAYS)
         return sorted(found)
 
@@ -192,12 +191,16 @@ class SiteTrace(Trace):
         parts = [part for output in outputs for part in output.parts]
         results = [node for node in reachable(parts) if isinstance(node.op, Reduce)]
         results += [node for node in parts if isinstance(node.op, Sums)]
+        terms = {node: lowering.terms[node] for node in results}
+        if any(recall.is_of_half for recall in self._recalls.values()):
+            roots = iter(lowering.graph.with_parities_chosen([*terms.values(), *stored.values()]))
+            terms, stored = {x: next(roots) for x in terms}, {x: next(roots) for x in stored}
         return Body(
             name=self.name,
             kind=self._kind,
             slots=slots,
             graph=lowering.graph,
-            terms={node: lowering.terms[node] for node in results},
+            terms=terms,
             stored=stored,
             outputs=outputs,
             coefficients=len(lowering.coefficients),

@@ -131,13 +131,13 @@ def test_a_lazy_conjugate_is_refused_as_a_coefficient(torch, device):
     assert x.tolist() == [1, 1]
 
 
-def test_a_matrix_that_requires_a_gradient_warns(torch, device):
+def test_a_matrix_that_requires_a_gradient_needs_no_grad(torch, device):
     matrix = torch.tensor([[2.0, 0], [0, 4]], dtype=torch.float64, device=device).requires_grad_()
     b = torch.ones(2, dtype=torch.float64, device=device)
-    with pytest.warns(UserWarning, match="x will have none"):
-        assert solvers.cg(matrix, b).x.tolist() == pytest.approx([0.5, 0.25])
+    with pytest.raises(ValueError, match="requires a gradient"):
+        solvers.cg(matrix, b)
     with torch.no_grad():
-        assert solvers.cg(matrix, b.requires_grad_()).converged
+        assert solvers.cg(matrix, b.requires_grad_()).x.tolist() == pytest.approx([0.5, 0.25])
 
 
 WRITES = {

@@ -201,6 +201,14 @@ class Graph:
             new[array] = self.like(array, op, inputs)
         return new[root]
 
+    def with_parities_chosen(self, roots: list[Array]) -> list[Array]:
+        """Once no more shifts will come, what they have not chosen must no longer be an input."""
+        new: dict[Array, Array] = {}
+        for array in in_order(roots):
+            inputs = array.inputs[:1] if isinstance(array.op, ByParity) else array.inputs
+            new[array] = self.like(array, array.op, [new[x] for x in inputs])
+        return [new[root] for root in roots]
+
     def _number_of(self, offset: Offset) -> int:
         if offset not in self._offset_numbers:
             self._offset_numbers[offset] = len(self.offsets)

@@ -83,7 +83,7 @@ class Matrices:
 
 @dataclass(frozen=True)
 class ByParity:
-    """Its first input. An odd shift swaps the two."""
+    """Its first input. An odd shift swaps that with the second, until none is to come."""
 
 
 @dataclass(frozen=True)

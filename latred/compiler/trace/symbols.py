@@ -6,7 +6,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from latred.compiler.trace.tape import Trace, Traceable, expression
 
 # NumPy's functions that have a meaning on symbols, by name. The files beside this add them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_signature = cache(inspect.signature)
 
 
 def apply(step: StepOp, *inputs: object) -> Any:
@@ -264,7 +265,7 @@ class Symbol(Traceable):
 
     def call(self, name: str, args: Any, options: dict[str, Any]) -> Any:
         try:
-            inspect.signature(FUNCTIONS[name]).bind(self, *args, **options)
+            _signature(FUNCTIONS[name]).bind(self, *args, **options)
         except (KeyError, TypeError):
             self.refuse_numpy(name)
         return FUNCTIONS[name](self, *args, **options)
