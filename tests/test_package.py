@@ -1,9 +1,14 @@
 """The package as a whole: what it imports, what it shows, and its manual."""
 
 import builtins
+import collections
+import dataclasses
+import functools
+import inspect
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
@@ -26,12 +31,36 @@ def test_importing_latred_leaves_the_optional_packages_alone():
     assert run.stdout.split() == []
 
 
+def is_documented(name, thing):
+    """By a docstring of its own. An annotation can have none, and needs a row in the manual."""
+    if typing.get_origin(thing):
+        page = (ROOT / "docs" / "fusions.md").read_text("utf-8")
+        return bool(re.search(rf"^\|[^|]*`latred\.{name}`[^|]*\| \w", page, re.MULTILINE))
+    is_generated = inspect.isclass(thing) and str(thing.__doc__).startswith(f"{thing.__name__}(")
+    is_foreign = not type(thing).__module__.startswith("latred")
+    is_borrowed = is_foreign and thing.__doc__ == type(thing).__doc__
+    return bool(thing.__doc__) and not (is_generated or is_borrowed)
+
+
+def test_a_docstring_that_python_supplies_does_not_count():
+    supplied = [
+        typing.Annotated[int, "mark"],
+        list[int],
+        int | None,
+        functools.partial(print),
+        dataclasses.make_dataclass("Plain", ["x"]),
+        collections.namedtuple("Plain", "x"),
+        type("Heir", (dict,), {}),
+        (1, 2),
+    ]
+    assert not any(is_documented("Plain", thing) for thing in supplied)
+
+
 @pytest.mark.parametrize(
     "module", [latred, latred.blas, latred.block, latred.timeslice, latred.solvers, latred.tuning]
 )
 def test_every_public_name_exists_and_is_documented(module):
-    public = [getattr(module, name) for name in module.__all__]
-    assert [thing for thing in public if not thing.__doc__] == []
+    assert [name for name in module.__all__ if not is_documented(name, getattr(module, name))] == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-"""Bodies that are one loop over directions, whose turns a GPU runs side by side if it may."""
+"""Bodies that are one loop over directions, whose iterations a GPU runs side by side if it may."""
 
+import directions
 import numpy as np
 import pytest
 from common import gaussian_integers
@@ -21,62 +22,24 @@ def _loops_in_short_bodies(monkeypatch):
     monkeypatch.setattr(rolling, "_LEAST_SAVING", 4)
 
 
-def path(U, mu, shift):
-    return U[mu] @ shift(U[mu - 1], mu % 4)
-
-
-def own_direction(out, X, U, shift):
-    for mu in range(len(U)):
-        X[mu] = path(U, mu, shift) + 2 * X[mu].mT
-        out[mu] = X[mu] @ U[mu]
-
-
-def old_value_stored_elsewhere(out, X, U, shift):
-    for mu in range(len(U)):
-        out[mu] = X[mu] - path(U, mu, shift)
-        X[mu] = U[mu] @ U[mu - 1]
-
-
-def another_directions_old_value(out, X, U, shift):
-    X[...] = np.stack([path(U, mu, shift) @ X[mu - 1] for mu in range(len(U))])
-
-
-def another_directions_new_value(out, X, U, shift):
-    for mu in range(len(U)):
-        X[mu] = path(U, mu, shift)
-    for mu in range(len(U)):
-        out[mu] = X[-1 - mu] @ U[mu]
-
-
-def one_directions_old_value(out, X, U, shift):
-    X[...] = np.stack([path(U, mu, shift) + X[0] for mu in range(len(U))])
-
-
-def much_in_common(out, X, U, shift):
-    common = path(X, 0, shift) @ X[1] @ X[2]
-    for mu in range(len(U)):
-        out[mu] = common @ U[mu]
-
-
 @pytest.mark.parametrize(
-    ("body", "site", "layout", "is_shared_out"),
+    ("body", "site", "layout"),
     [
-        (own_direction, (4, 3, 3), "sites", True),
-        (own_direction, (6, 2, 2), "planes", True),
-        (own_direction, (2, 8, 8), "sites", True),
-        (old_value_stored_elsewhere, (4, 2, 2), "sites", True),
-        (another_directions_old_value, (4, 2, 2), "sites", False),
-        (another_directions_new_value, (4, 3, 3), "sites", False),
-        (one_directions_old_value, (4, 2, 2), "sites", False),
-        (much_in_common, (4, 2, 2), "sites", False),
+        (directions.own_direction, (4, 3, 3), "sites"),
+        (directions.own_direction, (6, 2, 2), "planes"),
+        (directions.own_direction, (2, 8, 8), "sites"),
+        (directions.old_value_stored_elsewhere, (4, 2, 2), "sites"),
+        (directions.another_directions_old_value, (4, 2, 2), "sites"),
+        (directions.another_directions_new_value, (4, 3, 3), "sites"),
+        (directions.one_directions_old_value, (4, 2, 2), "sites"),
+        (directions.much_in_common, (4, 2, 2), "sites"),
     ],
 )
-def test_turns_have_numpys_values(device, body, site, layout, is_shared_out):
+def test_directions_have_numpys_values(device, body, site, layout):
+    """tests/compiler/test_iterations.py shows which of these bodies may run side by side."""
     arrays = [gaussian_integers(seed, *LATTICE.dims[::-1], *site) for seed in range(3)]
     fields = [LatticeField.from_numpy(LATTICE, a, device=device).to(layout=layout) for a in arrays]
-    fusion = latred.fused(lambda out, X, U: body(out, X, U, shift))
-    fusion(*fields)
-    body(*(np.moveaxis(array, 4, 0) for array in arrays), rolled)
+    latred.fused(lambda out, X, U: body(out, X, U, shift, len(U)))(*fields)
+    body(*(np.moveaxis(array, 4, 0) for array in arrays), rolled, site[0])
     for field, expected in zip(fields, arrays, strict=True):
         assert_array_equal(field.to_numpy(), expected)
-    assert ("first_iteration" in fusion.source(*fields)) == is_shared_out

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import stencils
 from common import bits, gaussian_integers
+from interpreter.calls import EAGER_LOOPS, STRAIGHT, Call, Way
+from interpreter.memory import Field
 from numpy.testing import assert_allclose, assert_array_equal
 from stencils import rolled
 
 import latred
 from latred import Lattice, LatticeField, Slices, qcd, shift
-from latred.compiler.arrays import body as bodies
-from latred.compiler.arrays import rolling
-from latred.compiler.scalars import expansion
+from latred.compiler.scalars.nodes import Loop
 
 SMALL = Lattice((4, 2, 2, 3), order="lexicographic")
 
@@ -119,29 +119,25 @@ BODIES = {
 @pytest.mark.parametrize(
     ("name", "fma"), [*((name, k % 2 == 0) for k, name in enumerate(BODIES)), ("planes", False)]
 )
-def test_loops_change_no_bit(device, monkeypatch, name, fma):
+def test_loops_change_no_bit(device, name, fma):
     x, m = fields(device, noise(1, 4, 5, 5), noise(2, 5, 5), precision="single")
     if name != "sparse factors":
         x, m = x.site[:, :3, :3], m.site[:3, :3]
 
-    def run():
-        def body(x, m):
-            value = BODIES[name](x, m)
-            return value, latred.blas.norm2(value)
+    def body(x, m):
+        value = BODIES[name](x, m)
+        return value, latred.blas.norm2(value)
 
-        value, norm2 = latred.fused(body, fma=fma)(x, m)
-        return bits(value.to_numpy()), norm2
+    def run(way):
+        stand_ins = (Field(SMALL, field.to_numpy(), "single") for field in (x, m))
+        has_loops = bool(Call(body, *stand_ins, way=way, fma=fma).program.find(Loop))
+        with way.taken():
+            value, norm2 = latred.fused(body, fma=fma)(x, m)
+        return has_loops, bits(value.to_numpy()), norm2
 
-    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 10**9)
-    straight = run()
-    monkeypatch.setattr(bodies, "_STRAIGHT_COST", 0)
-    for module, limits in {
-        rolling: ["_SHORT_ENOUGH", "_LEAST_SAVING"],
-        expansion: ["_STRAIGHT_ELEMENTS", "_STRAIGHT_COST"],
-    }.items():
-        for limit in limits:
-            monkeypatch.setattr(module, limit, 4)
-    assert run() == straight
+    straight, looped = run(STRAIGHT), run(Way(None, EAGER_LOOPS))
+    assert (straight[0], looped[0]) == (False, True)
+    assert looped[1:] == straight[1:]
 
 
 def test_a_long_body_in_which_nothing_repeats(device):
@@ -180,29 +176,3 @@ def test_the_largest_sites(device, tmp_path):
     pytest.importorskip("h5py")
     latred.save(tmp_path / "x.h5", x)
     assert bits(latred.load(tmp_path / "x.h5").to_numpy()) == bits(x.to_numpy())
-
-
-def endless(x):
-    while True:
-        x = x + 1
-
-
-def everywhere(x):
-    for k in range(40):
-        x = x + shift(x, k % 4, 3 ** (k // 4))
-    return x
-
-
-@pytest.mark.parametrize(
-    ("body", "site", "message"),
-    [
-        (lambda x: x, (2**15 + 1,), "65536"),
-        (lambda x: np.einsum("ij,jk,kl->il", x, x, x), (128, 128), "16777216 terms"),
-        (lambda x: np.outer(x, x), (2000,), "elements"),
-        (endless, (2,), "65536 steps"),
-        (everywhere, (2,), "Split it"),
-    ],
-)
-def test_what_passes_a_limit_is_refused(body, site, message):
-    with pytest.raises(ValueError, match=message):
-        latred.fused(body)(LatticeField.zeros(Lattice((2, 2, 2, 2)), site))

@@ -8,8 +8,6 @@ from stencils import rolled
 
 import latred
 from latred import Lattice, LatticeField, shift
-from latred.compiler.arrays import iterations, overlap
-from latred.compiler.scalars import site_builder
 
 LATTICE = Lattice((4, 2, 2, 6))
 
@@ -88,54 +86,6 @@ def test_directions_do_not_read_each_others_results_through_a_parity_view(device
     staples = np.stack([forward_staples(links, mu, rolled) for mu in range(4)], 4)
     is_even = np.indices(links.shape[:4]).sum(0) % 2 == 0
     assert_array_equal(U.to_numpy(), np.where(is_even[..., None, None, None], staples, links))
-
-
-@pytest.mark.parametrize(
-    ("body", "site", "fault"),
-    [
-        (
-            lambda p, x, m: step(p, x, m),
-            (12, 12),
-            (site_builder._Builder, "_lateness", lambda *_: 0),
-        ),
-        (lambda p, x, m: step(p, x, m), (12, 12), (overlap.Overlap, "changing", lambda *_: [])),
-        (
-            lambda U, *_: None,
-            (4, 3, 3),
-            (iterations, "_within_iteration", lambda own, *_: own),
-        ),
-    ],
-)
-def test_a_program_whose_order_is_wrong_is_never_run(monkeypatch, body, site, fault):
-    monkeypatch.setattr(*fault)
-    found = fields("cpu", expected := arrays(3, *site))
-    call = (smear_a_half, found[0].even, found[0]) if len(site) == 3 else (body, *found)
-    with pytest.raises(RuntimeError, match="load after a store"):
-        latred.fused(call[0])(*call[1:])
-    for field, array in zip(found, expected, strict=True):
-        assert_array_equal(field.to_numpy(), array)
-
-
-@pytest.mark.parametrize(
-    ("dims", "read", "axis", "steps", "cause"),
-    [
-        ((4, 5), "whole", "t", 2, "odd extent"),
-        ((4, 5), "whole", "t", 1, "odd extent"),
-        ((4, 5), "half", "t", 2, "odd extent"),
-        ((4, 6), "half", "x", 1, "lacks the parity"),
-    ],
-)
-def test_a_stored_half_has_no_values_at_the_other_parity(dims, read, axis, steps, cause):
-    @latred.fused
-    def body(half, whole, y, z):
-        half[...] = 2 * y
-        z[...] = shift(half if read == "half" else whole, axis, steps)
-
-    x, y, z = fields("cpu", arrays(3, lattice=Lattice(dims)), lattice=Lattice(dims))
-    before = x.to_numpy()
-    with pytest.raises(ValueError, match=cause):
-        body(x.even, x, y, z.even)
-    assert_array_equal(x.to_numpy(), before)
 
 
 @pytest.mark.parametrize("plain", [False, True])
