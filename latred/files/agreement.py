@@ -48,9 +48,12 @@ def check_agreement(comm: Any, ours: dict[str, Summary], left_out: set[str]) -> 
     first = agreed("save", comm, lambda: None if comm.Get_rank() else ours)[0] or {}
 
     def is_left_out(path: str) -> bool:
-        while path and path not in left_out:
-            path = path.rpartition("/")[0]
-        return bool(path)
+        """Whether this rank has None in its place, or a dict without its name."""
+        holder = path
+        while holder not in left_out and holder not in ours and holder != "/":
+            holder = holder.rpartition("/")[0] or "/"
+        is_in_dict = holder != path and holder in ours and ours[holder].traits["kind"] == "dict"
+        return holder in left_out or is_in_dict
 
     def compare() -> None:
         for path in first | ours:

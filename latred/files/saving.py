@@ -23,8 +23,8 @@ def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
     """Write a field, a NumPy array, a number or a string, or lists and dicts of those, to a file.
 
     If fields are spread over ranks, all of those call it. What is not spread must be the same on
-    all, but other ranks than 0 may pass None for it. An earlier file is replaced only once the new
-    one is whole.
+    all, but other ranks than 0 may pass None for it, or leave it out of a dict. An earlier file is
+    replaced only once the new one is whole.
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
     file_name = check_path("save", comm, path)

@@ -20,10 +20,11 @@ padded = np.full(48, rank, np.uint8).view(np.dtype([("k", "i1"), ("v", "f8")], a
 padded["k"], padded["v"] = 1, 2
 same = {"a": np.array([np.nan]), "n": 2**100, "s": "β", "p": padded, "g": np.ones(2, "G")}
 same |= {"x": x, "f": latred.as_field(np.ones(2)), "gathered": comm.gather({"rank": rank})}
+same |= {} if rank else {"log": {"steps": [1, 2]}}
 latred.save(path, dict(reversed(same.items())) if rank else same)
 found = latred.load(path, device="cpu")
 assert found["x"].data.tolist() == [0, 1, 2, 3, 4, 5] and found["n"] == 2**100
-assert found["gathered"] == [{"rank": 0}, {"rank": 1}]
+assert found["gathered"] == [{"rank": 0}, {"rank": 1}] and found["log"] == {"steps": [1, 2]}
 
 before, late = path.read_bytes(), np.zeros(1 << 20)
 late[-1] = rank
@@ -33,7 +34,7 @@ for mine in values:
     with pytest.raises(ValueError, match="/mine.* differs between the ranks"):
         latred.save(path, {"x": x, "mine": mine})
 for mine in ([0] * rank, [0] * (1 - rank), {str(rank): 0}, [0, "0"][rank], [x, x.local][rank],
-             [x, None][rank], [[x], None][rank]):
+             [x, None][rank], [[x], None][rank], [{"y": x}, {}][rank]):
     with pytest.raises(ValueError, match="differ in names, kinds or sizes, at /mine"):
         latred.save(path, {"x": x, "mine": mine})
 with pytest.raises(TypeError, match="/mine is a NoneType"):
