@@ -61,37 +61,49 @@ class EigenErrors:
         needed: Reals = share * np.maximum(abs(values), apart)
         is_exact = residuals <= np.maximum(atol, share * abs(values))
         # A few values near zero need no more than the rounding of the many others.
-        needed = np.maximum(
-            needed, np.minimum(apart / 16, np.sqrt(apart) * np.sqrt(basis.epsilon * low)[:, None])
-        )
+        rounded = np.sqrt(apart) * np.sqrt(basis.epsilon * low)[:, None]
+        needed = np.maximum(needed, np.minimum(apart / 16, rounded))
 
         blur = 8 * (residuals.max(1) + basis.epsilon * basis.norm)[:, None]
         resolved = np.where(abs(spectrum) > blur, spectrum, math.inf)
         # Beside a few outliers, all the rest would look like zero modes.
         few = basis.dimension // 2 if spectrum.shape[1] == basis.dimension else beyond.shape[1] // 4
         has_bulk = np.isfinite(resolved).sum(1) > few
+        unsettled = np.hstack([0 * values, abs(basis.couplings())[:, : beyond.shape[1]]])
         for j in np.flatnonzero(~is_exact.all(0)).tolist():
             value, residual, v = values[:, j], residuals[:, j], basis.vectors[j]
             distances = abs(spectrum - value[:, None])
             gap = distances.min(1, where=distances > blur, initial=math.inf)
+            # A Ritz value that is nearer than its residual may be on its way to this one.
+            sure = distances.min(1, where=distances > blur + unsettled, initial=math.inf)
+            sure = np.where(sure < math.inf, sure, gap)
 
             # A Ritz value has the rounding of the largest, which ⟨v,Av⟩ may be free of.
             own = self._quotient(v)
             allowed = share * np.maximum(abs(value), typical) + 16 * own.noise
-            is_own = abs(value - own.value) <= allowed
+            is_own = abs(value - own.value) + self._mixing(j) <= allowed
             is_exact[:, j] |= is_own & (residual <= 2 * needed[:, j])
             is_many = has_bulk & (abs(own.value) <= own.error(gap))
             if beyond.size and not (is_exact[:, j] | is_many).all():
+                # Two sequences would not find one value in a cluster that they cannot resolve.
                 other = self._quotient(self._ritz_vector(basis.locked, spectrum.shape))
                 difference, slack = abs(own.value - other.value), own.error(gap) + other.error(gap)
                 is_sharp = has_bulk | (slack <= share * abs(own.value))
                 is_many |= is_own & is_sharp & (difference <= share * abs(own.value) + slack)
             if not (is_exact[:, j] | is_many | has_bulk).all():
                 is_many |= ~has_bulk & self._is_zero_mode(v, resolved)
-            needed[:, j] = np.maximum(needed[:, j], np.where(is_many, share * gap, 0))
+            needed[:, j] = np.maximum(needed[:, j], np.where(is_many, share * sure, 0))
             is_exact[:, j] |= is_many & (residual <= 2 * needed[:, j])
         least: Reals = needed.min(1, where=~is_exact, initial=math.inf)
         return least
+
+    def _mixing(self, j: int) -> Any:
+        """How far an eigenvalue is moved by its vector's coupling to the other locked ones."""
+        basis = self._basis
+        basis.A(product := basis.vectors[-1], basis.vectors[j])
+        couplings = np.delete(abs(basis.ritz_parts(product)[:, : basis.locked]), j, 1)
+        halves = np.delete(abs(basis.values - basis.values[:, j, None]), j, 1) / 2
+        return (np.hypot(halves, couplings) - halves).sum(1)
 
     def _is_zero_mode(self, v: Field, outliers: Reals) -> Any:
         """Take the outliers' parts out of v for as long as Av shrinks, and see what they hid.

@@ -130,14 +130,14 @@ class KrylovBasis:
 
         self._ritz = values, _ = _eigenpairs(T[:, : self._length, : self._length])
         self.norm = np.fmax(self.norm, np.fmax(-values[:, 0], values[:, -1]))
-        return values, abs(self._couplings())
+        return values, abs(self.couplings())
 
     def _leak(self) -> float:
         """What each step adds of the earlier vectors. Up to √ε of the locked ones does no harm."""
         locked = self._locked_error * self._allowed_loss / math.sqrt(self.epsilon)
         return self.epsilon * self._size + self._drift + locked
 
-    def _couplings(self) -> Reals:
+    def couplings(self) -> Reals:
         """Of each Ritz vector to the last vector, by A."""
         n = self._length
         couplings: Reals = self._matrix[:, n, n - 1, None] * self._ritz[1][:, -1]
@@ -150,7 +150,7 @@ class KrylovBasis:
     def restart(self, kept: int) -> None:
         """Keep the lowest Ritz vectors, and go on from the last vector."""
         T, n, start, (values, rotation) = self._matrix, self._length, self.locked, self._ritz
-        couplings, v = self._couplings()[:, :kept], self.vectors
+        couplings, v = self.couplings()[:, :kept], self.vectors
         self._rotate(start, rotation[..., :kept])
         v[start + kept], v[start + n] = v[start + n], v[start + kept]
         T[...], self._length = 0, kept
@@ -163,7 +163,7 @@ class KrylovBasis:
         is_found = np.arange(count) < counts[:, None]
         if count:
             self._rotate(start, rotation[..., :count])
-            errors = np.where(is_found, abs(self._couplings()[:, :count]), 0)
+            errors = np.where(is_found, abs(self.couplings()[:, :count]), 0)
             self._locked_error += max(map(math.fsum, errors))
         for at in range(start, start + count):
             self._project(at)

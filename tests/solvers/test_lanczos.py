@@ -209,6 +209,13 @@ def test_values_that_an_outlier_rounds_away_are_not_taken_for_zero_modes(values)
     assert solvers.lanczos(np.diag(values), np.ones(len(values)), 2).status == "breakdown"
 
 
+def test_vectors_that_an_outliers_rounding_has_mixed_have_not_converged():
+    values = np.array([1.05, 1.28, 1.78, 1.8e7], np.float32)
+    for seed in range(100):
+        pairs = solvers.lanczos(np.diag(values), values, 3, 1e-5, seed=seed)
+        assert not pairs.converged or np.allclose(pairs.values, values[:3], rtol=5e-3)
+
+
 def test_atol_sets_the_tolerance_beside_an_outlier():
     pairs = solvers.lanczos(np.diag([*CLUSTER, 1e12]), np.ones(300), 3, rtol=0, atol=2e-3)
     assert pairs.converged
