@@ -86,8 +86,8 @@ REMAINDER = Operation("remainder", "floor_remainder", is_ufunc=True, is_long=Tru
 FLOOR_DIVIDE = Operation("floor_divide", "floor_quotient", is_ufunc=True, is_long=True)
 MINUS_ONE_TO = Operation("minus_one_to")
 SIGN = Operation("sign", "sign_of", is_ufunc=True)
-FLOOR = Operation("floor", "floor_of", is_ufunc=True)
-CEIL = Operation("ceil", "ceiling_of", is_ufunc=True)
+FLOOR = Operation("floor", "floor_of", is_ufunc=True, on_masks=AND)
+CEIL = Operation("ceil", "ceiling_of", is_ufunc=True, on_masks=AND)
 RINT = Operation("rint", "nearest_whole", is_ufunc=True, is_inexact=True)
 
 # Elementary functions

@@ -16,7 +16,9 @@ def expressions(x, n, c):
     a, b, u = x > 0, n % 2 == 0, c > 1
     masks = [~a, ~b, ~u, ~~a, a & ~b, ~a | u, ~(a & FLAGS), a + b, a * ~u, abs(~a), ~a == b]
     masks += [np.where(~b, a, ~u), np.maximum(~a, b), a < ~b, np.isnan(n), n - 2 < LARGE]
+    masks += [a @ np.tri(3, dtype=bool), np.dot(a, ~a | b), np.floor(a) + np.ceil(a)]
     yield from masks
+    yield np.stack([a[0], x[1], n]) + a
     for m in (~a, ~b & u):
         yield from (1 * m, m * x, np.where(m, n, 2.5), m - n, m / 2, np.where(x, m, n))
     yield from (~a @ np.ones((3, 3), int) * 1, (~a).sum() + x, (~a) ** 2, np.square(~b) // 1)

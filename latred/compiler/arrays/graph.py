@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from latred.compiler import operations as op
-from latred.compiler.arithmetic.nodes import RANKED_TYPES, Level, Number, Sample, reachable
+from latred.compiler.arithmetic.nodes import FLOATS, RANKED_TYPES, Level, Number, Sample, reachable
 from latred.compiler.arithmetic.rules import Arithmetic
 from latred.compiler.arithmetic.sums import with_term
 from latred.compiler.arrays.contractions import Contraction
@@ -43,6 +43,7 @@ from latred.geometry.halo import Offset
 from latred.geometry.lattice import FIFTH_AXIS
 
 _MATRIX_COST = 600  # that of the code that calls such a function
+_UNITS = 1, -1, 1j, -1j
 
 
 class TooManyArrays(Exception):
@@ -164,6 +165,10 @@ class Graph:
     def contract(self, operands: Sequence[Array], terms: Contraction, fuses: bool) -> Array:
         factors = [rows.factors for rows in terms.rows] or [np.ones(1, int)]
         factor = max((f.flat[0].item() for f in factors), key=abs)
+        is_scaled = any(f.dtype.kind in "fc" and not np.isin(f, _UNITS).all() for f in factors)
+        if is_scaled and not any(x.type in FLOATS for x in operands):
+            # Some factors make floats of the integers, so all the elements must be floats.
+            operands = [self.elementwise(op.WIDENED, [x]) for x in operands]
 
         def step(*numbers: Number) -> Number:
             first = with_term(self.scalar, (), factor, numbers, fuses)

@@ -123,7 +123,7 @@ class SiteLowering:
             case steps.Shift():
                 return self._shift(step, *operands)
             case steps.Gather(places):
-                return self._gather(places, *operands)
+                return self._gather(places, *self._alike(operands))
             case steps.Scatter(places):
                 return self._scatter(places, *operands)
             case steps.Sum(rows, shape):
@@ -131,9 +131,7 @@ class SiteLowering:
             case steps.Across(operation):
                 return self._across(operation, *operands)
             case steps.Einsum():
-                if step not in self._contractions:
-                    self._contractions[step] = contractions.einsum(step.subscripts, step.operands)
-                return self._contract(self._contractions[step], step.fuses, *operands)
+                return self._einsum(step, *operands)
             case steps.Matrices(function):
                 return self._matrices(function, *operands)
             case Reduction.TOTAL:
@@ -262,6 +260,12 @@ class SiteLowering:
             return value.array
         return self._gather(np.broadcast_to(value.places, shape), value).array
 
+    def _alike(self, values: Sequence[Value]) -> list[Value]:
+        """In one array with numbers, masks are numbers too."""
+        masks = [x.array.type == "bool" for x in values]
+        pairs = zip(values, masks, strict=True)
+        return [self._elementwise(op.NUMBER, x) if m and not all(masks) else x for x, m in pairs]
+
     def _gather(self, places: Places, *values: Value) -> Value:
         self._count_places(places.size)
         array = self.graph.gather([value.array for value in values], places)
@@ -288,6 +292,16 @@ class SiteLowering:
         self._count_places(sum(rows.factors.size for rows in terms.rows) + terms.offsets.size)
         array = self.graph.contract([value.array for value in values], terms, fuses)
         return Value(array, terms.shape, _span(values))
+
+    def _einsum(self, step: steps.Einsum, *values: Value) -> Value:
+        """As in NumPy, that of masks alone is a mask."""
+        if step not in self._contractions:
+            self._contractions[step] = contractions.einsum(step.subscripts, step.operands)
+        total = self._contract(self._contractions[step], step.fuses, *values)
+        constants = (x for x in step.operands if isinstance(x, np.ndarray))
+        if all(x.array.type == "bool" for x in values) and all(x.dtype == bool for x in constants):
+            return self._elementwise(op.NOT_EQUAL, total, self._constant(0))
+        return total
 
     def _across(self, operation: Operation, x: Value) -> Value:
         self.graph.elementwise(operation, [x.array, x.array])  # which refuses what does not suit it

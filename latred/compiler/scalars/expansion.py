@@ -196,7 +196,9 @@ class Expansion:
                 for x, start, place in zip(array.inputs, starts, places, strict=True):
                     operands.append((yield x, start + place))
                 total = with_term(self._scalar, total, factor, operands, op.fuses)
-        total = total or self._scalar.constant(0.0)
+        if not total:  # whose zero has the type of the other elements
+            zero = self._scalar.constant(0.0)
+            total = zero if array.type == "double" else self._as_kind(array, zero)
         return self._scalar.complexified(total) if array.parts == 2 else total
 
     def _contraction_loops(self, array: Array, op: Contract, sink: Sink) -> Steps[list[Node]]:
