@@ -63,11 +63,14 @@ _PURE = {
 
 def is_value(thing: Any) -> bool:
     """Whether it is immutable, and as good as any other that is the `same`."""
-    return id(type(thing)) in _VALUES
+    kind = type(thing)
+    return id(kind) in _VALUES or (kind is tuple and all(map(is_value, thing)))
 
 
 def same(thing: Any, value: Any) -> bool:
     """By their bits, −0.0 is not 0.0, and NaN is itself."""
+    if type(value) is tuple:
+        return type(thing) is tuple and len(thing) == len(value) and all(map(same, thing, value))
     is_alike = type(thing) is type(value) and (thing == value or value != value)
     return is_alike and pickle.dumps(thing) == pickle.dumps(value)
 
