@@ -167,11 +167,13 @@ BODIES = {
     "one solution": lambda x, m: np.linalg.solve(m + 9 * np.eye(3), x[1, 0].real),
     "factors and masks": lambda x, m: np.tensordot([[1, 0.3, 2, 0.5]] * 2, x.real > 0, 1) * m,
     "a stack of masks and numbers": lambda x, m: np.stack([m.real > 0, m.imag]) + (x[:2].real > 0),
+    "parts with no terms": lambda x, m: 0.3 * np.tensordot(SPARSE, x.real, 1).imag,
+    "masks and constants": lambda x, m: np.concatenate([x.real > 9, [np.eye(3) / 2]]).max() * m,
     "blocks": lambda x, m: np.concatenate([m, x[0].real > 0, np.linalg.matrix_power(m, 5)]),
 }
 
 
-MISTYPED = "sparse factors", "factors and masks", "a stack of masks and numbers"
+MISTYPED = "parts with no terms", "masks and constants"
 
 
 @pytest.mark.parametrize(("name", "fma"), [(x, k % 2 == 0) for k, x in enumerate(BODIES)])

@@ -44,6 +44,10 @@ def reversal(a, b, c):
     return blas.norm2(b), latred.sum(a[0])
 
 
+def transposition(a, b, c):
+    a[...] = a.T * b
+
+
 def leapfrog(prev, cur, w):
     new = latred.shift(w, 0) + 2 * cur - prev
     prev[...] = cur
@@ -52,7 +56,7 @@ def leapfrog(prev, cur, w):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("precision", ["double", "half"])
-@pytest.mark.parametrize("body", [update_and_product, rotation, reversal, leapfrog])
+@pytest.mark.parametrize("body", [update_and_product, rotation, reversal, transposition, leapfrog])
 def test_no_store_overtakes_a_load(body, precision, way):
     arguments = fields((3, 3), (3, 3), (3, 3), precision=precision)
     assert_as_numpy(Call(body, *arguments, way=WAYS[way]).run(), body, *arguments)
@@ -96,8 +100,9 @@ def test_a_long_body_is_cut_into_pieces_that_share_a_little_room():
 
 def test_pieces_hand_their_values_to_loops_and_loops_have_pieces():
     def body(x, m):
-        m = m @ m.T - m
-        return sum(m @ latred.shift(x[k], 0, k) for k in range(4)) * m
+        first = m[0, 0] * m[1, 1]
+        last = first * first * first * first - first
+        return sum(first * m @ latred.shift(x[k], 0, k) * last for k in range(4))
 
     arguments = fields((4, 2, 2), (2, 2))
     call = Call(body, *arguments, way=WAYS["rolled in pieces"])

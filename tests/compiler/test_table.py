@@ -62,9 +62,7 @@ def applied(row, arrays):
 
 
 @pytest.mark.parametrize("row", UFUNCS, ids=repr)
-def test_a_ufunc_has_numpys_value_and_type_or_is_refused(request, row):
-    if row in (op.FLOOR, op.CEIL):
-        request.applymarker(pytest.mark.xfail(reason="a mask becomes an integer"))
+def test_a_ufunc_has_numpys_value_and_type_or_is_refused(row):
     ufunc, accepted = getattr(np, row.name), set()
     assert isinstance(ufunc, np.ufunc)
     assert ufunc.__name__ == row.name
