@@ -167,7 +167,7 @@ BODIES = {
     "one solution": lambda x, m: np.linalg.solve(m + 9 * np.eye(3), x[1, 0].real),
     "factors and masks": lambda x, m: np.tensordot([[1, 0.3, 2, 0.5]] * 2, x.real > 0, 1) * m,
     "a stack of masks and numbers": lambda x, m: np.stack([m.real > 0, m.imag]) + (x[:2].real > 0),
-    "parts with no terms": lambda x, m: 0.3 * np.tensordot(SPARSE, x.real, 1).imag,
+    "parts with no terms": lambda x, m: 0.3 * np.tensordot(SPARSE, x.real, 1).imag + 1,
     "masks and constants": lambda x, m: np.concatenate([x.real > 9, [np.eye(3) / 2]]).max() * m,
     "blocks": lambda x, m: np.concatenate([m, x[0].real > 0, np.linalg.matrix_power(m, 5)]),
 }
