@@ -170,17 +170,14 @@ BODIES = {
     "parts with no terms": lambda x, m: 0.3 * np.tensordot(SPARSE, x.real, 1).imag + 1,
     "masks and constants": lambda x, m: np.concatenate([x.real > 9, [np.eye(3) / 2]]).max() * m,
     "blocks": lambda x, m: np.concatenate([m, x[0].real > 0, np.linalg.matrix_power(m, 5)]),
+    "equal terms": lambda x, m: m[0, 0] * np.ones((3, 7)),
+    "signed zeros": lambda x, m: m[0, 0].real * np.array([[0.0, -0.0, -0.0, 0.0, 0.0, -0.0]] * 2),
+    "real rows": lambda x, m: np.array([[1, 2, 3, 1j], [2, 1, 1, 1]] * 3) @ x[:, 0, 0].real,
 }
 
 
-MISTYPED = "parts with no terms", "masks and constants"
-
-
 @pytest.mark.parametrize(("name", "fma"), [(x, k % 2 == 0) for k, x in enumerate(BODIES)])
-def test_no_schedule_changes_a_bit(request, name, fma):
-    if name in MISTYPED:
-        request.applymarker(pytest.mark.xfail(reason="an element's type is not its array's"))
-
+def test_no_schedule_changes_a_bit(name, fma):
     def body(x, m):
         value = BODIES[name](x, m)
         return value, blas.norm2(value), latred.sum(value[-1])

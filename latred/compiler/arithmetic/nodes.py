@@ -49,6 +49,9 @@ class Node:
     type: str
     level: Level
 
+    def __repr__(self) -> str:
+        return f"v{self.number} = {self.op!r} of {[x.number for x in self.inputs]}"
+
 
 # One node for a real number, two for a complex one.
 Number: TypeAlias = tuple[Node, ...]

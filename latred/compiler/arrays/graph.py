@@ -233,8 +233,8 @@ def _counters(op: ArrayOp, inputs: Sequence[Array]) -> frozenset[Counter]:
     return counters
 
 
-def _height(kind: Kind) -> list[tuple[bool, int]]:
-    return [(level >= Level.ELEMENT, RANKED_TYPES.index(type)) for type, level in kind]
+def _height(kind: Kind) -> list[tuple[bool, bool, int]]:
+    return [(t in FLOATS, level >= Level.ELEMENT, RANKED_TYPES.index(t)) for t, level in kind]
 
 
 def _counts_up(places: Places) -> bool:

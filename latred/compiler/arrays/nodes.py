@@ -138,6 +138,9 @@ class Array:
     is_mixed: bool
     counters: frozenset[Counter]  # of the loops that it lies in
 
+    def __repr__(self) -> str:
+        return f"a{self.number} = {self.op!r} of {[x.number for x in self.inputs]}"
+
     @property
     def parts(self) -> int:
         return len(self.kind)

@@ -169,8 +169,9 @@ class Expansion:
         )
 
     def _constant(self, values: Any, at: Position) -> Number:
-        if isinstance(at, int) or (values[at.values] == values.flat[at.values.flat[0]]).all():
-            return self._scalar.constant(values[np.ravel(values_of(at))[0]].item())
+        chosen = values[np.ravel(values_of(at))]
+        if chosen.tobytes() == chosen[:1].tobytes() * chosen.size:  # as numbers, 0 and −0 are equal
+            return self._scalar.constant(chosen[0].item())
         base, inputs, first = self.position(at)
         parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
         type = self._scalar.constant(values.max().item())[0].type
@@ -196,16 +197,18 @@ class Expansion:
                 for x, start, place in zip(array.inputs, starts, places, strict=True):
                     operands.append((yield x, start + place))
                 total = with_term(self._scalar, total, factor, operands, op.fuses)
-        if not total:  # whose zero has the type of the other elements
-            zero = self._scalar.constant(0.0)
-            total = zero if array.type == "double" else self._as_kind(array, zero)
-        return self._scalar.complexified(total) if array.parts == 2 else total
+        total = total or self._scalar.constant(0.0)
+        total = self._scalar.complexified(total) if array.parts == 2 else total
+        # A part with no terms is a constant, which would not round what it meets.
+        return total if array.type == "double" or array.is_mixed else self._as_kind(array, total)
 
     def _contraction_loops(self, array: Array, op: Contract, sink: Sink) -> Steps[list[Node]]:
         terms, statements = op.terms, []
         for rows in terms.rows:
             row, offset = Counter(rows.places.size), Counter(terms.offsets.size)
             total = yield from self._row_total(array, op, rows, row, offset)
+            if array.parts == 2 and all(x.parts == 1 for x in array.inputs):
+                total = self._with_plain_zero(array, total, rows, row.position)
             at = looked_up(rows.places, row.position) + looked_up(terms.offsets, offset.position)
             statements += self._loop(row, self._loop(offset, sink([(at, total)])))
         if (zeros := np.flatnonzero(terms.owners[:, 0] < 0)).size:
@@ -249,6 +252,12 @@ class Expansion:
                 total = yield from add(total, counter.position * width + term)
             total = self._finals(Loop(counter, (), variables, start, total))
         return scalar.complexified(total) if array.parts == 2 else total
+
+    def _with_plain_zero(self, array: Array, total: Number, rows: Rows, row: Position) -> Number:
+        """A row of real terms has the imaginary part +0, as it has when it is spelled out."""
+        has_terms = self._constant(rows.factors.imag.any(1), row)
+        zero = self._zero(array, is_positive=True)[1:]
+        return *total[:1], *self._scalar.where(has_terms, total[1:], zero)
 
     def _zero(self, array: Array, is_positive: bool) -> Number:
         """A chain of fmas starts from 0. Adding to −0 changes nothing at all."""

@@ -108,8 +108,10 @@ class _Builder:
         def deposit(elements: Elements) -> list[Node]:
             nodes = [part for _, number in elements for part in number]
             step = 1 if is_array else _TERMS_AT_ONCE
+            # Terms that are the same in each iteration of a loop must still count in each.
+            loop = self._expansion.position(elements[0][0])[1] if elements else []
             return [
-                self._node(Deposit(result, (elements[0][0], k)), *nodes[k : k + step])
+                self._node(Deposit(result, (elements[0][0], k)), *nodes[k : k + step], *loop)
                 for k in range(0, len(nodes), step)
             ]
 
