@@ -158,7 +158,7 @@ def with_a_transform(b):
 
 def with_systems(b):
     systems = Segments([0], [3])
-    systems.label = b
+    systems._label = b
     systems.reduce(b), systems.normalize(b)
 
 

@@ -122,7 +122,7 @@ def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
     values = (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
     x, y = xp.array(values[0]), xp.array(values[1])
     dense = xp.ascontiguousarray(cut(x))
-    monkeypatch.setattr(prepared, "staged", None)
+    monkeypatch.setattr(prepared, "copied", None)
     for source in (cut(x), dense):
         expected = cut(values[1])
         expected += 2 * cut(values[0])
@@ -138,7 +138,7 @@ def test_views_with_sites_run_in_place(xp, monkeypatch):
     parent = xp.asarray(np.random.default_rng(0).normal(size=(1031, 4, 3, 2)) @ [1, 1j])
     view = latred.as_field(parent[:, 1:3], site_shape=(2, 3))
     dense, half, systems = view.copy(), view.to("half"), latred.Segments([1, 40], [30, 900])
-    monkeypatch.setattr(prepared, "staged", None)
+    monkeypatch.setattr(prepared, "copied", None)
     outcomes = [
         (blas.axpy_cg_norm(0.3, half, y), blas.heavy_quark_residual_norm(y, y), systems.center(y))
         for y in (view, dense)

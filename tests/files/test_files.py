@@ -11,7 +11,7 @@ import pytest
 from common import bits
 
 import latred
-from latred import Lattice, LatticeField, SpinorField
+from latred import Lattice, LatticeField, SpinorField, blas
 from latred.files import slabs
 from latred.files.draft import Draft
 
@@ -194,6 +194,21 @@ def test_only_integers_that_numpy_lacks_come_back_as_such_and_need_version_3(tmp
             assert file.attrs["version"] == version
     with h5py.File(path) as file:
         assert file["fields/0"][()].tolist() == [0] * 8 + [1]
+
+
+def test_a_loaded_number_serves_as_a_seed_and_as_an_int_parameter(device, tmp_path):
+    @latred.fused
+    def row_norm2(x, row: int):
+        return blas.norm2(x[row])
+
+    latred.save(tmp_path / "a.h5", {"seed": 2**64 - 1, "row": 2})
+    loaded = latred.load(tmp_path / "a.h5")
+    x, y = (
+        SpinorField.random(LATTICE, seed, device=device) for seed in (loaded["seed"], 2**64 - 1)
+    )
+    assert state(x) == state(y)
+    expected = np.linalg.norm(y.to_numpy()[..., 2, :]) ** 2
+    assert row_norm2(x, loaded["row"]) == row_norm2(y, 2) == pytest.approx(expected, rel=1e-13)
 
 
 @pytest.mark.parametrize("name", ["PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"])

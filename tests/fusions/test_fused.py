@@ -203,7 +203,7 @@ BAD_BODIES = {
     ],
     "numpy.where": [lambda x: blas.norm2(x if x.real > 0 else -x)],
     "outside": [lambda x: blas.norm2(x + OUTSIDE), lambda x: blas.axpy(1.0, OUTSIDE, x)],
-    "cannot be fused": [lambda x: blas.norm2(np.tan(x)), lambda *x: None],
+    "cannot be fused": [lambda x: blas.norm2(np.spacing(x)), lambda *x: None],
     "call only": [lambda x: latred.block.c_dot_product([x], [x])],
     "power": [lambda x: blas.norm2(x**1.5)],
     "whole fields": [

@@ -109,7 +109,7 @@ def test_unsigned_integers_compare_as_numbers(xp):
 @pytest.mark.parametrize(
     "statement",
     ["y.data = x", "y.flat = x", "y.shape = ()", "y.real = x", "y.imag[...] = x",
-     "y ^= x", "y <<= 1", "y &= x > 0", "y.fill(1)", "np.copyto(y, x)", "y **= x",
+     "y ^= x", "y <<= 1", "y &= x > 0", "y.fill(1)", "np.copyto(y, x)", "y @= x",
      "np.add(x, y, out=y)", "np.add.at(y, 0, x)", "y[x > 0] = 1", "y[0] = 1", "del y[...]"],
 )  # fmt: skip
 def test_other_ways_to_store_are_refused(statement):
@@ -119,6 +119,15 @@ def test_other_ways_to_store_are_refused(statement):
     with pytest.raises((TypeError, AttributeError)):
         latred.fused(scope["body"])(np.ones(3), y)
     assert y.tolist() == [5, 5, 5]
+
+
+def test_a_power_in_place_is_a_store(xp):
+    @latred.fused
+    def raised(x, y):
+        y **= x
+
+    raised(xp.arange(3.0), y := xp.full(3, 2.0))
+    assert y.tolist() == [1, 2, 4]
 
 
 def test_a_forgotten_store_is_warned_of():

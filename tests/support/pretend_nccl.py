@@ -75,10 +75,10 @@ def install():
     """For the rest of this process, wherever LATRED_NCCL is 1."""
     load = CpuBackend.load
 
-    def load_merges_too(self, family, definitions):
+    def load_merges_too(self, family, definitions, flags=()):
         if family == "merge_steps":
             return load(self, "halo", MERGE_KERNEL + definitions)
-        return load(self, family, definitions)
+        return load(self, family, definitions, flags)
 
     patch.object(CpuBackend, "load", load_merges_too).start()
     patch.object(transport, "HOST", None).start()
