@@ -76,6 +76,7 @@ def test_no_object_shares_a_list_or_an_array_with_its_maker():
             array[0] = 1
 
 
+@pytest.mark.slow
 def test_every_copy_of_the_links_follows_set_links(device):
     weights = [np.array(1.0) for _ in range(4)]
     D, fresh = qcd.Wilson(qcd.weak_field(LATTICE, 1, device), 0.1, weights), wilson(2, device)

@@ -8,7 +8,7 @@ from test_package import EXAMPLE, RECIPES
 
 from latred import qcd
 
-pytestmark = pytest.mark.xdist_group("recipes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("recipes")]
 _PAGES = {}
 
 

@@ -92,6 +92,7 @@ def test_a_repeated_call_reads_its_coefficients_anew(device):
     assert_array_equal(values(x), a)
 
 
+@pytest.mark.slow_except("single-site0")
 @pytest.mark.parametrize(
     ("precision", "site"),
     [("single", (4, 3)), ("half", (4, 3)), ("quarter", (1, 3)), ("half", (4, 4, 3, 3))],

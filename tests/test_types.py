@@ -41,6 +41,7 @@ step(1.0, x, x, x)  # refused
 """
 
 
+@pytest.mark.slow
 def test_mypy_refuses_slips_and_knows_results(tmp_path, monkeypatch):
     api = pytest.importorskip("mypy.api")
     (tmp_path / "program.py").write_text(PROGRAM, "utf-8")

@@ -54,6 +54,7 @@ def test_a_damaged_binary_is_rebuilt(folder, damage):
     assert [load(b"again"), load(b"third")] == [b"again", b"again"]
 
 
+@pytest.mark.slow
 def test_many_processes_may_compile_at_once_even_over_a_cut_off_binary(folder):
     answers = [finish(child)[0].split() for child in [start(SCRIPT) for _ in range(3)]]
     (path,) = folder.iterdir()

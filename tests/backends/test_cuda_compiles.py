@@ -18,6 +18,8 @@ from latred.backends.cuda import nvrtc
 from latred.geometry import halo
 from latred.ranks.nccl import NcclTransport
 
+pytestmark = pytest.mark.slow
+
 LATTICE = latred.Lattice((2, 2, 2, 2))
 MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
 NEXT = latred.SiteKernel(

@@ -58,6 +58,7 @@ def test_bench_prints_a_table_json_and_a_plot(device, capsys, tmp_path):
     assert rows == [["axpy_norm", precision, "2×2×2×2"] for precision in ("double", "half")]
 
 
+@pytest.mark.slow
 def test_tune_fills_the_cache_once(device, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("LATRED_CACHE_DIR", str(tmp_path))
     for new in (1, 0):

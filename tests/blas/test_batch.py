@@ -37,6 +37,7 @@ def assert_batch_equals_single_calls(contract, precisions, site, members, sites,
     assert all(column.shape == (members,) for column in results)
 
 
+@pytest.mark.slow_except("max_deviation", "mxpy")
 @pytest.mark.parametrize("name", [*list(CONTRACTS)[::5], "heavy_quark_residual_norm"])
 def test_a_coefficient_for_each_member(device, name):
     contract = CONTRACTS[name]

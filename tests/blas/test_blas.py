@@ -41,6 +41,7 @@ def test_every_operation_has_a_contract():
     assert sorted(CONTRACTS) == sorted(blas.__all__)
 
 
+@pytest.mark.slow_except("axpy_norm", "c_dot_product", "caxpy", "copy", "max_abs", "norm2")
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_elements_and_results_are_exact_on_integers(device, name):
     contract = CONTRACTS[name]
@@ -61,6 +62,7 @@ def test_plain_real_arrays_of_any_shape(xp, name):
         assert_exact(contract, arrays, plain, coefficients)
 
 
+@pytest.mark.slow_except("axpy_cg_norm")
 @pytest.mark.parametrize(
     "name", ["axpy_cg_norm", "caxpy_xmaz", "axpy_zpbx", "cabxpyz_ax_norm", "triple_cg_update"]
 )
@@ -184,6 +186,7 @@ def test_arguments_can_be_named(xp):
     assert blas.axpy_norm(y=y, x=x, a=2) == 27
 
 
+@pytest.mark.slow_except("copy", "max_abs", "zero")
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_dense_input_allocates_nothing_of_its_size(device, xp, name):
     contract = CONTRACTS[name]

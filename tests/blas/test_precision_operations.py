@@ -89,11 +89,15 @@ def assert_accurate(contract, low, high, site, device):
     assert_quda_tolerance(contract, low, high, site, device)
 
 
+@pytest.mark.slow_except(
+    "axpy_norm-quarter-quarter-1x3", "max_abs-single-single-1x3", "norm2-quarter-quarter-1x3"
+)
 @pytest.mark.parametrize(("name", "low", "high", "site"), list(sample()))
 def test_errors_stay_within_the_rounding_to_storage(device, name, low, high, site):
     assert_accurate(CONTRACTS[name], low, high, site, device)
 
 
+@pytest.mark.slow_except("copy", "re_dot_product", "zero")
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_double_meets_qudas_tolerance(device, name):
     assert_quda_tolerance(CONTRACTS[name], "double", "double", (1,), device)

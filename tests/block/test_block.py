@@ -106,6 +106,7 @@ def test_caxpy_bxpz(device, n):
     assert_array_equal(columns([y, z]), expected)
 
 
+@pytest.mark.slow_except("double-double")
 @pytest.mark.parametrize(("low", "high"), PAIRS)
 def test_every_precision(device, low, high):
     x, y = random_set(0, 5, low, device), random_set(10, 3, high, device)

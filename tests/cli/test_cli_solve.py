@@ -50,6 +50,7 @@ def small_links():
     return qcd.weak_field(Lattice((2, 2, 3, 4)), 5, device="cpu").to_numpy()
 
 
+@pytest.mark.slow_except("bicgstab-double", "cg-double", "cg-single")
 @pytest.mark.parametrize(
     ("solver", "precision"),
     [
@@ -101,6 +102,7 @@ def test_the_sample_field_gives_its_reference_values(solve, device, gauge_data):
     assert_allclose(report["iterations"], [158] * 11 + [149], atol=10)
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_sample_fingerprint(solve, device, gauge_data):
     path = gauge_data / "weak_field.lime"
     expected = reproduced(solve(path, "--device", device))
@@ -109,6 +111,7 @@ def test_threads_do_not_change_the_sample_fingerprint(solve, device, gauge_data)
         assert reproduced(report) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_ranks_do_not_change_the_sample_fingerprint(solve, device, gauge_data, ranks):
     if (device, ranks) == ("cuda", 4):
@@ -119,6 +122,7 @@ def test_ranks_do_not_change_the_sample_fingerprint(solve, device, gauge_data, r
     assert reproduced(report) == reproduced(solve(path, "--device", "cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "precision"), [(2, "half"), (4, "double")])
 def test_ranks_do_not_change_a_weak_fields_fingerprint(solve, device, ranks, precision):
     args = (*SMALL, "--precision", precision, "--rtol", 1e-4)
@@ -126,6 +130,7 @@ def test_ranks_do_not_change_a_weak_fields_fingerprint(solve, device, ranks, pre
     assert reproduced(report) == reproduced(solve(*args, "--device", "cpu"))
 
 
+@pytest.mark.slow_except("method1")
 @pytest.mark.parametrize("method", [(), ("--solver", "bicgstab"), ("--precision", "half")])
 def test_even_odd_gives_the_reference_pion(solve, device, gauge_data, method):
     report = solve(gauge_data / "weak_field.lime", "--even-odd", "--device", device, *method)
@@ -133,6 +138,7 @@ def test_even_odd_gives_the_reference_pion(solve, device, gauge_data, method):
     assert max(report["iterations"]) < 100
 
 
+@pytest.mark.slow
 def test_even_odd_has_one_fingerprint(solve, device, gauge_data):
     args = gauge_data / "weak_field.lime", "--even-odd", "--device"
     expected = reproduced(solve(*args, "cpu"))

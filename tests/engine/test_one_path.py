@@ -179,6 +179,7 @@ def test_no_cache_keeps_a_users_data(use):
     assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("new_kinds", [False, True])
 def test_the_cache_keeps_to_its_bound_in_bytes(monkeypatch, new_kinds):
     monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", bound := 6 << 20)

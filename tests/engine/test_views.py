@@ -116,6 +116,7 @@ REGULAR = {
 }
 
 
+@pytest.mark.slow_except("a box-F", "one colour-D")
 @pytest.mark.parametrize(("name", "dtype"), list(zip([*REGULAR] * 2, "DDDDFfFf", strict=True)))
 def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
     cut, values = REGULAR[name], gaussian_integers(0, 2, 7, 301, 4, 3)
@@ -134,6 +135,7 @@ def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
     assert latred.reduce(cut(x).real, "argmax") == cut(values[0]).real.argmax()
 
 
+@pytest.mark.slow
 def test_views_with_sites_run_in_place(xp, monkeypatch):
     parent = xp.asarray(np.random.default_rng(0).normal(size=(1031, 4, 3, 2)) @ [1, 1j])
     view = latred.as_field(parent[:, 1:3], site_shape=(2, 3))

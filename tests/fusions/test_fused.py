@@ -87,6 +87,7 @@ def random_function(seed, rules):
     return function
 
 
+@pytest.mark.slow_except("1")
 @pytest.mark.parametrize("seed", range(18))
 @pytest.mark.filterwarnings("ignore:.*neither stored nor summed")
 def test_random_fusions_equal_numpy_bit_for_bit(xp, seed):

@@ -26,6 +26,7 @@ def expressions(x, n, c):
     yield from (x // 2, x % (n + 1), np.where(n, x, c), (LARGE + a) > 2, LARGE * b / LARGE)
 
 
+@pytest.mark.slow_except("single-0-False")
 @pytest.mark.parametrize(
     ("precision", "steps", "has_loops"),
     [("single", 0, False), ("double", 1, False), ("single", 1, True)],

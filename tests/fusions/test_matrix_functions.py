@@ -62,6 +62,7 @@ def test_the_exponential_of_antihermitian_matrices(device, n, precision):
     assert bits(found) == bits(latred.expm(m.to(device="cpu")).to_numpy())
 
 
+@pytest.mark.slow_except("real")
 @pytest.mark.parametrize("part", [np.real, np.asarray])
 def test_the_exponential_of_any_matrices(device, part):
     m = part(noise(1, 11, 2, 4, 4)) * np.geomspace(1e-3, 8, 11)[:, None, None, None]
@@ -72,6 +73,7 @@ def test_the_exponential_of_any_matrices(device, part):
     assert np.isnan(found[~finite]).all()
 
 
+@pytest.mark.slow_except("double-1-asarray")
 @pytest.mark.parametrize(
     ("n", "part"), [(1, np.asarray), (3, np.asarray), (4, np.real), (12, np.asarray)]
 )
@@ -156,6 +158,7 @@ def test_an_exponential_that_overflows_spoils_only_its_own_entries(device):
         assert_allclose(found, np.diag([np.inf, np.e, 0, 1]), rtol=1e-15)
 
 
+@pytest.mark.slow_except("double-1000-3-asarray", "double-1000-4-real")
 @pytest.mark.parametrize(("n", "part"), [(3, np.asarray), (4, np.real), (12, np.asarray)])
 @pytest.mark.parametrize(("precision", "most"), [("double", 1000), ("single", 120)])
 def test_inverses_and_determinants_whose_steps_leave_the_range(device, n, part, precision, most):
@@ -181,6 +184,7 @@ def test_inverses_and_determinants_whose_steps_leave_the_range(device, n, part, 
     check_entries(lambda m: inverse_and_determinant(m)[1], device, precision, determinants)
 
 
+@pytest.mark.slow_except("<lambda>3")
 @pytest.mark.parametrize(
     "function",
     [

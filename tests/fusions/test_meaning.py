@@ -49,6 +49,7 @@ def random_body(seed):
     return scope["body"], "\n".join(lines)
 
 
+@pytest.mark.slow_except("11")
 @pytest.mark.filterwarnings("ignore:.*neither stored nor summed")
 @pytest.mark.parametrize("seed", range(12))
 def test_random_bodies_agree_with_numpy_site_by_site(xp, seed):
@@ -159,6 +160,7 @@ def test_many_sums_on_large_fields(cupy):
     assert gram(*cupy.asarray(rows)) == tuple((rows[:3].conj() @ rows.T).ravel())
 
 
+@pytest.mark.slow
 def test_a_long_body_says_how_long_it_will_compile():
     @latred.fused
     def long(x, y):

@@ -25,6 +25,7 @@ def whole(lattice, seed, *site):
     return gaussian_integers(seed, *lattice.dims[::-1], *site)
 
 
+@pytest.mark.slow_except("6")
 @pytest.mark.parametrize("seed", range(10))
 def test_random_bodies_with_nested_shifts(device, seed):
     lattice = LATTICES[seed % len(LATTICES)]
@@ -38,6 +39,7 @@ def test_random_bodies_with_nested_shifts(device, seed):
     assert dot == np.vdot(arrays[0], expected)
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_the_wilson_operator_has_the_bits_of_qcds(device, precision):
     D = qcd.Wilson(qcd.weak_field(EVEN, 1, device, 0.4), 0.1)
@@ -71,6 +73,7 @@ def staggered(links, long_links, x, shift, coordinate):
     return total
 
 
+@pytest.mark.slow
 def test_a_staggered_operator_with_three_link_hops(device):
     @latred.fused
     def operator(out, links, long_links, x):
@@ -116,6 +119,7 @@ def test_a_domain_wall_operator(device):
     assert len(operator.reduce_arg(mass, *fields)._bound.call.plan.launches) == 1
 
 
+@pytest.mark.slow_except("quarter")
 @pytest.mark.parametrize("precision", ["half", "quarter"])
 def test_fixed_point_neighbours_are_read_from_and_up_to_any_part(device, precision):
     def body(x, r, shift):
@@ -133,6 +137,7 @@ def test_fixed_point_neighbours_are_read_from_and_up_to_any_part(device, precisi
     assert_allclose(out.to_numpy(), body(x.to_numpy(), r.to_numpy(), rolled), atol=1e-5)
 
 
+@pytest.mark.slow_except("half")
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_field_is_shifted_exactly(device, precision):
     x = SpinorField.random(EVEN, 1, precision, device, spin=1)
@@ -166,6 +171,7 @@ def test_a_batch_shares_its_fields_and_bytes_count_each_component_once(device):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subset", ["full", "odd"])
 def test_a_stencil_sums_over_any_region(device, subset):
     pairs = latred.fused(lambda x, y: latred.sum(x.conj() * shift(shift(y, "x"), "t", 2)))

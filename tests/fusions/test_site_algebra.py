@@ -48,6 +48,7 @@ def meson(s):
     return latred.sum(np.einsum("ab,bcij,cd,adij->", G1, s, G5, s.conj()))
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "single"])
 def test_the_contractions_of_a_lattice_calculation(device, precision):
     (x, a), (y, b) = (integers(seed, (4, 3), device, precision=precision) for seed in (1, 2))
@@ -61,6 +62,7 @@ def test_the_contractions_of_a_lattice_calculation(device, precision):
     assert_array_equal(y.to_numpy(), b + 2 * G5 @ a)
 
 
+@pytest.mark.slow
 def test_a_trace_on_a_propagator(device):
     s, values = integers(1, (4, 4, 3, 3), device)
     matrices = values.transpose(0, 1, 2, 3, 4, 6, 5, 7).reshape(-1, 12, 12)
@@ -70,6 +72,7 @@ def test_a_trace_on_a_propagator(device):
     assert_array_equal(latred.sum(s), values.sum((0, 1, 2, 3)))
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "half", "quarter"])
 def test_a_blas_sum_has_the_terms_that_it_has_alone(device, precision):
     @latred.fused

@@ -15,6 +15,7 @@ import latred
 from latred import blas
 
 
+@pytest.mark.slow
 def test_cpu_kernels_are_clean_under_the_sanitizers():
     query = ["g++", "-print-file-name=libasan.so"]
     runtime = shutil.which("g++") and subprocess.check_output(query, text=True).strip()
@@ -80,6 +81,7 @@ print("finished")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_gpu_kernels_are_clean_under_compute_sanitizer(cupy, tool):
     if not shutil.which("compute-sanitizer"):
@@ -91,6 +93,7 @@ def test_gpu_kernels_are_clean_under_compute_sanitizer(cupy, tool):
     assert re.search(r"SUMMARY: 0 (errors|hazards)", output), output
 
 
+@pytest.mark.slow
 def test_a_million_reductions_are_right_and_take_no_more_memory(cupy):
     def task(k):
         pool, used = cupy.cuda.MemoryPool(), set()

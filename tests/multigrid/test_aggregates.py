@@ -54,6 +54,7 @@ def test_an_update_takes_a_coefficient_and_gives_a_result_for_each_box(device, c
         np.testing.assert_array_equal(by_box(norms), (new.view(float) ** 2).sum((1, 2, 3)))
 
 
+@pytest.mark.slow_except("odd boxes, one parity")
 @pytest.mark.parametrize("case", CASES)
 def test_a_fusion_takes_a_coarse_field(device, case):
     boxes, sites = CASES[case]
@@ -109,6 +110,7 @@ TRANSFERS = {
 }
 
 
+@pytest.mark.slow_except("even-odd")
 @pytest.mark.parametrize("case", TRANSFERS)
 def test_transfers_agree_with_einsum_and_the_cpu(device, case):
     boxes, sites, of_basis, precision, halves = TRANSFERS[case]

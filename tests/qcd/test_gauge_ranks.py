@@ -36,6 +36,7 @@ for grid in [(1, 2, 2, 1), (2, 2, 1, 1), (1, 4, 1, 1), (1, 1, 1, 4), (1, 1, 2, 2
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/thread-self/io").exists(), reason="needs Linux's counters")
 def test_each_rank_reads_its_share_on_any_grid(tmp_path):
     links = rough_field((4, 4, 4, 8)).astype(np.complex64)

@@ -36,6 +36,7 @@ def test_a_weak_field_depends_on_its_seed_alone(device):
     assert 0.9 < qcd.plaquette(gauge) < 0.99
 
 
+@pytest.mark.slow_except("dims1")
 @pytest.mark.parametrize("dims", [(2, 1, 1, 1), (6, 3, 2, 5)])
 def test_the_plaquette_matches_numpy(device, dims):
     gauge = rough_field(device, Lattice(dims))
@@ -50,6 +51,7 @@ def test_links_may_come_in_any_layout(device):
     assert_array_equal(gauge.to_numpy(), links)
 
 
+@pytest.mark.slow_except("dims1-double", "dims1-single", "dims2-half")
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("dims", [(2, 1, 1, 1), (2, 2, 2, 2), (6, 3, 2, 5)])
 def test_the_operator_matches_the_sparse_matrix(device, precision, dims):

@@ -9,6 +9,19 @@ import pytest
 from checks.job import CHECKS
 from launches import failures
 
+SMALL_JOB = (
+    "parts_tile_the_lattice",
+    "random_fields_ignore_the_grid",
+    "sums_are_exact_over_unequal_and_empty_parts",
+    "block_products_are_global",
+    "time_slices_are_global",
+    "halos_pass_by_the_users_messages",
+)
+
+
+def test_a_small_job_over_two_ranks(device):
+    assert failures("mpi_checks.py", SMALL_JOB, device, 2) == dict.fromkeys(SMALL_JOB)
+
 
 def in_group(ranks):
     """Side by side on few cores, the jobs would only wait for each other's kernels."""
@@ -16,6 +29,7 @@ def in_group(ranks):
     return pytest.param(ranks, marks=pytest.mark.xdist_group(group))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKS)
 @pytest.mark.parametrize("ranks", [in_group(ranks) for ranks in (2, 3, 4)])
 def test_over_ranks(device, ranks, name):
@@ -64,6 +78,7 @@ STARTS = """if True:
 """
 
 
+@pytest.mark.slow_except("multiple-first")
 @pytest.mark.parametrize("is_later", ["", "later"], ids=["first", "later"])
 @pytest.mark.parametrize("threads", ["multiple", "single"])
 def test_starts_finish_however_they_are_waited_for(device, threads, is_later):
@@ -119,6 +134,7 @@ EXITS = """if True:
 """
 
 
+@pytest.mark.slow_except("0-0-MPI", "0-0-NCCL")
 @pytest.mark.parametrize("nccl", [0, 1], ids=["MPI", "NCCL"])
 @pytest.mark.parametrize(("ending", "status"), [("'bad input'", 1), ("0", 0)])
 def test_an_exit_waits_for_dropped_starts_unless_it_fails(device, nccl, ending, status):

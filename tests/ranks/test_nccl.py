@@ -15,6 +15,7 @@ def names(device):
     return tuple(ON_A_CPU if device == "cpu" else ON_A_GPU)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("NCCL")
 @pytest.mark.parametrize("name", CHECKS)
 def test_on_two_ranks(device, names, name):
@@ -26,6 +27,7 @@ def test_on_two_ranks(device, names, name):
 ON_FOUR = "a_flow_and_its_plaquette_ignore_the_grid", "the_even_odd_solve_has_one_ranks_fingerprint"
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("NCCL on four")
 @pytest.mark.usefixtures("names")
 @pytest.mark.parametrize("name", ON_FOUR)

@@ -55,6 +55,7 @@ def test_complex_arrays_have_a_sum_but_no_order(xp):
             reduce(xp.asarray(a), op)
 
 
+@pytest.mark.slow_except("int64")
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])
 def test_integers_are_exact_up_to_their_limits(xp, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -82,6 +83,7 @@ def test_an_array_of_infinities_has_extremes(xp):
     assert reduce(low, "argmax") == reduce(high, "argmin") == 0
 
 
+@pytest.mark.slow_except("sum")
 @pytest.mark.parametrize("op", OPS)
 def test_views_are_indexed_as_numpy_indexes_them(xp, op):
     a = integers((41, 30))

@@ -68,6 +68,7 @@ def some_momenta(like, axis, count):
     )
 
 
+@pytest.mark.slow_except("z, lexicographic")
 @pytest.mark.parametrize("case", CASES)
 def test_spin_pairs_agree_with_the_fft(device, case):
     axis, sites = CASES[case]
@@ -96,6 +97,7 @@ def test_block_products_agree_with_the_fft(device, case):
         assert bits(found) == bits(product(on_cpu, on_cpu[:2]))
 
 
+@pytest.mark.slow_except("site0-single-34")
 @pytest.mark.parametrize(
     ("site", "precision", "count"), [((4, 3), "single", 34), ((3,), "double", 3), ((4,), "half", 3)]
 )
@@ -110,6 +112,7 @@ def test_real_and_hermitian_products_with_momenta(device, site, precision, count
         np.testing.assert_allclose(found, by_slice(expected, xs[0], "x", momenta), atol=1e-8)
 
 
+@pytest.mark.slow_except("single")
 @pytest.mark.parametrize("precision", ["double", "single", "half"])
 def test_a_fusion_stores_once_and_has_several_results(device, precision):
     x, y = fields(device, precision=precision)

@@ -21,6 +21,35 @@ from latred import blas, qcd, solvers, tuning
 STORED = Path(__file__).with_name("stored")
 RELEASES = {"75db282": first, "b4332fc": second, "9efd2ce": third}
 
+# The default run has the bits of each release, in each family of kernels and each precision.
+SAMPLE = [
+    "75db282 blas.axpy_norm double",
+    "75db282 blas.axpy_cg_norm half",
+    "75db282 blas.c_dot_product single",
+    "75db282 blas.heavy_quark_residual_norm quarter",
+    "75db282 blas.max_deviation double",
+    "75db282 noise double",
+    "75db282 noise half",
+    "75db282 fusion double",
+    "75db282 batch single",
+    "75db282 mixed half single",
+    "75db282 block_products double double",
+    "75db282 block_updates double double",
+    "75db282 slices double",
+    "75db282 generic double",
+    "75db282 wilson_sites double",
+    "75db282 solvers.cg",
+    "b4332fc site_algebra double",
+    "b4332fc momenta double",
+    "b4332fc boxes double",
+    "b4332fc transfers double",
+    "b4332fc schur double",
+    "9efd2ce parities double",
+    "9efd2ce flow double",
+    "9efd2ce angles double",
+    "9efd2ce planes double",
+]
+
 
 def stored(commit, name):
     return json.loads((STORED / commit / name).read_bytes())
@@ -35,11 +64,13 @@ def pinned(name):
     ]
 
 
+@pytest.mark.slow_except(*SAMPLE)
 @pytest.mark.parametrize(("commit", "name", "expected"), pinned("hashes.json"))
 def test_results_keep_their_bits(device, commit, name, expected):
     assert digest(RELEASES[commit].WORKLOADS[name](device)) == expected
 
 
+@pytest.mark.slow_except("75db282 default")
 @pytest.mark.parametrize(("commit", "name", "expected"), pinned("fingerprints.json"))
 def test_solves_keep_their_fingerprints(request, device, commit, name, expected):
     folder = request.getfixturevalue("gauge_data") if ".lime" in name else None
@@ -48,6 +79,7 @@ def test_solves_keep_their_fingerprints(request, device, commit, name, expected)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("commit", "name"), [("75db282", "weak_field.lime"), ("b4332fc", "weak_field.lime even-odd")]
 )
@@ -153,6 +185,7 @@ def test_a_saved_file_loads_whole(device, commit):
             assert np.asarray(loaded[name]).tolist() == np.asarray(thing).tolist()
 
 
+@pytest.mark.slow_except("9efd2ce")
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_tune_cache_opens_whole_and_keeps_its_entries(tmp_path, monkeypatch, commit):
     """An entry names its kernel's code. If that has changed since, the kernel is tuned anew."""

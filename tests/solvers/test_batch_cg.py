@@ -21,6 +21,7 @@ def outcome(result):
     return result.status, result.iterations, bits(result.residual), bits(x)
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "half"])
 def test_members_end_apart_with_the_bits_of_cg(device, precision):
     D = qcd.Wilson(qcd.weak_field(LATTICE, 7, device=device), 0.3)

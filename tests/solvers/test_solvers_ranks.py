@@ -60,6 +60,7 @@ def outcomes(comm=None):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_change_no_bit(ranks):
     expected = serial_outcomes()

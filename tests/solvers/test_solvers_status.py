@@ -51,6 +51,7 @@ def true_residual(matrix, result, b):
     return np.linalg.norm((b - matrix @ x) / scale) / np.linalg.norm(b / scale)
 
 
+@pytest.mark.slow_except("double-batch_cg", "double-cg")
 @each_solver
 @pytest.mark.parametrize("precision", ["double", "single", "half"])
 def test_the_status_is_true_at_any_scale(device, name, precision):
@@ -75,6 +76,7 @@ def test_the_status_is_true_at_any_scale(device, name, precision):
     check()
 
 
+@pytest.mark.slow_except("cg")
 @each_solver
 def test_rounding_of_the_product_hides_no_residual(device, name):
     matrix, b = sparse.diags_array(np.linspace(1, 1.001, N)), field(normals(), "single", device)
@@ -84,6 +86,7 @@ def test_rounding_of_the_product_hides_no_residual(device, name):
     assert 1e-8 < result.residual < 1e-7
 
 
+@pytest.mark.slow_except("single")
 @pytest.mark.parametrize("precision", ["single", "half"])
 def test_the_wilson_operator_is_checked_in_double(device, precision):
     gauge = qcd.weak_field(Lattice((2, 2, 2, 2)), 1, device=device)
@@ -94,6 +97,7 @@ def test_the_wilson_operator_is_checked_in_double(device, precision):
     assert result.residual == pytest.approx(true, rel=1e-6)
 
 
+@pytest.mark.slow_except("single-1e-07")
 @pytest.mark.parametrize(("precision", "floor"), [("single", 1e-7), ("half", 5e-5)])
 def test_a_function_sees_only_the_precision_of_b(device, precision, floor):
     seen = set()

@@ -13,6 +13,11 @@ HAS_GPU = len(latred.available_devices()) > 1
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"))]
 
 
+def slow_after(count, cases):
+    """The default run takes only the first cases."""
+    return [*cases[:count], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[count:])]
+
+
 def host(array):
     """A NumPy or CuPy array as a NumPy array."""
     return array.get() if hasattr(array, "get") else np.asarray(array)

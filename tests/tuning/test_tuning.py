@@ -41,6 +41,7 @@ def wide_ranging(xp, dtype):
     return found
 
 
+@pytest.mark.slow_except("CpuPolicy(tile=64, prefetch_bytes=0, prefetch_level=1)")
 @pytest.mark.parametrize("policy", CPU_POLICIES, ids=str)
 def test_every_cpu_policy_gives_the_same_bits(policy):
     expected = wide_ranging(np, float)
