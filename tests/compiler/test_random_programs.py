@@ -1,6 +1,6 @@
 """Random bodies do what NumPy does at every level, and have the same bits on every way through.
 
-LATRED_TEST_SEEDS=1000:2000 runs that range of seeds.
+With -m "", LATRED_TEST_SEEDS=1000:2000 runs those seeds.
 """
 
 import os
@@ -9,7 +9,7 @@ import random
 import numpy as np
 import pytest
 import random_bodies
-from common import bits, gaussian_integers
+from common import bits, gaussian_integers, slow_after
 from fusions.test_random_bodies import (
     function_of,
     in_numpy,
@@ -72,7 +72,7 @@ def calls_of(body, fields, ways):
     return calls
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed} {style_of(seed)}")
+@pytest.mark.parametrize("seed", slow_after(45, SEEDS), ids=lambda seed: f"{seed} {style_of(seed)}")
 def test_every_level_does_what_numpy_does(seed):
     body = random_body(seed)
     print(body.source, body._replace(source=...), sep="\n")

@@ -118,6 +118,7 @@ def test_an_array_in_the_usual_order_is_a_field_without_a_copy(xp):
     assert_array_equal(host(array)[:, 1, 2], np.arange(5))
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "half"])
 def test_both_orders_give_the_same_bits(device, precision):
     def outcome(order):
@@ -144,6 +145,7 @@ def test_real_noise(device):
         LatticeField.random(lattice, 1, real=True, noise="z4")
 
 
+@pytest.mark.slow_except("lexicographic-double")
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("order", ["even-odd", "lexicographic"])
 def test_slices_of_a_fifth_dimension_are_views(device, precision, order):

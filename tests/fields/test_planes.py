@@ -18,6 +18,7 @@ def planes(x):
     return x.to(layout="planes")
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("real", [False, True])
 def test_the_layout_is_kept_by_copies_and_views(device, real):
     x = LatticeField.random(LATTICE, 1, (4, 3), real, device=device, ls=2)
@@ -47,6 +48,7 @@ def test_a_wrapped_array_with_its_sites_fastest_has_copies_in_c_order(device):
     assert bits(moved.to_numpy()) == bits(stencils.rolled(x.to_numpy(), 2))
 
 
+@pytest.mark.slow_except("blas", "block", "site_kernel")
 @pytest.mark.parametrize("family", [name for name in families.FAMILIES if "reduce" not in name])
 def test_every_family_takes_both_layouts(xp, family):
     work = families.Work(xp)
@@ -55,6 +57,7 @@ def test_every_family_takes_both_layouts(xp, family):
     assert work.state() == families.outcome(xp, family)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["double", "single"])
 def test_stencils_and_solvers(device, precision):
     def run(arranged):

@@ -58,6 +58,7 @@ def test_every_traced_function_is_tried():
     assert FUNCTIONS.keys() <= TAKES.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("real", [False, True])
 def test_a_value_follows_later_stores_just_if_numpys_is_a_view(xp, real):
     takes = [take for group in TAKES.values() for take in group]

@@ -22,6 +22,7 @@ def _loops_in_short_bodies(monkeypatch):
     monkeypatch.setattr(rolling, "_LEAST_SAVING", 4)
 
 
+@pytest.mark.slow_except("own_direction-site1-planes")
 @pytest.mark.parametrize(
     ("body", "site", "layout"),
     [

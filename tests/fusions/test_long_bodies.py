@@ -41,6 +41,7 @@ def in_order(a, b):
     return re + 1j * im
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "single"])
 def test_a_product_of_propagators_keeps_the_order_of_its_terms(device, precision):
     a, b = fields(device, noise(1, 12, 12), noise(2, 12, 12), precision=precision)
@@ -65,6 +66,7 @@ def test_a_coarse_operator_with_links_of_48_by_48(device):
     assert_array_equal(out.to_numpy(), stencils.coarse_hops(*arrays, rolled))
 
 
+@pytest.mark.slow
 def test_the_flow_gives_milcs_values_with_the_same_bits_everywhere(device, gauge_data):
     published = {
         0: (1.05787, 1.03094, 0.0955429),
@@ -116,6 +118,7 @@ BODIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "fma"), [*((name, k % 2 == 0) for k, name in enumerate(BODIES)), ("planes", False)]
 )
@@ -140,6 +143,7 @@ def test_loops_change_no_bit(device, name, fma):
     assert looped[1:] == straight[1:]
 
 
+@pytest.mark.slow
 def test_a_long_body_in_which_nothing_repeats(device):
     def body(x, y):
         values = [x[0], x[1], y[0], y[1]]

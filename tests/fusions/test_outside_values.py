@@ -463,6 +463,7 @@ ON_TWO_RANKS = """if True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("ranks")
 def test_one_rank_alone_traces_again_or_refuses(device):
     job = children.python("-m", "mpi4py", "-c", ON_TWO_RANKS, device, ranks=2)

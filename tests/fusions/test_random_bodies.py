@@ -1,6 +1,6 @@
 """Random bodies do what NumPy does with the same lines.
 
-LATRED_TEST_SEEDS=1000:2000 runs that range of seeds. A failure prints its body and its fields.
+With -m "", LATRED_TEST_SEEDS=1000:2000 runs those seeds. A failure prints its body and its fields.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pytest
 import sitewise
-from common import gaussian_integers
+from common import gaussian_integers, slow_after
 from random_bodies import View, random_body, style_of
 
 import latred
@@ -128,7 +128,7 @@ def is_refused(body, call, *args):
     return False
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed} {style_of(seed)}")
+@pytest.mark.parametrize("seed", slow_after(5, SEEDS), ids=lambda seed: f"{seed} {style_of(seed)}")
 def test_a_body_does_what_numpy_does(device, seed):
     body = random_body(seed)
     print(body.source, body._replace(source=...), sep="\n")

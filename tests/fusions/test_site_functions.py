@@ -41,6 +41,7 @@ def reductions(x):
     )
 
 
+@pytest.mark.slow_except("site0")
 @pytest.mark.parametrize("site", [(2, 3), (70, 16)])
 def test_reductions_within_a_site(device, site):
     values = gaussian_integers(1, 7, 3, *site)

@@ -79,6 +79,7 @@ def test_fixed_point_fields_swap_exactly_beside_a_shift(device):
     assert [bits(x.to_numpy()) for x in (a, b)] == expected
 
 
+@pytest.mark.slow
 def test_directions_do_not_read_each_others_results_through_a_parity_view(device):
     (links,) = arrays(1, 4, 3, 3)
     (U,) = fields(device, [links])

@@ -148,6 +148,7 @@ def bases_and_exponents(dtype):
     return np.where(is_negative, -x, x), np.where(is_negative, np.rint(y), y).astype(dtype)
 
 
+@pytest.mark.slow_except("float32")
 def test_each_function_is_within_an_ulp(xp, dtype):
     x = arguments(dtype)
     results = evaluate(xp, functions, 8, x)

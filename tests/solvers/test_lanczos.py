@@ -33,6 +33,7 @@ def hermitian(values, seed=0):
     return (matrix + matrix.conj().T) / 2
 
 
+@pytest.mark.slow_except("lat.sample.l4444.ildg")
 @pytest.mark.parametrize("name", ["weak_field.lime", "lat.sample.l4444.ildg"])
 def test_the_lowest_modes_of_a_real_gauge_field(device, gauge_data, name):
     gauge = qcd.read_ildg(gauge_data / name, device)
@@ -66,6 +67,7 @@ def test_repeated_and_close_eigenvalues_are_all_found(xp, values, k):
     check(solvers.lanczos(matrix, xp.zeros(len(values)), k), matrix, np.sort(values)[:k])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 99), st.floats(0, 5), st.integers(1, 8))
 def test_far_outliers_spoil_no_orthogonality(seed, decades, k):
     rng = np.random.default_rng(seed)
@@ -74,6 +76,7 @@ def test_far_outliers_spoil_no_orthogonality(seed, decades, k):
     check(solvers.lanczos(matrix, np.zeros(303), k, seed=seed), matrix, np.sort(values)[:k])
 
 
+@pytest.mark.slow_except("727")
 @pytest.mark.parametrize("seed", [0, 1, 2, 197, 264, 277, 381, 401, 484, 717, 727, 782, 879])
 def test_exactly_repeated_eigenvalues_are_found_at_any_tolerance(seed):
     """Sequences nearly close again and again, and loosely locked vectors leak into later ones."""
@@ -110,6 +113,7 @@ def test_a_small_basis_restarts_at_any_scale(scale):
     assert len(seen) <= 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "rtol"), [("single", 1e-5), ("half", 3e-3)])
 def test_low_precision_claims_only_what_it_reaches(device, precision, rtol):
     gauge = qcd.weak_field(Lattice((2, 2, 2, 2)), 1, device=device, strength=2.0)
@@ -209,6 +213,7 @@ def test_values_that_an_outlier_rounds_away_are_not_taken_for_zero_modes(values)
     assert solvers.lanczos(np.diag(values), np.ones(len(values)), 2).status == "breakdown"
 
 
+@pytest.mark.slow
 def test_vectors_that_an_outliers_rounding_has_mixed_have_not_converged():
     values = np.array([1.05, 1.28, 1.78, 1.8e7], np.float32)
     for seed in range(100):

@@ -67,6 +67,7 @@ def diagonal(out, entries, x):
     out[...] = entries * x
 
 
+@pytest.mark.slow_except("double-1e-10-scales1")
 @pytest.mark.parametrize(
     ("precision", "rtol", "scales"),
     [("single", 1e-5, [1, 1e9, 1e-9, 1e-20]), ("double", 1e-10, [1e-100, 1, 1e20, 0])],
