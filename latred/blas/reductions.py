@@ -21,6 +21,8 @@ from latred.compiler.trace.primitives import (
 )
 from latred.fusions.decorators import built_in
 
+_LEAST_PLAIN = 2.0**-900  # of a sum of squares, that owes nothing to any which have underflowed
+
 
 @built_in("reDotProduct")
 def re_dot_product(x: Array, y: Array) -> float:
@@ -40,7 +42,15 @@ def norm2(x: Array) -> float:
     return re_dot_product(x, x)
 
 
-@built_in("")
+def _norm_if_in_range(x: Array) -> float:
+    def root(plain: Any) -> Any:
+        in_range = np.where((plain >= _LEAST_PLAIN) & (plain < np.inf), np.sqrt(plain), np.nan)
+        return by_precision(x, double=in_range, single=np.sqrt(plain))
+
+    return finish(root, norm2(x))
+
+
+@built_in("", first_try=_norm_if_in_range)
 def norm(x: Array) -> float:
     """Return ‖x‖, which overflows or underflows only if the answer does."""
     size = np.maximum(abs(x.real), abs(x.imag))
@@ -49,7 +59,7 @@ def norm(x: Array) -> float:
     small = norm2(np.where(size < 2.0**-400, x, 0.0) * 2.0**600)
 
     def root(large: Any, plain: Any, small: Any) -> Any:
-        in_range = np.where(plain < 2.0**-900, np.sqrt(small) * 2.0**-600, np.sqrt(plain))
+        in_range = np.where(plain < _LEAST_PLAIN, np.sqrt(small) * 2.0**-600, np.sqrt(plain))
         scaled = np.where(plain == np.inf, np.sqrt(large) * 2.0**600, in_range)
         return by_precision(x, double=scaled, single=np.sqrt(plain))
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from latred.arguments.roles import Role
 from latred.backends.functor import Functor
+from latred.compiler.trace.symbols import Result, Symbol
 from latred.engine.call import caller, starter
 from latred.engine.reduce_arg import ReduceArg
 from latred.float_mode import default_arithmetic
@@ -20,6 +24,8 @@ from latred.fusions.protocol import Decorator
 from latred.fusions.sites import Member
 from latred.regions import WHOLE, Region, over_regions
 from latred.storage.storage import distinct
+
+_TRACED = Symbol, Result
 
 if TYPE_CHECKING:
     fused: Decorator
@@ -41,15 +47,21 @@ else:
         return _fusion(Formula(function.__name__, function, is_users=True, uses_fma=bool(fma)))
 
 
-def built_in(quda: str, higher: str | None = "") -> Decorator:
+def built_in(
+    quda: str, higher: str | None = "", first_try: Callable[..., Any] | None = None
+) -> Decorator:
     """Like `fused`, with QUDA's name, and the fields that may have a higher precision.
 
-    The other fields must agree. With None, any mix is allowed.
+    The other fields must agree. With None, any mix is allowed. A call that waits for its result
+    starts with any `first_try`, a cheaper body that gives the same number or else NaN.
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
         names = None if higher is None else tuple(higher.split())
         fusion = _fusion(Formula(function.__name__, function, names))
+        if first_try:
+            cheap = Formula(function.__name__, first_try, names)
+            fusion = _after_trying(caller(FormulaOperation(cheap.name, cheap)), fusion)
         notes = ["Lists of fields are a batch."]
         if hasattr(fusion, "__signature__"):
             notes.append("With `out`, results go there and nothing waits.")
@@ -60,6 +72,19 @@ def built_in(quda: str, higher: str | None = "") -> Decorator:
         return fusion
 
     return cast(Decorator, decorate)
+
+
+def _after_trying(cheap: Callable[..., Any], fusion: Any) -> Any:
+    @functools.wraps(fusion)
+    def call(*args: Any, out: Any = None, **named: Any) -> Any:
+        if out is None and len(args) == 1 and not named and not isinstance(args[0], _TRACED):
+            found = cheap(args[0])
+            if not (math.isnan(found) if isinstance(found, float) else np.isnan(found).any()):
+                return found
+        return fusion(*args, out=out, **named)
+
+    call.__wrapped__ = fusion.__wrapped__
+    return call
 
 
 def kernel(function: Callable[..., Any], in_double: bool = False) -> Callable[..., Any]:

@@ -102,7 +102,10 @@ def test_zero_and_copy_do_not_read_their_output(xp):
 def test_norm_neither_overflows_nor_underflows(xp, scale):
     values = np.array([3, -4j, 1e-30, 0]) * scale
     expected = math.hypot(*values.view(float))
-    assert blas.norm(xp.asarray(values)) == pytest.approx(expected, rel=4e-16, abs=0)
+    x = xp.asarray(values)
+    assert blas.norm(x) == pytest.approx(expected, rel=4e-16, abs=0)
+    blas.norm(x, out=(out := xp.zeros(1)))
+    assert blas.norm([xp.ones(4, complex), x]).tolist() == [2, float(out[0])] == [2, blas.norm(x)]
 
 
 @pytest.mark.parametrize("scale", [1e-320, 1e-200, 1e200])
