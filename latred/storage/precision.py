@@ -12,7 +12,7 @@ CODE_TYPES: dict[str, np.dtype[Any]] = {"quarter": np.dtype(np.int8), "half": np
 
 # A thread holds a whole site of a fixed-point field. A propagator has 288 reals.
 MAX_SITE_REALS = 2048
-MAX_PLAIN_SITE_REALS = 1 << 16  # of a double or single field that is worked through in loops
+MAX_PLAIN_SITE_REALS = 1 << 18  # of a double or single field that is worked through in loops
 
 
 def decoded_type(precision: str, is_complex: bool) -> np.dtype[Any]:

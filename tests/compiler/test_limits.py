@@ -41,7 +41,7 @@ def along(axis, length):
 @pytest.mark.parametrize(
     ("body", "site", "message"),
     [
-        (lambda x: x, (2**15 + 1,), "65536"),
+        (lambda x: x, (2**17 + 1,), "262144"),
         (lambda x: np.einsum("ij,jk,kl->il", x, x, x), (128, 128), "16777216 terms"),
         (lambda x: np.concatenate([x] * 30000), (2**15,), "elements"),
         (lambda x: np.block([x] * 30000), (2**15,), "elements"),
