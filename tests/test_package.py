@@ -63,6 +63,7 @@ def test_every_public_name_exists_and_is_documented(module):
     assert [name for name in module.__all__ if not is_documented(name, getattr(module, name))] == []
 
 
+@pytest.mark.slow_except("README.md", "getting-started.md", "fields.md", "fusions.md", "solvers.md")
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8")) and page != RECIPES],

@@ -101,6 +101,7 @@ def test_threads_on_streams(cupy, kind):
     assert in_eight_threads(task) == EXPECTED_NORMS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_safe_in_threads(xp, family):
     expected = outcome(np, family)

@@ -24,6 +24,7 @@ def values(result):
     return array.ravel().view(array.real.dtype) if array.size > 1 else array.ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize("name", WITH_PEERS)
 def test_every_form_of_every_peer_does_what_latred_does(name, precision, device):

@@ -125,6 +125,7 @@ def test_every_precision(device, low, high):
         assert_stored(x[:3], X @ A)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("low", "high"), [("single", "double"), ("half", "double")])
 def test_a_more_precise_basis_projects_a_vector(device, low, high):
     x, y = random_set(0, 5, high, device), random_set(10, 2, low, device)

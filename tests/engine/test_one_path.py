@@ -168,6 +168,7 @@ def with_coefficients(b):
     timeslice.ax(b, SpinorField.zeros(Lattice((2, 1, 1, 3)), device="cpu", spin=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [with_a_fusion, with_a_transform, with_systems, with_coefficients])
 def test_no_cache_keeps_a_users_data(use):
     references = []

@@ -34,6 +34,7 @@ def big_endian(values):
     return values.astype(values.dtype.newbyteorder(">"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x_cut", "y_cut", "dtype"),
     [*itertools.product(CUTS, CUTS, [np.complex128]), *((cut, cut, np.complex64) for cut in CUTS)],
@@ -59,6 +60,7 @@ def test_representations_that_only_numpy_has(dtype, form):
     assert_array_equal(latred.as_field(y).to_numpy(), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", CUTS)
 def test_sites_are_those_of_the_view(xp, cut):
     views = [CUTS[cut](row) for row in xp.array(integers(np.random.default_rng(2), (2, 200)))]

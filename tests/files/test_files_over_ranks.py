@@ -54,6 +54,7 @@ assert sorted(file.name for file in folder.iterdir()) == ["0.h5", "1.h5", "a.h5"
 """
 
 
+@pytest.mark.slow
 def test_what_differs_between_ranks_is_refused(tmp_path):
     job = children.python("-m", "mpi4py", "-c", JOB, tmp_path, ranks=2)
     assert job.returncode == 0, job.stderr

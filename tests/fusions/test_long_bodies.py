@@ -59,6 +59,7 @@ def test_a_nucleon_as_the_textbook_has_it(device):
     assert_array_equal(found, density.sum((1, 2, 3)))
 
 
+@pytest.mark.slow
 def test_a_coarse_operator_with_links_of_48_by_48(device):
     arrays = whole(1, 9, 48, 48), whole(2, 48)
     A, x = fields(device, *arrays, precision="single")

@@ -346,6 +346,7 @@ def test_a_number_that_keeps_changing_gets_one_warning():
     assert "latred.Real would spare" in str(caught[0].message)
 
 
+@pytest.mark.slow
 def test_a_value_that_changes_for_ever_takes_bounded_memory(monkeypatch):
     monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", 100_000)
     step, x, sizes = 0, np.ones(16), []

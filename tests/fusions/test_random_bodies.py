@@ -150,6 +150,7 @@ def test_a_body_does_what_numpy_does(device, seed):
         assert not wrong, f"in number {number} of the fields and results"
 
 
+@pytest.mark.slow
 def test_most_bodies_run():
     refused = 0
     for body in map(random_body, SEEDS):

@@ -62,6 +62,7 @@ def test_blocks_and_powers_of_matrices(device):
     assert_array_equal(found.to_numpy(), at_each_site(blocks_and_powers, *arrays))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "precision"), [(3, "double"), (6, "single")])
 def test_systems_are_solved_as_numpy_solves_them(device, order, precision):
     def systems(a, b):
@@ -102,6 +103,7 @@ TABLES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "steps"), [("double", 0), ("single", 1)])
 def test_take_gives_a_row_for_each_sites_index(device, precision, steps):
     def rows(take, t, t0, labels):
@@ -129,6 +131,7 @@ def test_take_outside_a_fusion_and_at_an_index_that_is_not_whole(device):
     assert_array_equal(take([1, 2, 3], field(device, labels)).to_numpy(), expected)
 
 
+@pytest.mark.slow
 def test_take_in_a_loop_over_a_large_site_raises_no_precision(device):
     table = np.random.default_rng(1).normal(size=(16, 40))
 

@@ -68,6 +68,7 @@ def test_a_fusion_takes_a_coarse_field(device, case):
     np.testing.assert_array_equal(by_box(norms), (new.view(float) ** 2).sum((1, 2, 3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_block_products_have_a_matrix_for_each_box(device, case):
     boxes, sites = CASES[case]

@@ -100,6 +100,7 @@ def test_more_ranks_than_a_message_can_count_are_refused():
     assert "2097152 ranks are past the limit" in children.python("-c", script, ranks=1).stderr
 
 
+@pytest.mark.slow
 def test_the_manual_gives_the_message_sizes_that_the_model_measures():
     root = Path(__file__).parents[2]
     job = children.python(root / "benchmarks" / "rank_model.py", "--calls", 1, ranks=2)
@@ -134,7 +135,7 @@ EXITS = """if True:
 """
 
 
-@pytest.mark.slow_except("0-0-MPI", "0-0-NCCL")
+@pytest.mark.slow
 @pytest.mark.parametrize("nccl", [0, 1], ids=["MPI", "NCCL"])
 @pytest.mark.parametrize(("ending", "status"), [("'bad input'", 1), ("0", 0)])
 def test_an_exit_waits_for_dropped_starts_unless_it_fails(device, nccl, ending, status):

@@ -13,6 +13,7 @@ def laplacian(n, shift):
     return sparse.diags_array([-1.0, 2 + shift, -1.0], offsets=[-1, 0, 1], shape=(n, n)).tocsr()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preconditioned", [False, True])
 @pytest.mark.parametrize(
     ("matrix", "rtol"),

@@ -80,6 +80,7 @@ def test_agrees_with_a_direct_solve_of_the_wilson_matrix(device, name):
     assert bits(b.to_numpy()) == bits(source(device).to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_agrees_with_a_direct_solve_of_a_sparse_matrix(xp, name):
     matrix = network(name in HERMITIAN)

@@ -116,6 +116,7 @@ def test_a_function_sees_only_the_precision_of_b(device, precision, floor):
     assert seen == {precision, "double"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["single", "half"])
 @pytest.mark.parametrize(
     ("size_of_A", "size_of_b"), [(1e-16, 1e-9), (1e16, 1e9), (1e-45, 1), (1e45, 1), (1, 1e-60)]

@@ -92,6 +92,7 @@ def test_tuning_changes_no_field(xp, tune_file, aliased):
     assert isinstance(policy, CpuPolicy if xp is np else Policy)
 
 
+@pytest.mark.slow
 def test_tuning_changes_no_scale_and_no_coefficient(xp, tune_file):
     expected = outcome(xp, "blas", precision="half")
     with tuning.enabled():
@@ -140,6 +141,7 @@ def test_a_cache_that_cannot_be_written_only_warns(tune_file):
         assert blas.axpy_norm(2, np.ones(1024), np.ones(1024)) == 9216
 
 
+@pytest.mark.slow
 def test_processes_that_save_at_once_or_die_keep_all_entries(tmp_path, monkeypatch):
     saving = """
         import sys
