@@ -104,6 +104,9 @@ Layout = struct(
     **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
     **_integers("segment_stride width columns parity half_stride first_index mirror strip"),
     width_inverse=c_uint64,
+    paired_bands=c_int64,  # for these three, see kernels/cuda/row_site.h
+    pieces_inverse=c_uint64,
+    bands_inverse=c_uint64,
     wraps=c_uint64 * 3,
     spans=c_int64 * 4,
     gaps=c_int64 * 4,

@@ -13,6 +13,9 @@ from latred.backends.functor import Functor
 from latred.compiler.cpp.expressions import flag
 from latred.compiler.cpp.site_functor import site_functor
 from latred.compiler.scalars.site_program import SiteProgram, SlotRead
+from latred.compiler.statements.kinds import Statements
+from latred.compiler.statements.order import ordered
+from latred.compiler.statements.room import Room, room_of
 from latred.compiler.statements.staged import GROUP
 from latred.lazy import lazy
 from latred.storage.storage import Storage
@@ -46,6 +49,14 @@ class SiteFunctor(Functor):
     def reals(self) -> tuple[int, ...]:
         """Of each slot's site."""
         return tuple(format.reals for format in self.formats)
+
+    @lazy
+    def _statements(self) -> Statements:
+        return ordered(self.program)
+
+    @lazy
+    def room(self) -> Room:
+        return room_of(self.program, self._statements)
 
     def _arg_type(self, members: int) -> Any:
         halos = members * len(self.reals) * self.has_halos
@@ -86,7 +97,7 @@ class SiteFunctor(Functor):
             "LATRED_INLINE static const Read& read(int k) { return reads[k]; }",
         ]
         table = f"LATRED_TABLE Read reads[] = {{{', '.join(listed) or '{}'}}};\n"
-        return table + site_functor(self.program, members)
+        return table + site_functor(self.program, self._statements, self.room, members)
 
     def traffic(self, fields: Sequence[Storage]) -> int:
         """Each component that is touched counts once, however many sites read it."""

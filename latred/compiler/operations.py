@@ -150,9 +150,10 @@ class MatrixFunction(NamedTuple):
 
     cpp: str
     products: float
+    shared_spares: int = 1  # the matrices that threads work in, if they share one
 
 
-EXPM = MatrixFunction("exponential", 9)  # without the squarings, which depend on the values
+EXPM = MatrixFunction("exponential", 9, 3)  # without the squarings, which depend on the values
 INVERSE = MatrixFunction("inverse", 1.5)
 DETERMINANT = MatrixFunction("determinant", 1 / 3)
 SOLUTIONS = MatrixFunction("solutions", 1 / 3)  # for the right-hand sides that follow each matrix

@@ -11,6 +11,8 @@ class Outline(NamedTuple):
 
     is_long: bool  # too long or too large to be spelled out
     may_be_staged: bool  # short, and reads each field only at its own site
+    may_be_shared: bool  # among several threads
+    is_wide: bool  # most of its work is on arrays that would not fit a thread's registers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,3 +24,4 @@ class Schedule:
     has_loops: bool  # whether what repeats is rolled up, and long arrays go through buffers
     longest_run: int = 24  # reals, that are fetched or stored at once
     trays: int = 2  # runs that may be on their way
+    shared_bytes: int = 0  # if a team of threads takes each site, the fast memory that they share

@@ -138,8 +138,8 @@ def test_bulk_copies_make_no_call_into_the_driver(model):
 def test_only_long_sums_over_neighbours_draw_their_tiles_from_a_queue():
     def is_queued(dims, body):
         with offline_gpu() as compiled:
-            latred.fused(body)(latred.LatticeField.zeros(latred.Lattice(dims), (), device="cuda"))
-        return "ull, 0>" not in [*compiled][-1]
+            latred.fused(body)(latred.LatticeField.zeros(latred.Lattice(dims), 8, device="cuda"))
+        return "ull, 0, " not in [*compiled][-1]
 
     def with_neighbour(x):
         return latred.sum(x * latred.shift(x, "t"))

@@ -95,8 +95,8 @@ def chained(U):
     [
         (lambda U: sum(hop(U, mu) for mu in range(4)), [], [4]),
         (lambda U: hop(U, 0) + hop(U, 1) + hop(U, 2), [], [3]),
-        (lambda U: np.stack([hop(U, mu) for mu in range(4)])[::-1], [4], []),
-        (lambda U: np.stack([(mu + 2) * hop(U, mu) for mu in range(3)]).mT, [3], []),
+        (lambda U: np.stack([hop(U, mu) for mu in range(4)])[::-1].T, [4], []),
+        (lambda U: np.stack([(mu + 2) * hop(U, mu) for mu in range(3)]).T, [3], []),
         (chained, [], [4]),
         (lambda U: hop(U, 0) * U[1].T, [], []),
     ],

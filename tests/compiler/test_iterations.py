@@ -37,6 +37,54 @@ def test_directions_run_in_any_order_unless_one_needs_another(body, site, is_ind
         assert_as_numpy(outcome, function, *arguments)
 
 
+def after_each(X, U, follow):
+    return np.stack([follow(directions.path(U, mu, latred.shift), X[mu], U[mu]) for mu in range(4)])
+
+
+def after_all(X, U, follow):
+    return follow(np.stack([directions.path(U, mu, latred.shift) for mu in range(4)]), X, U)
+
+
+@pytest.mark.parametrize(
+    "follow",
+    [
+        lambda f, x, u: -f,
+        lambda f, x, u: x - 2 * f.conj().mT,
+        lambda f, x, u: np.linalg.inv(f + 999 * np.eye(2)) @ u,
+        lambda f, x, u: np.array([[1, 1j], [0, 2]]) @ f @ x,
+    ],
+)
+@pytest.mark.parametrize("written", [after_each, after_all])
+def test_what_follows_a_stack_joins_its_loop(written, follow):
+    def body(out, X, U):
+        out[...] = written(X, U, lambda f, x, u: f)
+        X[...] = written(X, U, follow)
+
+    arguments = fields(*[(4, 2, 2)] * 3, lattice=LATTICE)
+    call = Call(body, *arguments, way=ROLLED)
+    assert call.program.outer_loop.length == 4
+    assert_as_numpy(call.run(), body, *arguments, rtol=1e-12)
+
+
+def test_a_stack_of_two_values_that_share_a_third_is_one_loop():
+    def body(out, U):
+        forces = [-(directions.path(U, mu, latred.shift) @ U[mu]) for mu in range(4)]
+        out[...] = np.stack([np.stack([f, f @ U[mu]]) for mu, f in enumerate(forces)])
+
+    arguments = fields((4, 2, 2, 2), (4, 2, 2), lattice=LATTICE)
+    call = Call(body, *arguments, way=ROLLED)
+    assert call.program.outer_loop.length == 4
+    assert_as_numpy(call.run(), body, *arguments)
+
+
+def test_fused_multiply_adds_do_not_cost_a_body_its_loops():
+    def body(U):
+        return sum(U[mu] @ latred.shift(U[mu], mu, k) for mu in range(4) for k in range(1, 6))
+
+    calls = (Call(body, *fields((4, 3, 3), lattice=LATTICE), fma=fma) for fma in (False, True))
+    assert [call.program.schedule.has_loops for call in calls] == [True, True]
+
+
 def squares(out, U):
     out[...] = np.stack([U[mu] @ latred.shift(U[mu], mu) for mu in range(4)])
 

@@ -78,6 +78,7 @@ def test_every_level_does_what_numpy_does(seed):
     print(body.source, body._replace(source=...), sep="\n")
     fields = list(fields_of(body))
     ways = (WAYS["forgetful"], ROLLED) if seed % 2 else (STRAIGHT, way_of(seed))
+    ways += (WAYS[("shared", "shared and rolled")[seed // 2 % 2]],)
     if not (calls := calls_of(body, fields, ways)):
         return
     before = [field.values for field in fields]

@@ -184,11 +184,11 @@ def test_no_schedule_changes_a_bit(name, fma):
 
     noise = np.random.default_rng(1).normal(size=(3, 4, 5, 3, 3, 2)) @ [1, 1j]
     arguments = Field(LATTICE, noise[:, :, 1:], "single"), Field(LATTICE, noise[:, :, 0], "single")
-    ways = STRAIGHT, WAYS["rolled in pieces"]
-    straight, rolled = (Call(body, *arguments, way=way, fma=fma) for way in ways)
+    ways = STRAIGHT, *(WAYS[way] for way in ("rolled in pieces", "shared", "shared and rolled"))
+    straight, rolled, *shared = (Call(body, *arguments, way=way, fma=fma) for way in ways)
     assert rolled.program.find(nodes.Loop)
     assert not straight.program.find(nodes.Loop)
-    outcomes = [call.run() for call in (straight, rolled)]
+    outcomes = [call.run() for call in (straight, rolled, *shared)]
     assert len({tuple(map(bits, outcome.results)) for outcome in outcomes}) == 1
     assert_as_numpy(outcomes[0], body, *arguments, rtol=1e-5)
     assert_as_numpy(rolled.run_graph(rolled.rolled), body, *arguments, rtol=1e-6)

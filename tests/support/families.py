@@ -43,6 +43,16 @@ def propagation(x, y):
     y[...] = (square @ square)[:1, :3] @ latred.expm(np.linalg.inv(m[:, :3] + 9 * np.eye(3)))
 
 
+@latred.fused
+def teamwork(x, y):
+    """On a GPU, threads share its sites."""
+    m = np.outer(np.concatenate([x[0], latred.shift(x[0], 1)] * 2), np.concatenate([y[0]] * 4))
+    blocks = np.stack([m[:6, :6], m[6:, 6:]]) / 16 + np.eye(6)
+    functions = latred.expm(np.linalg.inv(blocks)) @ np.linalg.solve(blocks, blocks.mT)
+    y[...] = np.linalg.det(blocks).sum() * functions[0, :1, :3]
+    return latred.sum((m @ m.T)[:3, :3]), blas.norm2(m)
+
+
 class Work:
     """Fresh, seeded inputs. Each method in FAMILIES changes them, or writes to `outs`."""
 
@@ -127,6 +137,9 @@ class Work:
 
     def loops(self):
         propagation(*self.fields[:2])
+
+    def teams(self):
+        teamwork(*self.fields[:2], out=(self.outs["colours"], self.outs["number"]))
 
     def momenta(self):
         x, y, z = self.fields[:3]

@@ -10,6 +10,7 @@ from latred.backends import abi
 from latred.backends.cpu import cxx
 from latred.backends.plan import Launch, Plan
 from latred.backends.protocol import Backend
+from latred.backends.rows import row_length
 from latred.backends.segmentation import CONTIGUOUS, SLICES
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import BlockProduct, BlockUpdate, Fused, Transfer
@@ -26,7 +27,7 @@ _TILE_BYTES = 24 << 10  # which stay in the first
 # Past these, forming the terms outweighs what a shortcut saves.
 _MAX_SHORTCUT_STEPS, _MAX_SHORTCUT_TERMS = 64, 4
 
-_TINY_SITE_REALS = 16
+_TINY_SITE_REALS, _MOST_LANES = 16, 16
 
 _FEW_UNITS, _STAGE_BYTES = 64, 1 << 20
 _MAX_UNIT_SITES = 1 << 22  # whose counts fit 64 bits
@@ -93,12 +94,20 @@ def _site_algebra(cpu: Backend, work: Fused, functor: SiteFunctor) -> Launch:
         longest = min(longest, tile * max(1, _UNIT_FLOPS // max(1, program.site_flops) // tile))
     if program.has_momenta:  # which make partials large
         longest = max(longest, _few_units(length * packed.layout.segments, tile))
+    row = row_length(work.tasks[0], functor) * all(x.is_plain for x in functor.formats)
+    if 0 < row <= longest:
+        longest -= longest % row
+    way = (
+        f"InRows<{1 << min(row, _MOST_LANES).bit_length() - 1}, {packed.geometry.even_odd}>"
+        if row
+        else "void"
+    )
     work.divide(max(1, -(-length // longest)), longest, longest)
     # GCC would put a long sum's arithmetic after all its fetches, which then spill.
     flags = ("-fno-tree-ter",) * program.schedule.fetches
-    kernel = cpu.load("site_algebra", work.site_definitions(str(tile)), flags)
+    kernel = cpu.load("site_algebra", work.site_definitions(f"{tile}, {way}"), flags)
     sums = program.summands * momenta
-    buffered = program.buffered_reals + 8
+    buffered = functor.room.words + 8
     buffer_bytes = 8 * tile * rows + _SUM_BYTES * (sums + 4) + _WIDE_BYTES * buffered
     launch = work.site_launch(kernel, buffer_bytes, functor.partial_bytes * momenta)
     launch.work = max(

@@ -8,6 +8,7 @@ from typing import Any
 from latred.backends.abi import WARP_SIZE
 from latred.backends.cuda import shapes
 from latred.backends.cuda.gpu import Gpu
+from latred.backends.rows import row_length
 from latred.backends.segmentation import MapKind
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Task
@@ -26,6 +27,8 @@ def default_policy(gpu: Gpu, task: Task) -> Policy:
     cached = gpu.cache_bytes * 16 // 25
     streams = writes and cached <= task.footprint < cached * 11 // 4
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
+    if isinstance(task.functor, SiteFunctor) and (row := row_length(task, task.functor)):
+        return Policy(256 if sums or row % 2 else 128, 1, 1)
     if isinstance(task.functor, SiteFunctor):
         is_heavy = task.functor.program.summands or task.functor.program.schedule.fetches
         threads = 128 if is_heavy or program.stores else 256

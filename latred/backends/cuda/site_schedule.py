@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from latred.backends import abi
+from latred.backends import abi, rows
 from latred.backends.abi import WARP_SIZE
-from latred.backends.cuda import shapes
+from latred.backends.cuda import shapes, ways
 from latred.backends.cuda.gpu import Gpu
+from latred.backends.cuda.ways import InRows, InTeams
 from latred.backends.formats import Layout
 from latred.backends.plan import Area, Launch, Purpose
 from latred.backends.site_functor import Sharing, SiteFunctor
@@ -23,36 +24,41 @@ _PHASED_PARTIALS_BYTES, _BUFFERS_BYTES = 256 << 20, 1 << 30
 _MAX_THREADS, _MAX_LISTED_READS = 256, 96
 _UNCACHED, _CACHED_SLICE = 3, 0.45  # times the second-level cache
 _SLAB_DEPTH = 4
+_MOST_STAGED_REALS = 288
 _DRIFTING_SITES = 4096  # for each multiprocessor
 
 
 def schedule(gpu: Gpu, fields: Sequence[Storage], outline: Outline) -> Schedule:
-    """On an H100, fetching takes up to twice as long on large sites, and gains little anywhere."""
-    return Schedule(fetches=not outline.may_be_staged, has_loops=outline.is_long)
+    """On an H100, a thread that fetches its own site takes up to twice as long as staging does."""
+    is_roomy = max(field.site_reals for field in fields) <= _MOST_STAGED_REALS
+    if outline.may_be_shared and outline.is_wide and not (outline.may_be_staged and is_roomy):
+        return Schedule(fetches=True, has_loops=True, trays=0, shared_bytes=gpu.shared_bytes)
+    fetches = not outline.may_be_staged or (outline.may_be_shared and rows.are_tiny(fields))
+    return Schedule(fetches=fetches, has_loops=outline.is_long)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlockSchedule:
     """How blocks go over the sites of one lattice. See `SitePolicy` in cuda/site_algebra.h."""
 
+    way: str | InRows | InTeams
     threads: int
-    team: int  # warps that have the same sites, and share out the body's outer loop
-    pitches: tuple[int, ...]  # of a thread's parts of the shared memory
-    warp_bytes: int  # of shared memory
+    tile: int  # the items that they take at a time
+    team: int = 1  # warps that share out the body's outer loop, or threads that share a site
+    min_blocks: int = 0  # for which a multiprocessor is to have registers
+    pitches: tuple[int, ...] = (0, 0)  # of a thread's parts of the shared memory
+    shared_bytes: int = 0
+    buffer_bytes: int = 0  # in global memory
     deposits: int  # that a tile costs a thread's sums
-    draws: int  # the most tiles that a block takes from a queue, or 0
-    streamed: int  # a bit for each slot whose loads should leave the cache to the others
-    slab: int  # the sites of one parity that are followed through all times, or 0
-    may_reverse: bool
-
-    @property
-    def tile(self) -> int:
-        return self.threads // self.team
+    draws: int = 0  # the most tiles that a block takes from a queue
+    streamed: int = 0  # a bit for each slot whose loads should leave the cache to the others
+    slab: int = 0  # the sites of one parity that are followed through all times
 
     def __str__(self) -> str:
         knobs = f"{self.threads}, 1, 1, BlockAlgorithm::WARP_REDUCTIONS, LoadModifier::DEFAULT"
         base = f"Policy<{knobs}, {', '.join(map(str, self.pitches))}>"
-        return f"SitePolicy<{base}, {self.team}, {self.streamed}ull, {self.draws}>"
+        more = self.way, self.team, f"{self.streamed}ull", self.draws, self.min_blocks
+        return f"SitePolicy<{base}, {', '.join(map(str, more))}>"
 
 
 def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> Launch:
@@ -60,7 +66,11 @@ def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> La
     blocks = block_schedule(gpu, first, functor, threads)
     first.packed.geometry.slab, threads = blocks.slab, blocks.threads
     kernel = gpu.load("site_algebra", work.site_definitions(str(blocks)))
-    shared, partial_bytes = threads // WARP_SIZE * blocks.warp_bytes, functor.partial_bytes
+    shared, block_bytes, partial_bytes = (
+        blocks.shared_bytes,
+        blocks.buffer_bytes,
+        functor.partial_bytes,
+    )
     resident = gpu.resident_blocks(kernel, shared)
     if program.has_momenta:  # see cuda/phased_sums.h
         width, taken = _summed_at_once(functor)
@@ -68,47 +78,123 @@ def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> La
         sums = -(-program.summands // width) * rounds * threads * 2 * taken
         partial_bytes = sums * abi.PARTIAL_SUM_BYTES
         resident = min(resident, max(1, _PHASED_PARTIALS_BYTES // partial_bytes))
-    buffered = program.buffered_reals
-    block_bytes = 8 * threads * buffered * (buffered > abi.MAX_LOCAL_REALS)
     resident = min(resident, max(1, _BUFFERS_BYTES // (block_bytes or 1)))
     keeps_blocks = bool(block_bytes or blocks.draws)
     shapes.divide(gpu, work, resident, threads, blocks.tile, blocks.deposits, keeps_blocks)
     launch = work.site_launch(kernel, shared, partial_bytes)
     if block_bytes:
         launch.buffers = Area(Purpose.HANDOVER, launch.blocks * block_bytes)
-    return shapes.mirrored(gpu, launch, first, blocks.tile) if blocks.may_reverse else launch
+    # A stencil that only reads ahead, as the plaquette does, takes a fifth longer backwards.
+    steps = [step for read in functor.reads for step in read.offset if step]
+    return launch if min(steps, default=0) > 0 else shapes.mirrored(gpu, launch, first, blocks.tile)
 
 
 def block_schedule(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int) -> BlockSchedule:
+    threads = min(threads, _MAX_THREADS)
+    room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(functor.program.reductions)
+    if functor.program.schedule.shared_bytes:
+        return _in_teams(gpu, task, functor, threads, room)
+    if length := rows.row_length(task, functor):
+        return _in_rows(gpu, task, functor, threads, length)
+    return _a_thread_each(gpu, task, functor, threads, room)
+
+
+def _a_thread_each(
+    gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, room: int
+) -> BlockSchedule:
     """Each warp has its own part of the shared memory, so large sites leave room for few."""
-    program, (width, taken) = functor.program, _summed_at_once(functor)
-    pitches = (_tray_pitches if program.schedule.fetches else _staged_pitches)(task, functor)
-    board = -(-width * abi.BOARD_PITCH // 4) * 32
-    if program.has_momenta:  # each site has a row of complex terms, and its coordinates
-        board = WARP_SIZE * 16 * ((width // 2 | 1) + 1)
-    room = gpu.shared_bytes - _MERGE_BYTES - (threads + 72) * len(program.reductions)
+    program, board, fetches = (
+        functor.program,
+        _board_bytes(functor),
+        functor.program.schedule.fetches,
+    )
+    pitches = (_tray_pitches if fetches else _staged_pitches)(task, functor)
     while WARP_SIZE * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0
-    phased_bytes = program.has_momenta * 2 * WARP_SIZE * taken * abi.TOTAL_SUM_BYTES
-    warp_bytes = max(WARP_SIZE * sum(pitches) + board, phased_bytes)
-    warps = _warps_in_a_block(min(threads, _MAX_THREADS) // WARP_SIZE, warp_bytes, room)
+    taken = program.has_momenta * _summed_at_once(functor)[1]
+    warp_bytes = max(WARP_SIZE * sum(pitches) + board, 2 * WARP_SIZE * taken * abi.TOTAL_SUM_BYTES)
+    warps = _warps_in_a_block(threads // WARP_SIZE, warp_bytes, room)
     if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
         warps = 1
-    deposits = max([WARP_SIZE if board else 1, *(program.counts[x] for x in program.reductions)])
-    deposits = 1 if program.has_momenta else min(deposits, abi.MAX_DEPOSITS)
-    steps = [step for read in functor.reads for step in read.offset if step]
+    team = math.gcd(program.outer_loop.length if program.outer_loop else 1, warps)
+    # In single precision, 12 or 16 warps with fewer registers hide more of the loads than eight.
+    is_light = fetches and not program.has_momenta and program.work == "float" and warps <= 4
+    needs_registers = sum(pitches) > 512 or program.has_momenta or fetches
+    buffered, deposits = functor.room.words, _deposits(functor)
     return BlockSchedule(
+        way="Fetching" if fetches else "Staged",
         threads=warps * WARP_SIZE,
-        team=math.gcd(program.outer_loop.length if program.outer_loop else 1, warps),
+        tile=warps * WARP_SIZE // team,
+        team=team,
+        min_blocks=3 + (team > 1) if is_light else int(needs_registers),
         pitches=tuple(pitches),
-        warp_bytes=warp_bytes,
+        shared_bytes=warps * warp_bytes,
+        buffer_bytes=8 * warps * WARP_SIZE * buffered * (buffered > abi.MAX_LOCAL_REALS),
         deposits=deposits,
         draws=abi.MAX_DEPOSITS // deposits * _is_queued(gpu, task, functor),
         streamed=_streamed_slots(gpu, task, functor),
-        slab=_slab_sites(gpu, task, functor),
-        # A stencil that only reads ahead, as the plaquette does, takes a fifth longer backwards.
-        may_reverse=min(steps, default=0) <= 0,
+        slab=_slab_sites(gpu, task, functor, WARP_SIZE),
     )
+
+
+def _in_rows(
+    gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, length: int
+) -> BlockSchedule:
+    """From here on, the items of a segment are the pieces of its bands."""
+    layout, geometry = task.packed.layout, task.packed.geometry
+    way, height = ways.in_rows(task, functor, length), geometry.extent[1]
+    pieces, in_a_plane = length // way.run, -(-height // way.rows)
+    bands = layout.length // length * in_a_plane // height
+    layout.length = bands * pieces
+    layout.pieces_inverse, layout.bands_inverse = abi.inverse(pieces), abi.inverse(in_a_plane)
+    has_both = geometry.sites == 2 * geometry.slices * geometry.half_volume
+    layout.paired_bands = bands // 2 * (has_both and bands % 2 == 0)
+    deposits = way.run * way.rows * _deposits(functor)
+    return BlockSchedule(
+        way=way,
+        threads=threads,
+        tile=threads,
+        shared_bytes=threads // WARP_SIZE * _board_bytes(functor),
+        deposits=deposits,
+        draws=abi.MAX_DEPOSITS // deposits * _is_queued(gpu, task, functor),
+    )
+
+
+def _in_teams(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, room: int) -> BlockSchedule:
+    """The sums of arrays are merged over the buffers, once those are done with."""
+    way = ways.in_teams(gpu, task, functor, threads, room)
+    buffers, boards = (
+        way.sites * ways.site_bytes(functor),
+        way.threads // WARP_SIZE * _board_bytes(functor),
+    )
+    return BlockSchedule(
+        way=way,
+        threads=way.threads,
+        tile=way.sites,
+        team=way.team,
+        min_blocks=ways.busy_threads(functor.program) // way.threads,
+        shared_bytes=max(buffers * way.is_on_chip, boards),
+        buffer_bytes=buffers * (not way.is_on_chip),
+        deposits=_deposits(functor),
+        slab=_slab_sites(gpu, task, functor, way.sites),
+    )
+
+
+def _board_bytes(functor: SiteFunctor) -> int:
+    """A warp's, for the sums of arrays. With momenta, a site has complex terms and coordinates."""
+    width = _summed_at_once(functor)[0]
+    if functor.program.has_momenta:
+        return WARP_SIZE * 16 * ((width // 2 | 1) + 1)
+    return -(-width * abi.BOARD_PITCH // 4) * 32
+
+
+def _deposits(functor: SiteFunctor) -> int:
+    program = functor.program
+    counts = [
+        WARP_SIZE if program.summands else 1,
+        *(program.counts[x] for x in program.reductions),
+    ]
+    return 1 if program.has_momenta else min(max(counts), abi.MAX_DEPOSITS)
 
 
 def _summed_at_once(functor: SiteFunctor) -> tuple[int, int]:
@@ -167,13 +253,13 @@ def _streamed_slots(gpu: Gpu, task: Task, functor: SiteFunctor) -> int:
     )
 
 
-def _slab_sites(gpu: Gpu, task: Task, functor: SiteFunctor) -> int:
+def _slab_sites(gpu: Gpu, task: Task, functor: SiteFunctor, stretch: int) -> int:
     """The sites of one parity in a few planes of fixed z and t, or 0 if whole slices will do."""
     geometry, length = task.packed.geometry, task.packed.layout.length
     x, y, z, t = geometry.extent
     slab, slice_bytes = x * y * _SLAB_DEPTH >> geometry.even_odd, task.traffic / max(t, 1)
     is_whole = geometry.slices == 1 and geometry.half_volume <= length < 1 << 31
-    fits = is_whole and z % _SLAB_DEPTH == 0 and slab % WARP_SIZE == 0
+    fits = is_whole and z % _SLAB_DEPTH == 0 and slab % stretch == 0
     reaches = any(read.offset[3] for read in functor.reads)
     return slab if fits and reaches and slice_bytes > _CACHED_SLICE * gpu.cache_bytes else 0
 

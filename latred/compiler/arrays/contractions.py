@@ -62,6 +62,29 @@ class Contraction(ByContent):
             owners[rows.places[:, None] + self.offsets] = found
         return owners
 
+    def used(self, operand: int) -> Places:
+        """The places in it that some term has."""
+        columns = np.unique(np.concatenate([[], *(r.columns[operand].ravel() for r in self.rows)]))
+        return np.unique(
+            np.add.outer(columns.astype(int), np.unique(self.operand_offsets[operand]))
+        )
+
+    def only(self, needed: NDArray[np.bool_]) -> Contraction:
+        """The same, but with zeros in place of the elements that are not needed."""
+        masks = [needed[rows.places[:, None] + self.offsets] for rows in self.rows]
+        if all(mask.all() for mask in masks):
+            return self
+        kept, tables = np.concatenate(masks).any(0), [self.offsets, *self.operand_offsets]
+        is_regular = all((mask == np.outer(mask.any(1), kept)).all() for mask in masks)
+        listed = []
+        for rows, mask in zip(self.rows, masks, strict=True):
+            row, offset = np.nonzero(mask.any(1)[:, None] if is_regular else mask)
+            first, *starts = (table[offset] * (not is_regular) for table in tables)
+            columns = [x[row] + at[:, None] for x, at in zip(rows.columns, starts, strict=True)]
+            listed += [Rows(rows.places[row] + first, rows.factors[row], columns)] * bool(row.size)
+        offsets, *others = (x[kept] if is_regular and listed else np.zeros(1, int) for x in tables)
+        return Contraction(self.shape, listed, offsets, others, self.is_complex)
+
 
 def sum_of(terms: Places, shape: tuple[int, ...]) -> Contraction:
     """Each element adds up a row of places in one operand."""

@@ -32,7 +32,6 @@ from latred.compiler.positions import Counter, by_iteration
 _SHORT_ENOUGH = 1600  # operations, which compile at once and run a little faster without loops
 _LEAST_SAVING, _MAX_LOOPS = 400, 64
 _MAX_VISITS = 200_000  # to arrays in one search, each of whose tries visits them all
-_MAX_CARRIED = 48  # elements, each of which is a variable
 _WORTH_KEEPING = 100  # operations, for a value that is needed outside a loop too
 
 
@@ -43,16 +42,23 @@ class _Repeat(NamedTuple):
     link: int | None = None
 
 
-def rolled(graph: Graph, roots: list[Array]) -> list[Array]:
-    """The same values, with loops from the outermost inward."""
+def rolled(graph: Graph, roots: list[Array], most_carried: int) -> list[Array]:
+    """The same values, with loops from the outermost inward. A fold carries so many elements."""
     for _ in range(_MAX_LOOPS):
-        if cost_of(roots) <= _SHORT_ENOUGH or not (new := _Search(graph, roots).first_loop()):
+        if cost_of(roots) <= _SHORT_ENOUGH:
+            break
+        if not (new := _Search(graph, roots, most_carried).first_loop()):
             break
         for array in in_order(roots):
             if array not in new:
                 new[array] = _rebuilt(graph, array, [new[x] for x in array.inputs])
         roots = [new[root] for root in roots]
     return roots
+
+
+def as_one_loop(graph: Graph, members: list[Array]) -> Array | None:
+    """A map with these as its iterations, however little that saves, if they have one form."""
+    return _Search(graph, members, 0).over_roots()
 
 
 def _rebuilt(graph: Graph, array: Array, inputs: list[Array]) -> Array:
@@ -63,8 +69,9 @@ def _rebuilt(graph: Graph, array: Array, inputs: list[Array]) -> Array:
 
 
 class _Search:
-    def __init__(self, graph: Graph, roots: list[Array]) -> None:
+    def __init__(self, graph: Graph, roots: list[Array], most_carried: int) -> None:
         self._graph, self._roots, self._arrays = graph, roots, in_order(roots)
+        self._small = [x for x in self._arrays if x.size <= most_carried]
         self._uses, self._weights = use_counts(roots), weights_of(self._arrays)
         self._forms: dict[Array, int] = {}
         numbers: dict[Hashable, int] = {}
@@ -91,6 +98,10 @@ class _Search:
                 return self._map(members, kept) if link is None else self._fold(members, link, kept)
         return {}
 
+    def over_roots(self) -> Array | None:
+        is_alike = len({self._forms[x] for x in self._roots}) == 1
+        return self._loop_over(self._roots, set()) if is_alike else None
+
     def _weight(self, repeat: _Repeat) -> int:
         last, link = repeat.members[-1], repeat.link
         if link is None:
@@ -100,7 +111,7 @@ class _Search:
     def _chains(self) -> Iterator[_Repeat]:
         for link in (0, 1):
             chains: dict[Array, list[Array]] = {}  # by their last members
-            for array in (x for x in self._arrays if _may_link(x, link)):
+            for array in (x for x in self._small if _may_link(x, link)):
                 before = array.inputs[link]
                 goes_on = before in chains and self._uses[before] == 1
                 goes_on = goes_on and self._step(before, link) == self._step(array, link)
@@ -133,10 +144,12 @@ class _Search:
         outside = in_order(roots, set(members).__contains__)
         return {x for x in outside if self._weights.get(x, 0) >= _WORTH_KEEPING}
 
+    def _loop_over(self, members: list[Array], kept: set[Array]) -> Array:
+        body = self._overlaid(members, counter := Counter(len(members)), kept)
+        return self._graph.add(Map(counter), [body], counter.length * body.size, body.kind)
+
     def _map(self, members: list[Array], kept: set[Array]) -> dict[Array, Array]:
-        graph, counter, size = self._graph, Counter(len(members)), members[0].size
-        body = self._overlaid(members, counter, kept)
-        loop = graph.add(Map(counter), [body], counter.length * size, body.kind)
+        graph, loop, size = self._graph, self._loop_over(members, kept), members[0].size
         return {m: graph.gather([loop], np.arange(size) + k * size) for k, m in enumerate(members)}
 
     def _fold(self, members: list[Array], link: int, kept: set[Array]) -> dict[Array, Array]:
@@ -176,7 +189,7 @@ def _may_link(array: Array, link: int) -> bool:
         return False
     before = array.inputs[link]
     is_alike = (before.size, before.kind) == (array.size, array.kind)
-    return is_alike and not array.is_mixed and array.size <= _MAX_CARRIED
+    return is_alike and not array.is_mixed
 
 
 def _overlaid_op(twins: Sequence[Array], counter: Counter) -> ArrayOp:

@@ -21,17 +21,21 @@ from latred.compiler.scalars import nodes
 from latred.compiler.scalars.site_program import SiteProgram
 from latred.compiler.statements.kinds import (
     Apart,
+    Bring,
     Copy,
     Declare,
     Do,
     Fetch,
     Let,
+    Meet,
+    Once,
     Repeat,
     Statement,
     Statements,
     Summand,
     variable_of,
 )
+from latred.compiler.statements.room import Room
 from latred.compiler.tables import Table
 
 
@@ -46,20 +50,18 @@ class _Run(NamedTuple):
 class FetchingText:
     """`tables` are the declarations that the `lines` need, at namespace scope."""
 
-    def __init__(self, program: SiteProgram, statements: Statements) -> None:
+    def __init__(self, program: SiteProgram, statements: Statements, room: Room) -> None:
         self._program, self._positions = program, PositionText()
         self._constants: dict[Table, tuple[str, str]] = {}  # with each one's name and type
         self._reads = {key: number for number, key in enumerate(program.slot_reads)}
         body = self._lines(statements)
-        self.lines = ["using Lanes = typename Site::Lanes;", *self._buffers(), *body]
+        buffers = (
+            f"typename Site::template Buffer<{type}, {start}, {size}> {name}{{site}};"
+            for (name, type, size), start in room.starts.items()
+        )
+        self.lines = ["using Lanes = typename Site::Lanes;", *buffers, *body]
         constants = (_table(table, *named) for table, named in self._constants.items())
         self.tables = [*self._positions.tables, *constants]
-
-    def _buffers(self) -> Iterator[str]:
-        start = 0
-        for name, type, size in self._program.buffers:
-            yield f"typename Site::template Buffer<{type}, {start}, {size}> {name}{{site}};"
-            start += size
 
     def _lines(self, statements: Statements) -> list[str]:
         """No request is made across a statement that needs the trays itself."""
@@ -74,13 +76,15 @@ class FetchingText:
         """Each run is asked for as soon as a tray is free."""
         trays, taken = self._program.schedule.trays, 0
         runs = enumerate(line for line in stretch if isinstance(line, _Run))
-        requests = [f"site.template request<{x.what}>({x.where}, {k % trays});" for k, x in runs]
+        requests = [
+            f"site.template request<{x.what}>({x.where}, {k % trays});" for k, x in runs if trays
+        ]
         for line in stretch:
             if isinstance(line, str):
                 yield line
                 continue
             yield from requests[: trays * (taken == 0)]
-            later, tray = min(trays, len(requests) - taken) - 1, taken % trays
+            later, tray = max(0, min(trays, len(requests) - taken) - 1), taken % (trays or 1)
             what, where, variable = line
             yield f"site.template fetch<{what}, {later}>({where}, {tray}, {variable});"
             yield from requests[taken + trays : taken + trays + 1]
@@ -101,6 +105,12 @@ class FetchingText:
                 return [f"{_wide(statement.type)} {variable}[{len(reals)}];", run]
             case Do(node, operands):
                 return list(self._effect(node, operands))
+            case Once(Do(node, operands)):
+                return [f"if (site.leads()) {line}" for line in self._effect(node, operands)]
+            case Meet():
+                return ["site.meet();"]
+            case Bring():
+                return [self._brought(statement)]
             case Summand(number, source):
                 return [f"site.template summand<{number}>({source});"]
             case Apart(body):
@@ -120,6 +130,14 @@ class FetchingText:
         """A modulus and the remainder that a run's position always has, and that position."""
         modulus = math.gcd(16, int(np.gcd.reduce(values_of(base), None)))
         return f"{modulus}, {first % modulus}", self._positions.of(base + first)
+
+    def _brought(self, copy: Bring) -> str:
+        run = copy.run
+        places = run.base + run.reals.start, copy.base + copy.first
+        multiple = math.gcd(len(run.reals), *(np.gcd.reduce(values_of(x), None) for x in places))
+        source, target = map(self._positions.of, places)
+        where = f"{self._read(run.slot, run.offset)}, {source}, &{copy.buffer.name}[{target}]"
+        return f"site.template bring<{run.slot}, {len(run.reals)}, {multiple}>({where});"
 
     def _read(self, slot: int, offset: Position) -> str:
         """Its number in the functor's list of reads."""
@@ -148,10 +166,13 @@ class FetchingText:
                 yield f"{self._codes('move', codes)};"
             case nodes.Matrices():
                 buffers = f"{own.source.name}, {own.result.name}, {own.work.name}"
-                matrices = f"Matrices<Lanes, Work, {own.order}, {own.parts}>"
+                matrices = f"site.template matrices<{own.order}, {own.parts}>()"
                 function = own.function.cpp
                 function = f"template {function}<{own.more_rows}>" if own.more_rows else function
-                yield f"{matrices}::{function}({own.count}, {buffers});"
+                yield f"{matrices}.{function}({own.count}, {buffers});"
+            case nodes.Tally(result, buffer):
+                first = self._program.first_summand(result)
+                yield f"site.template tally<{first}, {buffer.size}>({buffer.name});"
             case nodes.Deposit(result):
                 yield f"site.template deposit<{self._program.reductions.index(result)}>({listed});"
             case _:

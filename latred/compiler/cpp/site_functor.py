@@ -16,15 +16,25 @@ from latred.compiler.cpp.expressions import (
 from latred.compiler.cpp.fetching import FetchingText
 from latred.compiler.scalars.nodes import Coordinate, Load
 from latred.compiler.scalars.site_program import SiteProgram
-from latred.compiler.statements.kinds import ForgetLoads, Let, Statement, Store, Summand, Term
-from latred.compiler.statements.order import ordered
+from latred.compiler.statements.kinds import (
+    ForgetLoads,
+    Let,
+    Statement,
+    Statements,
+    Store,
+    Summand,
+    Term,
+)
+from latred.compiler.statements.room import Room
 
 
-def site_functor(program: SiteProgram, members: Iterable[str]) -> str:
+def site_functor(
+    program: SiteProgram, statements: Statements, room: Room, members: Iterable[str]
+) -> str:
     """`members` are the declarations that depend on how it is launched."""
-    schedule, statements = program.schedule, ordered(program)
+    schedule = program.schedule
     if schedule.fetches:
-        text = FetchingText(program, statements)
+        text = FetchingText(program, statements, room)
         tables, lines = text.tables, text.lines
     else:
         tables, lines = [], list(map(_staged_line, statements))
@@ -44,7 +54,7 @@ def site_functor(program: SiteProgram, members: Iterable[str]) -> str:
         f"static constexpr bool fetches = {flag(schedule.fetches)};",
         f"static constexpr bool has_varying_offsets = {flag(program.has_varying_offsets)};",
         f"static constexpr int trays = {schedule.trays};",
-        f"static constexpr int buffered_reals = {program.buffered_reals};",
+        f"static constexpr int buffered_reals = {room.words};",
         *preparation(program),
         "template <class Site>",
         *braced("LATRED_INLINE void apply(Site& site) const", lines),

@@ -90,13 +90,17 @@ class Variable(NodeOp):
 
 @dataclass(frozen=True)
 class Loop(NodeOp):
-    """Its `variables` begin with the `starts`, and end each iteration with the `nexts`."""
+    """Its `variables` begin with the `starts`, and end each iteration with the `nexts`.
+
+    If it `is_shared`, each iteration has another of the site's threads.
+    """
 
     counter: Counter
     statements: tuple[Node, ...] = ()
     variables: Number = ()
     starts: Number = ()
     nexts: Number = ()
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,19 @@ class Deposit(NodeOp):
 
     result: Node
     place: tuple[Position, int]
+
+
+@dataclass(frozen=True)
+class Tally(NodeOp):
+    """Adds each real of a buffer to its own sum of a result that is an array."""
+
+    result: Node
+    buffer: Buffer
+
+
+def bytes_of(type: str) -> int:
+    """In a buffer, or 0 for the terms of a largest value, which no buffer holds."""
+    return {"double": 8, "i64": 8, "u64": 8, "float": 4, "bool": 1}.get(type, 0)
 
 
 def is_value(node: Node) -> bool:

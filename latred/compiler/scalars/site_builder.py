@@ -16,18 +16,12 @@ from latred.compiler.arrays.lowering import TOO_MANY_READS
 from latred.compiler.arrays.nodes import Array, Map, in_order, use_counts, weights_of
 from latred.compiler.limits import MAX_BUFFERED_REALS, MAX_OPERATIONS, MAX_READS
 from latred.compiler.positions import Position
-from latred.compiler.scalars.expansion import (
-    Elements,
-    Expansion,
-    Sink,
-    Steps,
-    TooLong,
-    buffer_of,
-    check_length,
-    moved,
-)
-from latred.compiler.scalars.nodes import Codes, Deposit, Encode, Load, Move, Put
+from latred.compiler.scalars.expansion import Expansion, buffer_of, moved
+from latred.compiler.scalars.nodes import Codes, Deposit, Encode, Load, Move, Put, Tally
+from latred.compiler.scalars.sharing import SharedExpansion
 from latred.compiler.scalars.site_program import SiteProgram
+from latred.compiler.scalars.summing import check_length
+from latred.compiler.scalars.walk import Elements, Sink, Steps, TooLong
 from latred.compiler.schedule import Schedule
 
 _TERMS_AT_ONCE = 12
@@ -65,7 +59,11 @@ class _Builder:
         body = body.with_loops(schedule)
         check_length(body.roots)
         self._body, self._schedule = body, schedule
-        self._expansion = Expansion(body.graph, schedule.has_loops)
+        self._expansion = (
+            SharedExpansion(body.graph, schedule.shared_bytes, body.roots)
+            if schedule.shared_bytes
+            else Expansion(body.graph, schedule.has_loops)
+        )
         self._node, self._run = self._expansion.node, self._expansion.run
         self._uses = use_counts(body.roots)
         self._needed = {slot: in_order([value]) for slot, value in body.stored.items()}
@@ -121,6 +119,9 @@ class _Builder:
                 elements.append((k, (yield array, k)))
             return deposit(elements)
 
+        if is_array and self._schedule.shared_bytes:
+            filled = self._run(self._expansion.filled(array))
+            return [self._node(Tally(result, buffer_of(array)), filled)]
         return self._run(spelled_out() if is_array else self._expansion.each(array, deposit))
 
     # Stores
@@ -164,7 +165,8 @@ class _Builder:
         may be staged does the same when it is not.
         """
         slots, load = self._body.slots, value.op
-        if self._is_short and not self._run(self._expansion.each(value, self._putter(slot))):
+        straight = Expansion(self._body.graph, loops=False)
+        if self._is_short and not straight.run(straight.each(value, self._putter(slot))):
             return []
         if (
             self._is_short

@@ -82,6 +82,10 @@ class SiteProgram(Program):
         """Their real sums."""
         return sum(self.counts[node] for node in self.array_sums)
 
+    def first_summand(self, result: Node) -> int:
+        before = self.array_sums[: self.array_sums.index(result)]
+        return sum(self.counts[node] for node in before)
+
     @property
     def record(self) -> tuple[Running, ...]:
         return super().record + (RUNNING_SUM,) * self.summands

@@ -23,7 +23,7 @@ from latred.compiler.statements.kinds import (
 )
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     """Some reals of a site, counted from `base`. A load has the number of its `offset`."""
 
     slot: int
@@ -35,7 +35,7 @@ class _Access(NamedTuple):
 class _Timed(NamedTuple):
     """An access, with its time in the first iteration, and what each later one adds to that."""
 
-    access: _Access
+    access: Access
     start: int
     periods: dict[Counter, int]
 
@@ -43,7 +43,9 @@ class _Timed(NamedTuple):
 def check_order(program: SiteProgram, statements: Statements) -> None:
     """Iterations that may run in any order are safe if they are so both forwards and backwards."""
     sizes = program.overlap.stored_reals
-    for is_backwards in (False, True)[: 1 + bool(program.outer_loop)]:
+    for is_backwards in (False, True)[
+        : 1 + bool(program.outer_loop or program.schedule.shared_bytes)
+    ]:
         first_stores = {slot: np.full(size, np.inf) for slot, size in sizes.items()}
         last_loads = {slot: np.full(size, -np.inf) for slot, size in sizes.items()}
         for timed in _timed(statements, is_backwards)[0]:
@@ -73,36 +75,36 @@ def _timed(statements: Statements, is_backwards: bool) -> tuple[list[_Timed], in
             found += [
                 _Timed(x.access, start + x.start, x.periods | {counter: period}) for x in inner
             ]
-        for access in _accesses(statement):
+        for access in accesses_of(statement):
             found.append(_Timed(access, now, {}))
             now += 1
     return found, now
 
 
-def _accesses(statement: Statement) -> Iterator[_Access]:
+def accesses_of(statement: Statement) -> Iterator[Access]:
     match statement:
         case Fetch():
-            yield _Access(statement.slot, statement.offset, statement.base, statement.reals)
+            yield Access(statement.slot, statement.offset, statement.base, statement.reals)
         case Store(slot, real):
-            yield _Access(slot, None, 0, range(real, real + 1))
+            yield Access(slot, None, 0, range(real, real + 1))
         case Let(node=node) | Do(node=node):
-            yield from _accesses_of(node)
+            yield from _of_node(node)
 
 
-def _accesses_of(node: Node) -> Iterator[_Access]:
+def _of_node(node: Node) -> Iterator[Access]:
     match node.op:
         case Load(slot, offset, base, real):
-            yield _Access(slot, offset, base, range(real, real + 1))
+            yield Access(slot, offset, base, range(real, real + 1))
         case Codes(slot, offset, reals):
-            yield _Access(slot, offset, 0, range(reals))
+            yield Access(slot, offset, 0, range(reals))
         case Put(slot, base, run):
-            yield _Access(slot, None, base, run)
+            yield Access(slot, None, base, run)
         case Encode(slot, buffer):
-            yield _Access(slot, None, 0, range(buffer.size))
+            yield Access(slot, None, 0, range(buffer.size))
         case Move(codes):
             if not node.inputs:
-                yield _Access(codes.slot, codes.offset, 0, range(codes.reals))
-            yield _Access(codes.target, None, 0, range(codes.reals))
+                yield Access(codes.slot, codes.offset, 0, range(codes.reals))
+            yield Access(codes.target, None, 0, range(codes.reals))
 
 
 def _times(timed: _Timed) -> tuple[Any, Any]:

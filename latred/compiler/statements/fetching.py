@@ -55,7 +55,8 @@ class _Order:
         stored = (x for node in late if isinstance(node.op, nodes.Put) for x in node.inputs)
         self.cheap -= {x for x in stored if x.level > Level.UNIFORM and x.type != INDEX}
         summands = (x for result in program.array_sums for x in program.terms[result])
-        self.summands = {node: k for k, node in enumerate(summands)}
+        singly = (x for x in summands if isinstance(x.op, nodes.Deposit))
+        self.summands = {node: k for k, node in enumerate(singly)}
 
     def needs(self, node: Node) -> Sequence[Node]:
         """What must be known before it. A loop needs all that is the same in each iteration."""
@@ -112,7 +113,7 @@ class _Order:
         statements = dict.fromkeys(x for x in roots if x.type == VOID)
         early = [x for x in needs if x not in self.cheap and x not in statements]
         if not any(x in self.summands for x in statements):  # which must come in their order
-            early += [x for x in statements if isinstance(x.op, nodes.Deposit)]
+            early += [x for x in statements if isinstance(x.op, nodes.Deposit | nodes.Tally)]
         early.sort(key=lambda x: (own[x], x.number))
         held = (x for node in late & needs.keys() for x in needs[node] if x not in self.cheap)
         order, done = [], set(known)
@@ -207,7 +208,7 @@ class _Piece:
         body = self._order.block(loop.statements, self._known | {*loop.variables}, set(), nexts)
         for variable, start in zip(loop.variables, starts, strict=True):
             self.statements.append(Copy(variable_of(variable), start, is_new=False))
-        self.statements.append(Repeat(loop.counter, [*copies, *body]))
+        self.statements.append(Repeat(loop.counter, [*copies, *body], loop.is_shared))
 
     # Cheap values
 

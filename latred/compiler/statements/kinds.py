@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from latred.compiler.arithmetic.nodes import Node
 from latred.compiler.positions import Counter, Position
+from latred.compiler.scalars.nodes import Buffer
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Fetch:
 
 @dataclass(frozen=True)
 class Repeat:
+    """Iterations that may run `in_any_order` are dealt out to the threads that have the site."""
+
     counter: Counter
     body: Statements
     in_any_order: bool = False
@@ -99,8 +102,32 @@ class ForgetLoads:
     """Keeps a compiler from holding what was loaded so far."""
 
 
+@dataclass(frozen=True)
+class Bring:
+    """Starts to copy what would be fetched into a buffer. It is there after the next meeting."""
+
+    run: Fetch
+    buffer: Buffer
+    base: Position
+    first: int
+
+
+@dataclass(frozen=True)
+class Once:
+    """Only one of the threads that share the site does this."""
+
+    effect: Do
+
+
+@dataclass(frozen=True)
+class Meet:
+    """The threads that share the site wait for one another."""
+
+
+_OfStaged: TypeAlias = Store | Term | ForgetLoads
+_OfShared: TypeAlias = Bring | Once | Meet
 Statement: TypeAlias = (
-    Let | Do | Declare | Copy | Fetch | Repeat | Apart | Store | Term | Summand | ForgetLoads
+    Let | Do | Declare | Copy | Fetch | Repeat | Apart | Summand | _OfStaged | _OfShared
 )
 Statements: TypeAlias = Sequence[Statement]
 

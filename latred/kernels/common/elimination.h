@@ -5,6 +5,13 @@
 
 namespace latred {
 
+// Several threads may have a column each of a matrix. They are told whose turn it is as the
+// pivot's.
+template <class Matrix, class = void>
+constexpr bool is_by_columns = false;
+template <class Matrix>
+constexpr bool is_by_columns<Matrix, decltype(void(Matrix::is_by_columns))> = true;
+
 template <class Entries>
 struct Elimination {
   using Entry = typename Entries::Entry;
@@ -13,12 +20,14 @@ struct Elimination {
   // By Gauss and Jordan's method.
   template <class A, class Result>
   LATRED_INLINE static void invert(const A& a, const Result& result) {
-    Entries::each_entry([&](int i, int j) { result.set(i, j, Entries::whole(i == j)); });
+    Entries::each_from(0, [&](int i) {
+      each_column(result, 0, [&](auto j) { result.set(i, j, Entries::whole(i == int(j))); });
+    });
     Entries::each_from(0, [&](int k) {
       bring_up_pivot(a, k, [&](int i, auto is_larger) { swap_rows(result, k, i, 0, is_larger); });
       const Divisor pivot(a(k, k));
-      Entries::each_from(k + 1, [&](int j) { a.set(k, j, pivot.into(a(k, j))); });
-      Entries::each_from(0, [&](int j) { result.set(k, j, pivot.into(result(k, j))); });
+      each_column(a, k + 1, [&](auto j) { a.set(k, j, pivot.into(a(k, j))); });
+      each_column(result, 0, [&](auto j) { result.set(k, j, pivot.into(result(k, j))); });
       Entries::each_from(0, [&](int i) {
         if (i == k) return;
         const Entry factor = Entries::negated(a(i, k));
@@ -66,6 +75,7 @@ struct Elimination {
         add_row(a, k, i, k + 1, Entries::negated(factor)), take_from(i, factor, k);
       });
     });
+    if constexpr (is_by_columns<A>) a.turn_to(order);
     Entries::each_from(0, [&](int from_last) {
       const int i = order - 1 - from_last;
       Entries::each_from(i + 1, [&](int k) { take_from(i, a(i, k), k); });
@@ -75,9 +85,16 @@ struct Elimination {
   }
 
  private:
+  template <class X, class Visit>
+  LATRED_INLINE static void each_column(const X& x, int first, const Visit& visit) {
+    if constexpr (is_by_columns<X>) x.each_column(first, visit);
+    else Entries::each_from(first, visit);
+  }
+
   // Swaps row k with each later row whose entry in column k is larger, and tells of each.
   template <class X, class Also>
   LATRED_INLINE static void bring_up_pivot(const X& a, int k, const Also& also) {
+    if constexpr (is_by_columns<X>) a.turn_to(k);
     Entries::each_from(k + 1, [&](int i) {
       const auto is_larger = Entries::is_larger(a(i, k), a(k, k));
       swap_rows(a, k, i, k, is_larger);
@@ -87,7 +104,7 @@ struct Elimination {
 
   template <class X, class Mask>
   LATRED_INLINE static void swap_rows(const X& x, int k, int i, int first, Mask is_due) {
-    Entries::each_from(first, [&](int j) {
+    each_column(x, first, [&](auto j) {
       const Entry upper = x(k, j), lower = x(i, j);
       x.set(k, j, Entries::chosen(is_due, lower, upper)),
           x.set(i, j, Entries::chosen(is_due, upper, lower));
@@ -96,8 +113,8 @@ struct Elimination {
 
   template <class X>
   LATRED_INLINE static void add_row(const X& x, int from, int to, int first, const Entry& factor) {
-    Entries::each_from(
-        first, [&](int j) { x.set(to, j, Entries::multiply_add(factor, x(from, j), x(to, j))); });
+    each_column(x, first,
+                [&](auto j) { x.set(to, j, Entries::multiply_add(factor, x(from, j), x(to, j))); });
   }
 };
 

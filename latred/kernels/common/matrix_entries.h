@@ -8,7 +8,8 @@ namespace latred {
 template <class Lanes, class Work, int N, int Parts, bool InRegisters>
 struct MatrixEntries {
   using Real = typename Lanes::template Wide<Work>;
-  static constexpr int reals = N * N * Parts;
+  using Number = Work;
+  static constexpr int order = N, reals = N * N * Parts;
 
   // A real matrix leaves `im` at zero, and never looks at it.
   struct Entry {
@@ -54,7 +55,10 @@ struct MatrixEntries {
   LATRED_INLINE static Entry times(Real factor, const Entry& x) {
     return {factor * x.re, factor * x.im};
   }
-  LATRED_INLINE static Real magnitude(Real x) { return Lanes::select(Lanes::mask(x < 0), -x, x); }
+  LATRED_INLINE static Real magnitude(Real x) {
+    if constexpr (on_gpu) return absolute(x);
+    else return Lanes::select(Lanes::mask(x < 0), -x, x);
+  }
   LATRED_INLINE static Real size(const Entry& x) {
     return Parts == 2 ? magnitude(x.re) + magnitude(x.im) : magnitude(x.re);
   }
@@ -77,6 +81,14 @@ struct MatrixEntries {
             Lanes::fma(x.im, y.re, Lanes::fma(x.re, y.im, z.im))};
   }
 
+  template <class X>
+  LATRED_INLINE static Real norm2(const X& x) {
+    Real sum = {};
+    each_entry(
+        [&](int i, int j) { sum = multiply_add(x(i, j), {x(i, j).re, -x(i, j).im}, {sum}).re; });
+    return sum;
+  }
+
   // It is scaled by a power of two, so that no square overflows, and x/x is exactly 1.
   struct Divisor {
     Entry scaled;
@@ -89,9 +101,20 @@ struct MatrixEntries {
       denominator = multiply_parts(x.re, scaled.re) + multiply_parts(x.im, scaled.im);
     }
     LATRED_INLINE Entry into(const Entry& x) const {
-      if (Parts == 1) return {x.re / denominator};
-      return {(multiply_parts(x.re, scaled.re) + multiply_parts(x.im, scaled.im)) / denominator,
-              (multiply_parts(x.im, scaled.re) - multiply_parts(x.re, scaled.im)) / denominator};
+      if (Parts == 1) return {divided(x.re)};
+      return {divided(multiply_parts(x.re, scaled.re) + multiply_parts(x.im, scaled.im)),
+              divided(multiply_parts(x.im, scaled.re) - multiply_parts(x.re, scaled.im))};
+    }
+
+    // A GPU takes a long way round to divide a zero, of which an inverse starts with many.
+    LATRED_INLINE Real divided(Real x) const {
+      if constexpr (on_gpu) {
+        const bool is_zero = (x == 0) & (absolute(denominator) < Work(infinity()));
+        const Real quotient = (is_zero ? denominator : x) / denominator;
+        return is_zero ? quotient * (x * denominator) : quotient;
+      } else {
+        return x / denominator;
+      }
     }
   };
 

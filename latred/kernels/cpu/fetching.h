@@ -48,6 +48,11 @@ struct FetchingSite {
   static constexpr int team = 1;
   LATRED_INLINE static int first_iteration() { return 0; }
 
+  template <int N, int Parts>
+  LATRED_INLINE static Matrices<Lanes, Work, N, Parts> matrices() {
+    return {};
+  }
+
   template <int S, int Count, int Modulus, int Remainder>
   LATRED_INLINE void request(int, int, int) const {}
 

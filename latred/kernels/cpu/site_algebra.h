@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/fetching.h"
+#include "cpu/row_site.h"
 #include "cpu/site_rows.h"
 #include "cpu/site_sums.h"
 
@@ -87,7 +88,8 @@ constexpr bool any_shares_fifth(Tuple<Slot...>) {
   return ((Slot::sharing == Sharing::FIFTH) || ...);
 }
 
-template <int Tile, class Map, class Op>
+// Tiny sites go by Rows, which otherwise is void.
+template <int Tile, class Rows, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
   using Slots = typename Op::Slots;
@@ -108,7 +110,10 @@ struct SiteAlgebraKernel {
 
     for (i64 item = unit.begin; item < unit.end;) {
       int count;
-      if constexpr (Op::fetches) count = apply_fetching(arg, geometry, unit, bound, item, tile);
+      if constexpr (!same<Rows, void>)
+        count = Rows::template apply<Map, Tile>(arg, geometry, unit, bound, item, tile);
+      else if constexpr (Op::fetches)
+        count = apply_fetching(arg, geometry, unit, bound, item, tile);
       else count = apply_staged(arg.layout, geometry, unit, bound, item, tile);
       if (Op::fetches && count == 0) break;
 

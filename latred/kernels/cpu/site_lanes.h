@@ -20,10 +20,11 @@ struct WideType<T, Count, false> {
   };
 };
 
-// A vector of Work fills a register. A bool is a mask of that width.
-template <class Work>
+// A vector of Work fills a register, unless that takes more than Most. A bool is a mask of that
+// width.
+template <class Work, int Most = vector_bytes>
 struct SiteLanes {
-  static constexpr int count = vector_bytes / sizeof(Work);
+  static constexpr int count = lesser<int>(Most, vector_bytes / sizeof(Work));
   template <class T>
   using Word = If<sizeof(T) == 8, i64, i32>;
   template <class T>

@@ -1,59 +1,12 @@
 // A site for a functor that fetches. A thread has one, so its values have a single lane.
 #pragma once
 
+#include "cuda/one_lane.h"
 #include "cuda/sweeps.h"
 #include "cuda/thread_sums.h"
 #include "cuda/warp_copy.h"
 
 namespace latred {
-
-struct OneLane {
-  template <class T>
-  using Wide = T;
-
-  template <class T>
-  LATRED_INLINE static T spread(T x) {
-    return x;
-  }
-  LATRED_INLINE static bool mask(bool x) { return x; }
-  LATRED_INLINE static bool any(bool x) { return x; }
-  template <class T>
-  LATRED_INLINE static T select(bool is_first, T x, T y) {
-    return is_first ? x : y;
-  }
-  template <class To, class From>
-  LATRED_INLINE static To cast(From x) {
-    return To(x);
-  }
-  // Left to itself, the compiler puts arithmetic off and spills the loads that wait for it.
-  template <class T>
-  LATRED_INLINE static T add(T a, T b) {
-    return ptx::add(a, b);
-  }
-  template <class T>
-  LATRED_INLINE static T fma(T a, T b, T c) {
-    return ptx::fma(a, b, c);
-  }
-  template <class T, class Function, class... X>
-  LATRED_INLINE static T each(const Function& function, X... x) {
-    return function(x...);
-  }
-
-  template <class Function>
-  __device__ __noinline__ static void run_apart(const Function& function) {
-    function();
-  }
-
-  // One copy of a long function serves all its uses.
-  template <class T, T (*Function)(T)>
-  __device__ __noinline__ static T apart(T x) {
-    return Function(x);
-  }
-  template <class T, T (*Function)(T, T)>
-  __device__ __noinline__ static T apart(T x, T y) {
-    return Function(x, y);
-  }
-};
 
 // What the functor sees.
 template <class Op, class Policy, class Map>
@@ -88,7 +41,8 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       If<Op::buffered_reals <= max_local_reals, OwnBuffer<T, Size>, GlobalBuffer<T, Start>>;
 
   LATRED_INLINE void take(i64 first, int count) {
-    this->template find<Map>(Op::has_momenta && count <= 0 ? first : reordered(first), count);
+    this->template find<Map>(Op::has_momenta && count <= 0 ? first : reordered<warp_size>(first),
+                             count, this->lane);
     if constexpr (Op::has_halos) {
       exists &= is_swept_by_warp(Site(arg.geometry, number), exists);
       if (!Op::has_momenta && !__any_sync(all_lanes, exists)) return;
@@ -103,6 +57,11 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   static constexpr int team = Policy::team;
   LATRED_INLINE static int first_iteration() {
     return __shfl_sync(all_lanes, threadIdx.x / warp_size % team, 0);
+  }
+
+  template <int N, int Parts>
+  LATRED_INLINE static Matrices<Lanes, Work, N, Parts> matrices() {
+    return {};
   }
 
   // A run that the warp moves together is asked for ahead, and lands in one of its trays.
@@ -198,9 +157,10 @@ struct FetchingSite : ThreadSums<Op, Policy> {
 
   // A copy moves the codes, since encoding a site anew could move its scale by a rounding.
   template <int S, int From>
-  LATRED_INLINE void move(int read) const {
+  LATRED_INLINE void move(int read, int member = 0, int members = 1) const {
     const i64 site = place<From>(read);
-    for (int first = 0; first < Slot<S>::reals; first += Slot<S>::run) {
+    for (int first = member * Slot<S>::run; first < Slot<S>::reals;
+         first += members * Slot<S>::run) {
       Pack<Slot<S>, Slot<S>::run> pack;
       if (Op::has_halos && site < 0) pack.load(halo(From)->field, ~site, first);
       else pack.load(bound.fields[From], site, first);
@@ -229,9 +189,9 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     return steps ? moved_coordinate(arg.geometry, axis, here, steps) : here;
   }
 
- private:
+ protected:
   // Shared memory has the warps' trays, and then any list of where each thread's reads lead.
-  static constexpr int tray_pitch = Policy::pitch(0) / Op::trays;
+  static constexpr int tray_pitch = Policy::pitch(0) / greater(Op::trays, 1);
   static constexpr bool lists_places = Policy::pitch(1) > 0;
 
   // Whether, and how, the warp moves so many reals of its sites through shared memory.
@@ -256,15 +216,16 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     static constexpr int skipped = Remainder % Run, count = Covered;
   };
 
-  // Neighbouring warps take the two parities of one stretch of sites, and so share what they load.
+  // The two parities of one Stretch of sites follow one another, and so share what they load.
+  template <int Stretch>
   LATRED_INLINE i64 reordered(i64 first) const {
     constexpr bool is_sliced = same<Map, Slices>;
     if (!Op::has_coordinates || !(is_sliced || Map::contiguous)) return first;
     const i64 half = arg.geometry.slices * arg.geometry.half_volume, length = arg.layout.length;
     const i64 segments = is_sliced ? arg.layout.segments : 1, apart = is_sliced ? length / 2 : half;
     const bool has_both = arg.geometry.even_odd && length * segments == 2 * half &&
-                          (is_sliced ? length % (2 * warp_size) : half % warp_size) == 0;
-    return has_both ? in_slabs(first / (2 * warp_size) * warp_size) + first / warp_size % 2 * apart
+                          (is_sliced ? length % (2 * Stretch) : half % Stretch) == 0;
+    return has_both ? in_slabs(first / (2 * Stretch) * Stretch) + first / Stretch % 2 * apart
                     : in_slabs(first);
   }
 
@@ -347,6 +308,11 @@ struct FetchingSite : ThreadSums<Op, Policy> {
     char* list = dynamic_shared<char>() + Policy::threads * Policy::pitch(0);
     return reinterpret_cast<i32*>(list)[read * Policy::threads + threadIdx.x];
   }
+};
+
+struct Fetching : ByWarps {
+  template <class Op, class Policy, class Map>
+  using Site = FetchingSite<Op, Policy, Map>;
 };
 
 }  // namespace latred

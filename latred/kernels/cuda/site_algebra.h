@@ -1,151 +1,39 @@
-// The fused kernel on whole sites, a thread to each. Unless the functor fetches, a warp moves its
-// sites of a plain field through shared memory, in the order in which they lie.
+// The fused kernel on whole sites: the loop over tiles, whichever way its threads take them.
 #pragma once
 
 #include "cuda/completion.h"
 #include "cuda/elements.h"
 #include "cuda/fetching.h"
+#include "cuda/row_site.h"
+#include "cuda/shared_site.h"
+#include "cuda/staged_site.h"
 #include "cuda/tile_queue.h"
 
 namespace latred {
 
-// So many warps form a Team. Streamed has a bit for each slot whose loads should leave the cache
-// to the others. Unless Draws is 0, a block takes up to so many tiles from a queue.
-template <class Base, int Team, u64 Streamed, int Draws>
+// BlockSchedule, in backends/cuda/site_schedule.py, says what each of these means.
+template <class Base, class TheWay, int Team, u64 Streamed, int Draws, int MinBlocks>
 struct SitePolicy : Base {
-  static constexpr int team = Team, draws = Draws;
+  using Way = TheWay;
+  static constexpr int team = Team, draws = Draws, min_blocks = MinBlocks;
   template <int S>
   static constexpr LoadModifier site_modifier =
       S < 64 && Streamed >> S % 64 & 1 ? LoadModifier::CS : LoadModifier::DEFAULT;
 };
 
-// What the functor sees.
-template <class Op, class Policy, class Map>
-struct StagedSite : ThreadSums<Op, Policy> {
-  using Slots = typename Op::Slots;
-  using Terms = typename Op::Terms;
-  using Work = typename Op::Work;
-  using Sums = ThreadSums<Op, Policy>;
-  using Sums::Sums, Sums::arg, Sums::unit, Sums::bound, Sums::lane, Sums::number, Sums::exists,
-      Sums::accumulators;
-  static constexpr int terms_at_once = 12;
-  struct AsHeld {
-    template <class Slot>
-    using Of = float[Slot::fixed && Slot::Outward::count ? Slot::reals : 1];
-  };
-
-  char* const shared =
-      dynamic_shared<char>() + threadIdx.x / warp_size * warp_size * Policy::staged_bytes;
-  TermTile<Terms, terms_at_once> terms;
-  Mapped<AsHeld, Slots> held;
-
-  LATRED_INLINE void take(i64 first, int count) {
-    this->template find<Map>(first, count);
-    move_staged<true>(first, count);
-    bound.op.apply(*this);
-    move_staged<false>(first, count);
-    each<Slots::size>([&](auto s) {
-      using Slot = At<decltype(s), Slots>;
-      if constexpr (Slot::fixed && Slot::Outward::count > 0) {
-        if (exists) store_values<Slot, Slot::reals>(bound.fields[s.value], number, held[s]);
-      }
-    });
-  }
-
-  template <int S>
-  LATRED_INLINE auto* staged(int site) const {
-    using Slot = At<Index<S>, Slots>;
-    char* place = shared + warp_size * Policy::pitches_before(S) + site * Policy::pitch(S);
-    return static_cast<typename Slot::Stored*>(
-               __builtin_assume_aligned(place, gcd(Policy::pitch(S), 16))) -
-           Slot::Room::first;
-  }
-
-  template <int S, int K>
-  LATRED_INLINE Work load() const {
-    using Slot = At<Index<S>, Slots>;
-    if constexpr (Policy::pitch(S) > 0) {
-      return staged<S>(lane)[K];
-    } else {
-      constexpr int run = gcd(Slot::reals, Slot::run);
-      Pack<Slot, run> pack;
-      pack.load(bound.fields[S], Slot::site_of(arg.geometry, number, unit.segment), K / run * run);
-      return pack.template get<Work>(K % run);
-    }
-  }
-
-  template <int S, int K>
-  LATRED_INLINE void store(Work value) {
-    using Slot = At<Index<S>, Slots>;
-    if constexpr (Slot::fixed) held[Index<S>{}][K] = value;
-    else if constexpr (Policy::pitch(S) > 0) staged<S>(lane)[K] = value;
-    else if (exists) *Slot::address(bound.fields[S], number, K) = value;
-  }
-
-  template <int R, int K, class Term>
-  LATRED_INLINE void term(Term value) {
-    auto* column = terms.column[Index<R>{}];
-    if (exists) column[K % terms_at_once] = value;
-    else clear(column[K % terms_at_once]);
-    if constexpr ((K + 1) % terms_at_once == 0 ||
-                  K + 1 == At<Index<R>, typename Op::Counts>::value) {
-      accumulators.running[Index<R>{}].add(column, K % terms_at_once + 1);
-    }
-  }
-
-  // No compiler moves a load across this.
-  LATRED_INLINE void forget_loads() const { __syncwarp(); }
-
-  LATRED_INLINE int coordinate(int axis) const {
-    return Site(arg.geometry, number).coordinate(axis);
-  }
-
-  template <bool Inward>
-  LATRED_INLINE void move_staged(i64 first, int count) const {
-    if constexpr (Policy::staged_bytes == 0) return;
-    __syncwarp();
-    each<Slots::size>([&](auto s) {
-      using Slot = At<decltype(s), Slots>;
-      using Moved = If<Inward, typename Slot::Inward, typename Slot::Outward>;
-      if constexpr (Policy::pitch(s.value) > 0 && Moved::count > 0) {
-        constexpr bool in_a_row = Map::contiguous && Slot::has_the_calls_sites;
-        const i64 own = Slot::site_of(arg.geometry, number, unit.segment);
-        const u32 existing = Map::gaps ? __ballot_sync(all_lanes, exists) : 0;
-        auto* start = Slot::address(bound.fields[s.value], in_a_row ? first : 0, Moved::first);
-        const auto global = [&](u32 site) {
-          if constexpr (in_a_row) return start + site * Slot::reals;
-          else return start + __shfl_sync(all_lanes, own, site) * Slot::reals;
-        };
-        move_warps_sites<Inward, Moved::count, gcd(Slot::reals, Slot::run), Policy::pitch(s.value)>(
-            reinterpret_cast<char*>(staged<decltype(s)::value>(0) + Moved::first), global,
-            [&](u32 site) { return Map::gaps ? bool(existing >> site & 1) : int(site) < count; });
-      }
-    });
-    if constexpr (Inward) {
-      ptx::commit_copies();
-      ptx::finish_copies<0>();
-      __syncwarp();
-    }
-  }
-};
-
 template <class Policy, class Map, class Op>
 struct SiteAlgebraKernel {
   using Arg = typename Op::Arg;
-  static constexpr int threads = Policy::threads, tile_sites = threads / Policy::team;
+  using Way = typename Policy::Way;
+  static constexpr int threads = Policy::threads, tile_sites = Way::template tile<Policy>;
   using Tiles = If<(Policy::draws > 0), TileQueue<Policy::draws, tile_sites>, StridedTiles>;
-  static constexpr bool needs_registers =
-      Policy::staged_bytes > 512 || Op::has_momenta || Op::fetches;
-  // In single precision, 12 or 16 warps with fewer registers hide more of the loads than eight.
-  static constexpr bool is_light =
-      Op::fetches && !Op::has_momenta && sizeof(typename Op::Work) == 4 && threads <= 128;
-  static constexpr int min_blocks = is_light ? 3 + (Policy::team > 1) : needs_registers;
+  static constexpr int min_blocks = Policy::min_blocks, taken = Way::template taken<Policy>;
 
   LATRED_INLINE static void run(const Arg& arg) {
     const Layout& layout = arg.layout;
     Unit unit = regular_unit<Map>(layout, blockIdx.x);
     if (!sweeps<Op>(arg, blockIdx.x, unit)) return;
-    If<Op::fetches, FetchingSite<Op, Policy, Map>, StagedSite<Op, Policy, Map>> site(arg, unit);
+    typename Way::template Site<Op, Policy, Map> site(arg, unit);
     // From a shuffle, the compiler knows that a warp's lanes agree, and stay together.
     const u32 warp =
         Op::fetches ? __shfl_sync(all_lanes, threadIdx.x / warp_size, 0) : threadIdx.x / warp_size;
@@ -156,9 +44,9 @@ struct SiteAlgebraKernel {
       tiles.ask();
       const bool is_reversed = layout.mirror && tile + tile_sites <= unit.end;
       const i64 first =
-          (is_reversed ? layout.mirror - tile : tile) + warp / Policy::team * warp_size;
+          (is_reversed ? layout.mirror - tile : tile) + Way::template first_of<Policy>(warp);
       if (Op::has_momenta || first < unit.end)
-        site.take(first, int(lesser<i64>(warp_size, unit.end - first)));
+        site.take(first, int(lesser<i64>(taken, unit.end - first)));
       if (!tiles.advance(tile)) break;
     }
     tiles.leave();

@@ -41,6 +41,17 @@ struct SiteSums {
     }
   }
 
+  // The terms of one site, for so many sums from the First on.
+  template <int First, int Count>
+  LATRED_INLINE void add_all(const double* terms) {
+    LATRED_UNROLL
+    for (int round = First / warp_size; round * warp_size < First + Count; ++round) {
+      const u32 k = round * warp_size + threadIdx.x % warp_size - First;
+      double term = k < Count ? terms[k] : 0;
+      sums[round].add(&term, 1);
+    }
+  }
+
   // Returns whether this block was the last, and has written the results.
   LATRED_INLINE bool complete(const Unit& unit) const {
     const int lane = threadIdx.x % warp_size, warp = threadIdx.x / warp_size;

@@ -6,6 +6,18 @@
 
 namespace latred {
 
+// A way over the sites in which each warp, or each team of warps, takes some items of a tile.
+struct ByWarps {
+  template <class Policy>
+  static constexpr int tile = Policy::threads / Policy::team;
+  template <class Policy>
+  static constexpr int taken = warp_size;
+  template <class Policy>
+  LATRED_INLINE static u32 first_of(u32 warp) {
+    return warp / Policy::team * warp_size;
+  }
+};
+
 template <class Op, class Policy>
 struct ThreadSums {
   using Terms = typename Op::Terms;
@@ -33,9 +45,9 @@ struct ThreadSums {
 
   // A thread without a site works on another, and drops what it finds.
   template <class Map>
-  LATRED_INLINE void find(i64 first, int count) {
-    number = Map::locate(arg.layout, unit, first + lesser(lane, count - 1)).index;
-    exists = lane < count && (!Map::gaps || number >= 0);
+  LATRED_INLINE void find(i64 first, int count, int own) {
+    number = Map::locate(arg.layout, unit, first + lesser(own, count - 1)).index;
+    exists = own < count && (!Map::gaps || number >= 0);
     if (Map::gaps) number = greater<i64>(number, 0);
   }
 

@@ -121,6 +121,24 @@ def random_stencils_ignore_the_grid(job):
             job.equal(dot, np.vdot(arrays[0], expected))
 
 
+@check
+def tiny_and_large_sites_have_their_halos(job):
+    def around(x, shift=shift):
+        return sum(k * shift(x, k % 4, (1, -1)[k // 5]) for k in range(1, 9)) + shift(
+            shift(x, 0), 3
+        )
+
+    body = latred.fused(lambda x: (y := around(x), blas.c_dot_product(x, y)))
+    for site, part in [((), np.real), ((3,), np.asarray), ((10, 6), np.asarray)]:
+        whole = part(gaussian_integers(0, *DIMS[::-1], *site))
+        expected = around(whole, stencils.rolled)
+        for lattice in job.lattices:
+            x = LatticeField.from_numpy(lattice, whole[lattice.local_slices], device=job.device)
+            found, dot = body(x)
+            job.equal(found.to_numpy(), expected[lattice.local_slices])
+            job.equal(dot, np.vdot(whole, expected))
+
+
 @latred.fused
 def corners(out, x, y):
     out[...] = shift(shift(x[::-1], "x"), "t", -2) * shift(latred.coordinate("t"), "t", 5)

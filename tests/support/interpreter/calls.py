@@ -13,7 +13,7 @@ from interpreter.numbers import run_elements
 from interpreter.statements import run_statements
 from latred.backends import backend
 from latred.compiler.arrays import body, rolling
-from latred.compiler.scalars import expansion
+from latred.compiler.scalars import summing
 from latred.compiler.schedule import Schedule
 from latred.compiler.statements import fetching, staged
 from latred.compiler.statements.order import ordered
@@ -47,9 +47,9 @@ EAGER_LOOPS = {
     (rolling, "_SHORT_ENOUGH"): 4,
     (rolling, "_LEAST_SAVING"): 4,
     (rolling, "_WORTH_KEEPING"): 10,
-    (expansion, "_STRAIGHT_ELEMENTS"): 4,
-    (expansion, "_STRAIGHT_COST"): 4,
-    (expansion, "_MAX_UNROLLED"): 2,
+    (summing, "_STRAIGHT_ELEMENTS"): 4,
+    (summing, "_STRAIGHT_COST"): 4,
+    (summing, "_MAX_UNROLLED"): 2,
 }
 SHORT_MEMORY = {
     (fetching, "_STRAIGHT"): 12,
@@ -62,11 +62,14 @@ USUAL = Way()
 STRAIGHT = Way(None, NO_LOOPS)  # and staged, if it may be
 FETCHING = Way(Schedule(fetches=True, has_loops=False))
 ROLLED = Way(Schedule(fetches=True, has_loops=True), EAGER_LOOPS)
+SHARED = Way(Schedule(fetches=True, has_loops=True, trays=0, shared_bytes=1 << 16))
 WAYS = {
     "straight": STRAIGHT,
     "forgetful": Way(None, NO_LOOPS | SHORT_MEMORY),
     "fetching": FETCHING,
     "rolled": ROLLED,
+    "shared": SHARED,
+    "shared and rolled": SHARED._replace(thresholds=EAGER_LOOPS | SHORT_MEMORY),
     "rolled in pieces": Way(
         Schedule(fetches=True, has_loops=True, longest_run=4), EAGER_LOOPS | SHORT_MEMORY
     ),

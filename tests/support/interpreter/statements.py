@@ -1,7 +1,9 @@
 """The statements of a site program, one by one, with variables that are scoped as in C++."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +22,12 @@ from interpreter.numbers import (
     taken_apart,
     total,
 )
+from interpreter.team import Team
 from latred.compiler.arithmetic.nodes import Level
 from latred.compiler.scalars import nodes
 from latred.compiler.statements import kinds
 from latred.compiler.statements.kinds import variable_of
+from latred.compiler.statements.room import room_of
 
 
 @dataclass(slots=True)
@@ -62,24 +66,27 @@ class _Scope:
 class _Buffer:
     """An entry is None until it is written."""
 
-    def __init__(self, buffer):
+    def __init__(self, buffer, team):
         self._name, self._dtype = buffer.name, dtype_of(buffer.type)
+        self._touch = partial(team.touch_buffer, buffer)
         self.entries = [None] * buffer.size
 
     def __getitem__(self, place):
         if not 0 <= place < len(self.entries) or self.entries[place] is None:
             raise Fault(f"{self._name}[{place}] is read, but was not written")
+        self._touch(place, writes=False)
         return self.entries[place]
 
     def __setitem__(self, place, value):
         if not 0 <= place < len(self.entries) or value.dtype != self._dtype:
             raise Fault(f"{self._name}[{place}] has no room for a {value.dtype}")
+        self._touch(place, writes=True)
         self.entries[place] = value
 
 
 def run_statements(program, statements, memory, coefficients, seed=0):
     """The seed shuffles the iterations that may run in any order."""
-    site, members = _Site(program, memory, coefficients, random.Random(seed)), _Scope()
+    site, members = _Site(program, statements, memory, coefficients, random.Random(seed)), _Scope()
     uniforms = [node for node in program.nodes if node.level == Level.UNIFORM]
     for node, value in zip(uniforms, evaluated(uniforms, coefficients), strict=True):
         members.declare(variable_of(node), value)
@@ -89,15 +96,16 @@ def run_statements(program, statements, memory, coefficients, seed=0):
 
 
 class _Site:
-    def __init__(self, program, memory, coefficients, shuffler):
+    def __init__(self, program, statements, memory, coefficients, shuffler):
         self._program, self._memory = program, memory
         self._coefficients, self._shuffler = coefficients, shuffler
         self._terms = {node: [] for node in program.reductions}
         self._summands = [[] for _ in range(program.summands)]
+        self._team = Team(room_of(program, statements), program.schedule.shared_bytes)
         self._take_new_buffers()
 
     def _take_new_buffers(self):
-        self._buffers = {buffer: _Buffer(buffer) for buffer in self._program.buffers}
+        self._buffers = {buffer: _Buffer(buffer, self._team) for buffer in self._program.buffers}
 
     def reductions(self):
         counts, found, first = self._program.counts, {}, 0
@@ -126,6 +134,16 @@ class _Site:
                         scope.declare(variable, value, None if is_constant else value.dtype)
                 case kinds.Do(node, operands):
                     self._do(node.op, [scope[x] for x in operands], counts)
+                case kinds.Once(effect):
+                    with self._team.as_thread("leader"):
+                        self.run([effect], scope, counts)
+                case kinds.Bring(run, buffer, base, first):
+                    start, count = at(run.base, counts) + run.reals.start, len(run.reals)
+                    rows = self._load(run.slot, at(run.offset, counts), start, count, run.type)
+                    for place, row in enumerate(rows, at(base, counts) + first):
+                        self._buffers[buffer][place] = row
+                case kinds.Meet():
+                    self._team.meet()
                 case kinds.Copy(variable, source, is_new):
                     (scope.declare if is_new else scope.assign)(variable, scope[source])
                 case kinds.Fetch(slot=slot, offset=offset, base=base, reals=reals):
@@ -160,14 +178,17 @@ class _Site:
         if loop.in_any_order:
             self._shuffler.shuffle(iterations)
         for k in iterations:
-            if loop.in_any_order:  # each may have another thread
+            if loop.counter is self._program.outer_loop:  # each may have another thread
                 self._take_new_buffers()
-            self.run(loop.body, scope, counts | {loop.counter: k})
+            with self._team.as_thread(object()) if loop.in_any_order else nullcontext():
+                self.run(loop.body, scope, counts | {loop.counter: k})
 
     def _load(self, slot, offset, first, count, type):
         """Halos and traffic follow from the reads that the program admits to."""
         read, reals = self._program.slot_reads.get((slot, offset)), range(first, first + count)
         require(read and read.reals.issuperset(reals), "a load is not among the program's reads")
+        for stored in self._program.overlap.stores_under(slot) * (not any(read.offset)):
+            self._team.touch_field(stored, reals, writes=False)
         return self._memory.load(slot, read.offset, reals).astype(TYPES[type])
 
     def _value(self, node, operands, counts):
@@ -197,18 +218,26 @@ class _Site:
             case nodes.Put(slot, base, reals):
                 types = [x.dtype for x in operands]
                 require(types == [TYPES[self._program.work]] * len(reals), "a put of other values")
-                self._memory.store(slot, at(base, counts) + reals.start, operands)
+                self._store(slot, at(base, counts) + reals.start, operands)
             case nodes.Encode(slot, buffer):
-                self._memory.store(slot, 0, self._whole(buffer))
+                self._store(slot, 0, self._whole(buffer))
             case nodes.Move(codes):
                 (rows,) = operands or [self._codes(codes, counts)]
-                self._memory.store(codes.target, 0, rows)
+                self._store(codes.target, 0, rows)
             case nodes.Deposit(result):
+                require(self._team.is_one_thread, "every thread deposits the same terms")
                 self._terms[result] += operands
+            case nodes.Tally(result, buffer):
+                for k, row in enumerate(self._whole(buffer), self._program.first_summand(result)):
+                    self._summands[k].append(row)
             case nodes.Matrices():
                 self._matrices(effect)
             case _:
                 raise Fault(f"{effect} is no statement")
+
+    def _store(self, slot, first, rows):
+        self._team.touch_field(slot, range(first, first + len(rows)), writes=True)
+        self._memory.store(slot, first, rows)
 
     def _whole(self, buffer):
         return self._rows(self._buffers[buffer][k] for k in range(buffer.size))
