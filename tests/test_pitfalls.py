@@ -16,6 +16,8 @@ from reducers import ARGMAX
 import latred
 from latred import Lattice, Segments, SpinorField, blas, block, reduce, timeslice
 
+pytestmark = pytest.mark.slow
+
 
 @latred.fused
 def fused_dot(x, y):
@@ -154,7 +156,6 @@ def test_zero_and_tiny_sites_in_half_storage(device, largest):
         assert_allclose(y.to_numpy(), a, rtol=0, atol=largest, equal_nan=False)
 
 
-@pytest.mark.slow
 def test_indices_pass_2_to_the_31(xp):
     # On the CPU these pages are never written, so they take no memory.
     size, place = 2**31 + 8, 2**31 + 3
@@ -243,7 +244,6 @@ def test_a_strided_spinor_updates_its_parent(xp):
     assert_array_equal(host(parent)[1].reshape(2, 6), [[0, 1] * 3, [3, 1] * 3])
 
 
-@pytest.mark.slow_except("<lambda>0", "unaligned")
 @pytest.mark.parametrize(
     "form", [unaligned, lambda a: a.astype(">f8"), lambda a: a[::-1].copy()[::-1]]
 )

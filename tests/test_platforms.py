@@ -41,6 +41,6 @@ def test_slips_in_making_a_field_name_their_cause():
     lattice = latred.Lattice((2, 2))
     with pytest.raises(TypeError, match=r"point_source: site is \(None, 0\)"):
         latred.LatticeField.point_source(lattice, (None, 0))
-    with pytest.raises(ValueError, match=r"^random: a site has 200000 real numbers") as caught:
-        latred.LatticeField.random(lattice, 1, 100_000)
+    with pytest.raises(ValueError, match=r"^random: a site has 400000 real numbers") as caught:
+        latred.LatticeField.random(lattice, 1, 200_000)
     assert "half" not in str(caught.value)

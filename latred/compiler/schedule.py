@@ -11,7 +11,7 @@ class Outline(NamedTuple):
 
     is_long: bool  # too long or too large to be spelled out
     may_be_staged: bool  # short, and reads each field only at its own site
-    may_be_shared: bool  # among several threads
+    has_momenta: bool
     is_wide: bool  # most of its work is on arrays that would not fit a thread's registers
 
 

@@ -41,6 +41,11 @@ def field(precision="double", **shape):
     return latred.SpinorField.zeros(LATTICE, precision, "cuda", **shape)
 
 
+@latred.fused
+def sums_of_products(x):
+    return latred.sum((x @ latred.shift(x, 0))[:2]), blas.norm2(x)
+
+
 def fields(count, precision="double", **shape):
     return [field(precision, **shape) for _ in range(count)]
 
@@ -92,6 +97,11 @@ CALLS = {
     "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
     "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),
     "site kernel": lambda: NEXT(field(), field("half")),
+    "rows": lambda: sums_of_products(
+        latred.LatticeField.zeros(latred.Lattice((8, 4)), (2, 2), device="cuda")
+    ),
+    "teams": lambda: sums_of_products(sites(12, 12)),
+    "phased teams": lambda: sums_of_products.over(MOMENTA)(sites(12, 12)),
     "halos": lambda: backend("cuda:0").halo_moves(abi.HaloArg()),
     "wilson": lambda: qcd.Wilson(qcd.weak_field(LATTICE, 1, "cuda"), 0.1)(field(), field()),
 }
@@ -113,6 +123,7 @@ def test_kernels_compile_for_hopper(name):
 
 FAMILIES = ["reduction", "mixed sites", "chain", "block product", "tiled update", "rotation"]
 FAMILIES += ["site algebra", "phased products", "restriction", "stencil", "site kernel", "halos"]
+FAMILIES += ["rows", "teams", "phased teams"]
 
 
 @pytest.mark.parametrize("model", ["T4", "A100", "L40", "B200", "RTX 5090"])

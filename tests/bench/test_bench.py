@@ -11,6 +11,8 @@ from latred import Field, tuning
 from latred.bench.cases import CASES, Setting
 from latred.cli import main
 
+pytestmark = pytest.mark.slow
+
 WITH_PEERS = ["norm2", "c_dot_product", "axpy", "axpy_norm", "batch", "timeslice.norm2"]
 WITH_PEERS += ["block.c_dot_product", "block.caxpy", "reduce.sum", "reduce.argmax", "cg"]
 WITH_PEERS += ["segments", "segments.skewed"]
@@ -24,7 +26,6 @@ def values(result):
     return array.ravel().view(array.real.dtype) if array.size > 1 else array.ravel()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize("name", WITH_PEERS)
 def test_every_form_of_every_peer_does_what_latred_does(name, precision, device):
@@ -59,7 +60,6 @@ def test_bench_prints_a_table_json_and_a_plot(device, capsys, tmp_path):
     assert rows == [["axpy_norm", precision, "2×2×2×2"] for precision in ("double", "half")]
 
 
-@pytest.mark.slow
 def test_tune_fills_the_cache_once(device, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("LATRED_CACHE_DIR", str(tmp_path))
     for new in (1, 0):

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 import latred
 from latred import Lattice, Slices, SpinorField, block
 
+pytestmark = pytest.mark.slow
+
 LATTICE = Lattice((4, 3, 2, 5))
 
 
@@ -54,7 +56,6 @@ def test_triangles_outputs_and_two_columns(device):
     assert_array_equal(stacked(y[:2]), Y[:2] + combined(A[..., :2], X, "t"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["double", "single", "half"])
 def test_a_slice_gets_the_bits_of_its_matrix_alone(device, precision):
     A = np.random.default_rng(0).normal(size=(5, 3, 2, 2)) @ [1, 1j]

@@ -20,6 +20,8 @@ from latred.compiler.trace.tape import Trace
 from latred.engine.prepared import PreparedCall
 from latred.storage import aliasing
 
+pytestmark = pytest.mark.slow
+
 
 def counting(owner, name):
     return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
@@ -168,7 +170,6 @@ def with_coefficients(b):
     timeslice.ax(b, SpinorField.zeros(Lattice((2, 1, 1, 3)), device="cpu", spin=1))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("use", [with_a_fusion, with_a_transform, with_systems, with_coefficients])
 def test_no_cache_keeps_a_users_data(use):
     references = []
@@ -180,7 +181,6 @@ def test_no_cache_keeps_a_users_data(use):
     assert [reference() for reference in references] == [None] * 3
 
 
-@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("new_kinds", [False, True])
 def test_the_cache_keeps_to_its_bound_in_bytes(monkeypatch, new_kinds):
     monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", bound := 6 << 20)

@@ -12,6 +12,8 @@ import latred
 from latred import blas
 from latred.engine import prepared
 
+pytestmark = pytest.mark.slow
+
 SHAPE = (6, 5, 3)
 CUTS = {
     "dense": lambda a: a[:90].reshape(SHAPE),
@@ -34,7 +36,6 @@ def big_endian(values):
     return values.astype(values.dtype.newbyteorder(">"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x_cut", "y_cut", "dtype"),
     [*itertools.product(CUTS, CUTS, [np.complex128]), *((cut, cut, np.complex64) for cut in CUTS)],
@@ -60,7 +61,6 @@ def test_representations_that_only_numpy_has(dtype, form):
     assert_array_equal(latred.as_field(y).to_numpy(), y)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cut", CUTS)
 def test_sites_are_those_of_the_view(xp, cut):
     views = [CUTS[cut](row) for row in xp.array(integers(np.random.default_rng(2), (2, 200)))]
@@ -118,7 +118,6 @@ REGULAR = {
 }
 
 
-@pytest.mark.slow_except("a box-F", "one colour-D")
 @pytest.mark.parametrize(("name", "dtype"), list(zip([*REGULAR] * 2, "DDDDFfFf", strict=True)))
 def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
     cut, values = REGULAR[name], gaussian_integers(0, 2, 7, 301, 4, 3)
@@ -137,7 +136,6 @@ def test_regular_strides_run_in_place(xp, name, dtype, monkeypatch):
     assert latred.reduce(cut(x).real, "argmax") == cut(values[0]).real.argmax()
 
 
-@pytest.mark.slow
 def test_views_with_sites_run_in_place(xp, monkeypatch):
     parent = xp.asarray(np.random.default_rng(0).normal(size=(1031, 4, 3, 2)) @ [1, 1j])
     view = latred.as_field(parent[:, 1:3], site_shape=(2, 3))

@@ -76,6 +76,18 @@ def test_regions_batches_and_a_parity(device):
     assert_array_equal(found.reshape(3, 3), each.reshape(3, 3, 2).sum(-1))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 70])
+def test_sums_with_momenta(device, count):
+    a, b = values = arrays((12, 12), (12, 12))
+    momenta = [(k % 6, k // 6, 0) for k in range(count)]
+    body = latred.fused(lambda a, b: (latred.sum(np.trace(a @ b)), latred.sum((a @ b)[:3])))
+    found = body.over(Slices("t", momenta))(*fields(device, values))
+    for ours, terms in zip(found, (np.trace(a @ b, 0, -2, -1), (a @ b)[..., :3, :]), strict=True):
+        spectrum = np.fft.fftn(terms[:, 0], axes=(1, 2))
+        assert_allclose(ours, [spectrum[:, y % 5, x] for x, y, _ in momenta], rtol=0, atol=1e-9)
+
+
 @pytest.mark.slow_except("12-12-12")
 @pytest.mark.parametrize(
     ("n", "k", "m"), [(12, 12, 12), (7, 9, 11), (32, 32, 32), (2, 100, 3), (130, 130, 130)]

@@ -15,6 +15,8 @@ import latred
 from latred import Lattice, LatticeField, Slices, qcd, shift
 from latred.compiler.scalars.nodes import Loop
 
+pytestmark = pytest.mark.slow
+
 SMALL = Lattice((4, 2, 2, 3), order="lexicographic")
 
 
@@ -41,7 +43,6 @@ def in_order(a, b):
     return re + 1j * im
 
 
-@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "single"])
 def test_a_product_of_propagators_keeps_the_order_of_its_terms(device, precision):
     a, b = fields(device, noise(1, 12, 12), noise(2, 12, 12), precision=precision)
@@ -59,7 +60,6 @@ def test_a_nucleon_as_the_textbook_has_it(device):
     assert_array_equal(found, density.sum((1, 2, 3)))
 
 
-@pytest.mark.slow
 def test_a_coarse_operator_with_links_of_48_by_48(device):
     arrays = whole(1, 9, 48, 48), whole(2, 48)
     A, x = fields(device, *arrays, precision="single")
@@ -67,7 +67,6 @@ def test_a_coarse_operator_with_links_of_48_by_48(device):
     assert_array_equal(out.to_numpy(), stencils.coarse_hops(*arrays, rolled))
 
 
-@pytest.mark.slow
 def test_the_flow_gives_milcs_values_with_the_same_bits_everywhere(device, gauge_data):
     published = {
         0: (1.05787, 1.03094, 0.0955429),
@@ -119,7 +118,6 @@ BODIES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "fma"), [*((name, k % 2 == 0) for k, name in enumerate(BODIES)), ("planes", False)]
 )
@@ -144,7 +142,6 @@ def test_loops_change_no_bit(device, name, fma):
     assert looped[1:] == straight[1:]
 
 
-@pytest.mark.slow
 def test_a_long_body_in_which_nothing_repeats(device):
     def body(x, y):
         values = [x[0], x[1], y[0], y[1]]

@@ -30,6 +30,8 @@ from latred.backends import backend
 from latred.engine.prepared import PreparedCall
 from latred.fusions.outside.watch import Watch
 
+pytestmark = pytest.mark.slow
+
 # Each has a setup, an expression that is then 2, and a change that makes it 3.
 WATCHED = {
     "global": ("m = 2.0", "m", "m = 3.0"),
@@ -346,7 +348,6 @@ def test_a_number_that_keeps_changing_gets_one_warning():
     assert "latred.Real would spare" in str(caught[0].message)
 
 
-@pytest.mark.slow
 def test_a_value_that_changes_for_ever_takes_bounded_memory(monkeypatch):
     monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", 100_000)
     step, x, sizes = 0, np.ones(16), []
@@ -464,7 +465,6 @@ ON_TWO_RANKS = """if True:
 """
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("ranks")
 def test_one_rank_alone_traces_again_or_refuses(device):
     job = children.python("-m", "mpi4py", "-c", ON_TWO_RANKS, device, ranks=2)

@@ -13,6 +13,8 @@ import latred
 from latred import Constant, Lattice, LatticeField, Real, Slices, SpinorField, blas, shift
 from latred.engine.prepared import PreparedCall
 
+pytestmark = pytest.mark.slow
+
 LATTICE = Lattice((4, 2, 2, 6))
 
 
@@ -48,7 +50,6 @@ def test_an_int_parameter_takes_only_integers(xp):
         latred.fused(lambda x: scaled(x, x))(x)
 
 
-@pytest.mark.slow
 def test_constants_are_compared_by_type_shape_and_bytes(device):
     @latred.fused
     def bilinear(a: Real, gamma: Constant, x, how: Constant = ("left", 1)):
@@ -100,7 +101,6 @@ def mixed(x, y):
     return x * y, blas.norm2(x), abs(y[0]) > 5, latred.sum(y)
 
 
-@pytest.mark.slow
 def test_values_come_back_as_fields_beside_reductions(device, xp):
     (x,), (y,) = (
         integer_fields(device, 1, LATTICE, (2,), "single"),
@@ -189,7 +189,6 @@ def complex_fma(a, b, c):
     return complex(re, exact_fma(a.imag, b.real, exact_fma(a.real, b.imag, c.imag)))
 
 
-@pytest.mark.slow_except("real3")
 @pytest.mark.parametrize("real", [(0, 0, 0), (1, 0, 0), (0, 0, 1), (1, 1, 1)])
 def test_fma_rounds_once(device, real):
     fields = [
@@ -199,7 +198,6 @@ def test_fma_rounds_once(device, real):
     assert_array_equal(latred.fma(*fields).to_numpy(), expected)
 
 
-@pytest.mark.slow_except("3")
 @pytest.mark.parametrize("n", [3, 40])
 def test_contractions_are_chains_of_fmas_only_where_that_is_asked_for(device, n):
     def product(m, x):

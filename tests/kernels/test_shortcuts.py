@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 import latred
 from latred import blas
 
+pytestmark = pytest.mark.slow
+
 LENGTHS = [1, 15, 16, 17, 130, 4097, 16384, 16385, 70001]  # around a step, a span and a unit
 
 

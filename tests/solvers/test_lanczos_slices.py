@@ -10,6 +10,8 @@ from scipy.linalg import eigvalsh
 import latred
 from latred import Lattice, LatticeField, Slices, SpinorField, qcd, solvers
 
+pytestmark = pytest.mark.slow
+
 LATTICE = Lattice((4, 3, 3, 4))
 
 
@@ -67,7 +69,6 @@ def diagonal(out, entries, x):
     out[...] = entries * x
 
 
-@pytest.mark.slow_except("double-1e-10-scales1")
 @pytest.mark.parametrize(
     ("precision", "rtol", "scales"),
     [("single", 1e-5, [1, 1e9, 1e-9, 1e-20]), ("double", 1e-10, [1e-100, 1, 1e20, 0])],

@@ -14,6 +14,8 @@ from wilson_reference import wilson_matrix
 
 from latred import Lattice, SpinorField, as_field, qcd, solvers
 
+pytestmark = pytest.mark.slow
+
 N = 96
 SOLVERS = {
     "cg": solvers.cg,
@@ -51,7 +53,6 @@ def true_residual(matrix, result, b):
     return np.linalg.norm((b - matrix @ x) / scale) / np.linalg.norm(b / scale)
 
 
-@pytest.mark.slow_except("double-batch_cg", "double-cg")
 @each_solver
 @pytest.mark.parametrize("precision", ["double", "single", "half"])
 def test_the_status_is_true_at_any_scale(device, name, precision):
@@ -76,7 +77,6 @@ def test_the_status_is_true_at_any_scale(device, name, precision):
     check()
 
 
-@pytest.mark.slow_except("cg")
 @each_solver
 def test_rounding_of_the_product_hides_no_residual(device, name):
     matrix, b = sparse.diags_array(np.linspace(1, 1.001, N)), field(normals(), "single", device)
@@ -86,7 +86,6 @@ def test_rounding_of_the_product_hides_no_residual(device, name):
     assert 1e-8 < result.residual < 1e-7
 
 
-@pytest.mark.slow_except("single")
 @pytest.mark.parametrize("precision", ["single", "half"])
 def test_the_wilson_operator_is_checked_in_double(device, precision):
     gauge = qcd.weak_field(Lattice((2, 2, 2, 2)), 1, device=device)
@@ -97,7 +96,6 @@ def test_the_wilson_operator_is_checked_in_double(device, precision):
     assert result.residual == pytest.approx(true, rel=1e-6)
 
 
-@pytest.mark.slow_except("single-1e-07")
 @pytest.mark.parametrize(("precision", "floor"), [("single", 1e-7), ("half", 5e-5)])
 def test_a_function_sees_only_the_precision_of_b(device, precision, floor):
     seen = set()
@@ -116,7 +114,6 @@ def test_a_function_sees_only_the_precision_of_b(device, precision, floor):
     assert seen == {precision, "double"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["single", "half"])
 @pytest.mark.parametrize(
     ("size_of_A", "size_of_b"), [(1e-16, 1e-9), (1e16, 1e9), (1e-45, 1), (1e45, 1), (1, 1e-60)]

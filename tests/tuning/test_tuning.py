@@ -12,6 +12,8 @@ from latred import CpuPolicy, Policy, TuneKey, blas, tuning
 from latred.backends.cpu.backend import CpuBackend
 from latred.tuning import cache
 
+pytestmark = pytest.mark.slow
+
 SPREADS = {"block_threads": (32, 96, 256, 736, 1024), "items_per_thread": (1, 3, 8, 14, 32)}
 GPU_POLICIES = [
     Policy(**{"items_per_thread": 16, knob: value})
@@ -41,7 +43,6 @@ def wide_ranging(xp, dtype):
     return found
 
 
-@pytest.mark.slow_except("CpuPolicy(tile=64, prefetch_bytes=0, prefetch_level=1)")
 @pytest.mark.parametrize("policy", CPU_POLICIES, ids=str)
 def test_every_cpu_policy_gives_the_same_bits(policy):
     expected = wide_ranging(np, float)
@@ -92,7 +93,6 @@ def test_tuning_changes_no_field(xp, tune_file, aliased):
     assert isinstance(policy, CpuPolicy if xp is np else Policy)
 
 
-@pytest.mark.slow
 def test_tuning_changes_no_scale_and_no_coefficient(xp, tune_file):
     expected = outcome(xp, "blas", precision="half")
     with tuning.enabled():
@@ -141,7 +141,6 @@ def test_a_cache_that_cannot_be_written_only_warns(tune_file):
         assert blas.axpy_norm(2, np.ones(1024), np.ones(1024)) == 9216
 
 
-@pytest.mark.slow
 def test_processes_that_save_at_once_or_die_keep_all_entries(tmp_path, monkeypatch):
     saving = """
         import sys

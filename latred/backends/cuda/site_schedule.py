@@ -31,9 +31,9 @@ _DRIFTING_SITES = 4096  # for each multiprocessor
 def schedule(gpu: Gpu, fields: Sequence[Storage], outline: Outline) -> Schedule:
     """On an H100, a thread that fetches its own site takes up to twice as long as staging does."""
     is_roomy = max(field.site_reals for field in fields) <= _MOST_STAGED_REALS
-    if outline.may_be_shared and outline.is_wide and not (outline.may_be_staged and is_roomy):
+    if outline.is_wide and not (outline.may_be_staged and is_roomy):
         return Schedule(fetches=True, has_loops=True, trays=0, shared_bytes=gpu.shared_bytes)
-    fetches = not outline.may_be_staged or (outline.may_be_shared and rows.are_tiny(fields))
+    fetches = not outline.may_be_staged or (rows.are_tiny(fields) and not outline.has_momenta)
     return Schedule(fetches=fetches, has_loops=outline.is_long)
 
 
@@ -66,11 +66,8 @@ def site_launch(gpu: Gpu, work: Fused, functor: SiteFunctor, threads: int) -> La
     blocks = block_schedule(gpu, first, functor, threads)
     first.packed.geometry.slab, threads = blocks.slab, blocks.threads
     kernel = gpu.load("site_algebra", work.site_definitions(str(blocks)))
-    shared, block_bytes, partial_bytes = (
-        blocks.shared_bytes,
-        blocks.buffer_bytes,
-        functor.partial_bytes,
-    )
+    shared, block_bytes = blocks.shared_bytes, blocks.buffer_bytes
+    partial_bytes = functor.partial_bytes
     resident = gpu.resident_blocks(kernel, shared)
     if program.has_momenta:  # see cuda/phased_sums.h
         width, taken = _summed_at_once(functor)
@@ -95,7 +92,7 @@ def block_schedule(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int) -> 
     if functor.program.schedule.shared_bytes:
         return _in_teams(gpu, task, functor, threads, room)
     if length := rows.row_length(task, functor):
-        return _in_rows(gpu, task, functor, threads, length)
+        return _in_rows(gpu, task, functor, min(threads, _with_boards(functor, room)), length)
     return _a_thread_each(gpu, task, functor, threads, room)
 
 
@@ -103,16 +100,12 @@ def _a_thread_each(
     gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, room: int
 ) -> BlockSchedule:
     """Each warp has its own part of the shared memory, so large sites leave room for few."""
-    program, board, fetches = (
-        functor.program,
-        _board_bytes(functor),
-        functor.program.schedule.fetches,
-    )
+    program, board = functor.program, _board_bytes(functor)
+    fetches = program.schedule.fetches
     pitches = (_tray_pitches if fetches else _staged_pitches)(task, functor)
     while WARP_SIZE * sum(pitches) + board > room:
         pitches[pitches.index(max(pitches))] = 0
-    taken = program.has_momenta * _summed_at_once(functor)[1]
-    warp_bytes = max(WARP_SIZE * sum(pitches) + board, 2 * WARP_SIZE * taken * abi.TOTAL_SUM_BYTES)
+    warp_bytes = max(WARP_SIZE * sum(pitches) + board, _merge_bytes(functor))
     warps = _warps_in_a_block(threads // WARP_SIZE, warp_bytes, room)
     if max(program.counts.values(), default=0) > abi.MAX_DEPOSITS:  # a block's counts fit 64 bits
         warps = 1
@@ -161,19 +154,24 @@ def _in_rows(
 
 
 def _in_teams(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, room: int) -> BlockSchedule:
-    """The sums of arrays are merged over the buffers, once those are done with."""
-    way = ways.in_teams(gpu, task, functor, threads, room)
-    buffers, boards = (
-        way.sites * ways.site_bytes(functor),
-        way.threads // WARP_SIZE * _board_bytes(functor),
+    """Only with momenta is a board in use beside the buffers, which a pitch then makes room for."""
+    most, board = _with_boards(functor, room), _board_bytes(functor) * functor.program.has_momenta
+    way = ways.in_teams(
+        gpu, task, functor, threads, most, room - most // WARP_SIZE * (board + 512 * bool(board))
     )
+    buffers, warps = way.sites * ways.site_bytes(functor), way.threads // WARP_SIZE
+    on_chip = buffers * way.is_on_chip
+    pitch = -(-on_chip // (16 * way.threads)) * 16 * bool(board)
     return BlockSchedule(
         way=way,
         threads=way.threads,
         tile=way.sites,
         team=way.team,
         min_blocks=ways.busy_threads(functor.program) // way.threads,
-        shared_bytes=max(buffers * way.is_on_chip, boards),
+        pitches=(0, 0, pitch),
+        shared_bytes=max(
+            on_chip, way.threads * pitch + warps * board, warps * _merge_bytes(functor)
+        ),
         buffer_bytes=buffers * (not way.is_on_chip),
         deposits=_deposits(functor),
         slab=_slab_sites(gpu, task, functor, way.sites),
@@ -186,6 +184,17 @@ def _board_bytes(functor: SiteFunctor) -> int:
     if functor.program.has_momenta:
         return WARP_SIZE * 16 * ((width // 2 | 1) + 1)
     return -(-width * abi.BOARD_PITCH // 4) * 32
+
+
+def _merge_bytes(functor: SiteFunctor) -> int:
+    """A warp's, for the sums of arrays once all the sites are done with."""
+    phased = 2 * WARP_SIZE * _summed_at_once(functor)[1] * abi.TOTAL_SUM_BYTES
+    return max(phased * functor.program.has_momenta, _board_bytes(functor))
+
+
+def _with_boards(functor: SiteFunctor, room: int) -> int:
+    """The most threads whose sums of arrays have room."""
+    return min(_MAX_THREADS, room // max(1, _merge_bytes(functor)) * WARP_SIZE)
 
 
 def _deposits(functor: SiteFunctor) -> int:

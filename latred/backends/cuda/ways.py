@@ -19,7 +19,7 @@ from latred.compiler.scalars.site_program import SiteProgram
 _THREAD_BYTES, _MOST_ROWS = 64, 8  # that a thread takes of its largest field
 _BUSY_THREADS = 512  # on a multiprocessor, which then hides its waits
 _COLUMN_BYTES = 112
-_TEAMS = range(4, 257)
+_LEAST_TEAM = 4  # whose loads fill two sectors
 _ITERATION_STEPS = 12  # that it takes to find an iteration's places
 _OWN_ORDER = 4  # the largest of a matrix that one thread takes
 
@@ -67,23 +67,29 @@ def site_bytes(functor: SiteFunctor) -> int:
 
 
 def busy_threads(program: SiteProgram) -> int:
-    """Those that a multiprocessor is to hold. Long columns of matrices need twice the registers."""
+    """Those that a multiprocessor is to hold. Momenta and long columns double the registers."""
     columns = (x.order * x.parts * bytes_of(program.work) for x in program.find(Matrices).values())
-    return _BUSY_THREADS // (1 + (max(columns, default=0) > _COLUMN_BYTES))
+    return _BUSY_THREADS // (1 + (program.has_momenta or max(columns, default=0) > _COLUMN_BYTES))
 
 
-def in_teams(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, room: int) -> InTeams:
+def in_teams(
+    gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, most_threads: int, room: int
+) -> InTeams:
     """The team that wastes the fewest steps, among those that keep a multiprocessor busy."""
     size, layout = site_bytes(functor), task.packed.layout
     is_on_chip, interleaves = size <= room, not all(x.is_plain for x in functor.formats)
     each = -(-layout.length * layout.segments // gpu.multiprocessors)
     held = max(1, min(each, room // size))
     orders = [x.order for x in functor.program.find(Matrices).values()]
-    least = max([min(-(-busy_threads(functor.program) // held), _TEAMS[-1]), _TEAMS[0], *orders])
+    least = max(
+        [min(-(-busy_threads(functor.program) // held), most_threads), _LEAST_TEAM, *orders]
+    )
     steps = _Steps(functor.program)
-    team = min(range(least, _TEAMS.stop), key=lambda team: team * steps.of_a_thread(team))
+    team = min(
+        range(least, max(least, most_threads) + 1), key=lambda team: team * steps.of_a_thread(team)
+    )
 
-    most = max(1, min(WARP_SIZE, held // 3, layout.length, 2 * threads // team))
+    most = max(1, min(WARP_SIZE, held // 3, layout.length, min(2 * threads, most_threads) // team))
     ways = [InTeams(sites, team, interleaves, is_on_chip) for sites in range(1, most + 1)]
     wanted = 2 * threads if interleaves else threads // 2 if orders else threads  # which often meet
     return min(ways, key=lambda x: x.threads / x.sites / team + abs(x.threads / wanted - 1) / 8)

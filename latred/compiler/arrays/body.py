@@ -59,7 +59,7 @@ class Body:
         return Outline(
             is_long,
             may_be_staged=not (is_long or reaches_out or has_matrices),
-            may_be_shared=not self.kind.phased_sites,
+            has_momenta=bool(self.kind.phased_sites),
             is_wide=sum(effort if is_wide else -effort for is_wide, effort in work) > 0,
         )
 

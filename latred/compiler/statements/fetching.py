@@ -113,7 +113,7 @@ class _Order:
         statements = dict.fromkeys(x for x in roots if x.type == VOID)
         early = [x for x in needs if x not in self.cheap and x not in statements]
         if not any(x in self.summands for x in statements):  # which must come in their order
-            early += [x for x in statements if isinstance(x.op, nodes.Deposit | nodes.Tally)]
+            early += [x for x in statements if isinstance(x.op, nodes.Deposit)]
         early.sort(key=lambda x: (own[x], x.number))
         held = (x for node in late & needs.keys() for x in needs[node] if x not in self.cheap)
         order, done = [], set(known)

@@ -8,7 +8,8 @@
 
 namespace latred {
 
-template <class Op, int Threads>
+// Only the first threads may have sites, if there are fewer Sites.
+template <class Op, int Threads, int Sites>
 struct PhasedSums {
   static constexpr int terms = Op::site_sums / 2;  // which are complex
   static constexpr int width = lesser(terms, phased_round_terms),
@@ -19,6 +20,7 @@ struct PhasedSums {
       (width + taken - 1) / taken;  // threads to a slot, which has all columns
   static constexpr int slots = Threads / across;
   static constexpr int batch = 4;  // sites whose phases are looked up together
+  static constexpr int sites = (Sites + batch - 1) / batch * batch;
   struct alignas(16) Term {
     double part[2];
   };
@@ -37,7 +39,7 @@ struct PhasedSums {
     LATRED_INLINE Task(int pass, int count) {
       const int slot = threadIdx.x / across;
       momenta = lesser(slots, count - pass * slots),
-      shares = lesser(slots / momenta, Threads / batch);
+      shares = lesser(slots / momenta, sites / batch);
       share = slot / momenta, momentum = pass * slots + slot - share * momenta;
     }
     LATRED_INLINE bool exists() const { return share < shares; }
@@ -193,8 +195,8 @@ struct PhasedSums {
     each<batch>(
         [&](auto s) { ahead[s.value] = momentum.at(board.sites[batch * task.share + s.value]); });
 #pragma unroll 2
-    for (int first = batch * task.share; first < Threads; first += batch * task.shares) {
-      const Coordinates* next = board.sites + lesser(first + batch * task.shares, Threads - batch);
+    for (int first = batch * task.share; first < sites; first += batch * task.shares) {
+      const Coordinates* next = board.sites + lesser(first + batch * task.shares, sites - batch);
       each<batch>([&](auto s) {
         const Phase phase = ahead[s.value];
         ahead[s.value] = momentum.at(next[s.value]);

@@ -17,7 +17,7 @@ struct SharedSite : FetchingSite<Op, Policy, Map> {
   static constexpr int team = Policy::team, sites = Way::sites;
 
   // Threads that are left over go along with the last site, and get no work.
-  const bool is_idle = threadIdx.x >= team * sites && Policy::threads > team* sites;
+  const bool is_idle = threadIdx.x >= team * sites && Policy::threads != team * sites;
   const u32 own =
       Way::interleaves ? threadIdx.x % sites : lesser<u32>(threadIdx.x / team, sites - 1);
   const int member = is_idle            ? 1 << 24
@@ -39,7 +39,7 @@ struct SharedSite : FetchingSite<Op, Policy, Map> {
       exists &= is_swept_by_block(Site(arg.geometry, number), exists);
       if (!any(exists)) return;
     }
-    if (Op::site_sums > 0 && leads()) presence()[own] = exists;
+    if (Op::site_sums > 0 && leads()) numbers()[own] = exists ? number : -1;
     bound.op.apply(*this);
   }
 
@@ -95,12 +95,17 @@ struct SharedSite : FetchingSite<Op, Policy, Map> {
     Alone::template move<S, From>(read, member, team);
   }
 
-  // Each warp takes the terms of some of the block's sites.
+  // Each warp takes the terms of some of the block's sites. With momenta, each thread takes one's.
   template <int First, int Count, class Values>
   LATRED_INLINE void tally(const Values&) {
-    for (int site = threadIdx.x / warp_size; site < sites; site += Policy::threads / warp_size) {
-      if (presence()[site])
-        this->sums.template add_all<First, Count>(room<double>(site, Values::start));
+    if constexpr (Op::has_momenta) {
+      const i64 site = threadIdx.x < sites ? numbers()[threadIdx.x] : -1;
+      hand_over<First, Count>(room<double>(threadIdx.x % sites, Values::start), site);
+    } else {
+      for (int k = threadIdx.x / warp_size; k < sites; k += Policy::threads / warp_size) {
+        if (numbers()[k] >= 0)
+          this->sums.template add_all<First, Count>(room<double>(k, Values::start));
+      }
     }
   }
 
@@ -120,7 +125,20 @@ struct SharedSite : FetchingSite<Op, Policy, Map> {
     return static_cast<T*>(__builtin_assume_aligned(all + site * words + start, 16));
   }
 
-  LATRED_INLINE static bool* presence() { return static_cast<bool*>(shared_buffer<sites, Way>()); }
+  // Of the block's sites, or -1 where there is none.
+  LATRED_INLINE static i64* numbers() {
+    return static_cast<i64*>(shared_buffer<sites * sizeof(i64), Way>());
+  }
+
+  template <int First, int Count>
+  LATRED_INLINE void hand_over(const double* terms, i64 site) {
+    if constexpr (Count == 1) {
+      this->sums.template add<First>(site < 0 ? 0 : *terms, greater<i64>(site, 0));
+    } else {
+      hand_over<First, Count / 2>(terms, site);
+      hand_over<First + Count / 2, Count - Count / 2>(terms + Count / 2, site);
+    }
+  }
 };
 
 // A block takes so many Sites at a time. Where they lie in planes it Interleaves them, so that

@@ -22,7 +22,8 @@ template <class Op, class Policy>
 struct ThreadSums {
   using Terms = typename Op::Terms;
   using Arrays =
-      If<Op::has_momenta, PhasedSums<Op, Policy::threads>, SiteSums<Op, Policy::threads>>;
+      If<Op::has_momenta, PhasedSums<Op, Policy::threads, Policy::Way::template tile<Policy>>,
+         SiteSums<Op, Policy::threads>>;
 
   const typename Op::Arg& arg;
   const Unit& unit;
