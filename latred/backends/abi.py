@@ -98,20 +98,21 @@ Completion = struct(
     "Completion", partial=c_void_p, arrivals=_CounterPointer, flag=_CounterPointer, totals=c_void_p
 )
 
-# kernels/common/segments.h says what each of these means.
+# kernels/common/segments.h says what each of these means. Members come in pairs: moving what
+# follows by an odd number of words makes the plaquette spill, and up to a sixth slower.
 Layout = struct(
     "Layout",
     **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
     **_integers("segment_stride width columns parity half_stride first_index mirror strip"),
     width_inverse=c_uint64,
-    paired_bands=c_int64,  # for these three, see kernels/cuda/row_site.h
-    pieces_inverse=c_uint64,
-    bands_inverse=c_uint64,
     wraps=c_uint64 * 3,
     spans=c_int64 * 4,
     gaps=c_int64 * 4,
     extent=c_int64 * 4,
     table=_TablePointer,
+    **_integers("pieces paired_bands"),  # for these four, see kernels/cuda/row_site.h
+    pieces_inverse=c_uint64,
+    bands_inverse=c_uint64,
 )
 
 Geometry = struct(

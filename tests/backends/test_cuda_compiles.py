@@ -160,6 +160,24 @@ def test_only_long_sums_over_neighbours_draw_their_tiles_from_a_queue():
     assert not is_queued((32,) * 4, lambda x: latred.sum(x * latred.coordinate("t")))
 
 
+@pytest.mark.parametrize(
+    ("body", "site", "way"),
+    [
+        (lambda x: x @ x, (12, 12), "InTeams"),
+        (lambda x: np.linalg.inv(x), (6, 6), "InTeams"),
+        (lambda x: np.linalg.inv(x), (8, 3, 3), "Fetching"),
+        (stencils.nucleon_density, (4, 4, 3, 3), "Fetching"),  # one long sum
+        (lambda x: np.vdot(x, x[::-1]), (12, 12), "Staged"),
+        (lambda x: x * x[::-1], (3,), "InRows"),
+    ],
+)
+def test_a_body_goes_the_way_that_suits_it(body, site, way):
+    with offline_gpu() as compiled:
+        x = latred.LatticeField.zeros(latred.Lattice((4, 4)), site, device="cuda")
+        latred.fused(lambda x: body(x))(x)
+    assert f">, {way}" in [*compiled][-1]
+
+
 def test_each_algorithm_and_modifier_gives_code_of_its_own():
     policies = [Policy(block_algorithm=algorithm) for algorithm in tuning.BlockAlgorithm]
     policies += [Policy(load_modifier=m) for m in tuning.LoadModifier if m != "DEFAULT"]

@@ -138,7 +138,7 @@ def _in_rows(
     way, height = ways.in_rows(task, functor, length), geometry.extent[1]
     pieces, in_a_plane = length // way.run, -(-height // way.rows)
     bands = layout.length // length * in_a_plane // height
-    layout.length = bands * pieces
+    layout.pieces, layout.length = pieces, bands * pieces
     layout.pieces_inverse, layout.bands_inverse = abi.inverse(pieces), abi.inverse(in_a_plane)
     has_both = geometry.sites == 2 * geometry.slices * geometry.half_volume
     layout.paired_bands = bands // 2 * (has_both and bands % 2 == 0)

@@ -21,7 +21,7 @@ from latred.storage.precision import MAX_SITE_REALS
 
 _STRAIGHT_COST = 3000  # operations, past which loops are worth their price
 _MOST_ADDED = 1.1  # times the work, for a loop whose iterations need not wait for each other
-_WIDE_REALS, _WIDE_ORDER = 96, 5
+_WIDE_REALS, _WIDE_ORDER, _LEAST_SUMS = 96, 5, 4
 _MAX_CARRIED = 48  # elements from one iteration of a loop to the next, each of which is a variable
 
 
@@ -99,6 +99,9 @@ def _work(roots: Iterable[Array]) -> int:
 def _is_wide(array: Array) -> bool:
     if isinstance(array.op, Matrices):
         return array.op.order >= _WIDE_ORDER
+    if isinstance(array.op, Contract) and array.size < _LEAST_SUMS:  # which few threads could share
+        most = max(x.size for x in array.inputs)
+        return most * array.parts >= _WIDE_REALS and array.op.terms.terms <= _LEAST_SUMS * most
     operands = array.inputs * isinstance(array.op, Contract | Across)
     return any(x.size * x.parts >= _WIDE_REALS for x in (array, *operands))
 

@@ -109,9 +109,9 @@ struct MatrixEntries {
     // A GPU takes a long way round to divide a zero, of which an inverse starts with many.
     LATRED_INLINE Real divided(Real x) const {
       if constexpr (on_gpu) {
-        const bool is_zero = (x == 0) & (absolute(denominator) < Work(infinity()));
-        const Real quotient = (is_zero ? denominator : x) / denominator;
-        return is_zero ? quotient * (x * denominator) : quotient;
+        const bool is_zero = (x == 0) & (absolute(denominator) > 0);
+        const Real quotient = (is_zero ? copysign(Work(1), x) : x) / denominator;
+        return is_zero ? copysign(Work(0), quotient) : quotient;
       } else {
         return x / denominator;
       }

@@ -26,7 +26,7 @@ struct RowSite : ThreadSums<Op, Policy> {
     const Layout& layout = arg.layout;
     const u32 length = u32(arg.geometry.extent[0]) >> EvenOdd, height = arg.geometry.extent[1];
     u32 piece = u32(first) + lesser(lane, count - 1);
-    u32 band = reordered(divide_out_short(piece, length / Run, layout.pieces_inverse));
+    u32 band = reordered(divide_out_short(piece, layout.pieces, layout.pieces_inverse));
     if constexpr (Rows > 1) {
       const u32 planes = divide_out_short(band, (height + Rows - 1) / Rows, layout.bands_inverse);
       band = planes * height + band * Rows;
