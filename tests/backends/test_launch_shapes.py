@@ -184,7 +184,7 @@ def step_and_sums(out, x):
     return blas.c_dot_product(x, out), latred.sum(out[:2])
 
 
-@pytest.mark.parametrize("components", [3, 7, 45])  # with which a block may take 45 tiles only
+@pytest.mark.parametrize("components", [7, 45])  # with which a block may take 45 tiles only
 @pytest.mark.parametrize("blocks", [1, 5, 1000])
 def test_tiles_from_a_queue_are_each_taken_once(cupy, monkeypatch, components, blocks):
     monkeypatch.setattr("latred.backends.cuda.site_schedule._DRIFTING_SITES", 0)

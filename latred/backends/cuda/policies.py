@@ -27,8 +27,8 @@ def default_policy(gpu: Gpu, task: Task) -> Policy:
     cached = gpu.cache_bytes * 16 // 25
     streams = writes and cached <= task.footprint < cached * 11 // 4
     modifier = LoadModifier.CS if streams else LoadModifier.DEFAULT
-    if isinstance(task.functor, SiteFunctor) and row_length(task, task.functor):
-        return Policy(256, 1, 1)
+    if isinstance(task.functor, SiteFunctor) and (row := row_length(task, task.functor)):
+        return Policy(128 if row % 2 else 256, 1, 1)
     if isinstance(task.functor, SiteFunctor):
         is_heavy = task.functor.program.summands or task.functor.program.schedule.fetches
         threads = 128 if is_heavy or program.stores else 256

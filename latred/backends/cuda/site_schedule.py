@@ -92,7 +92,7 @@ def block_schedule(gpu: Gpu, task: Task, functor: SiteFunctor, threads: int) -> 
     if functor.program.schedule.shared_bytes:
         return _in_teams(gpu, task, functor, threads, room)
     if length := rows.row_length(task, functor):
-        return _in_rows(gpu, task, functor, min(threads, _with_boards(functor, room)), length)
+        return _in_rows(task, functor, min(threads, _with_boards(functor, room)), length)
     return _a_thread_each(gpu, task, functor, threads, room)
 
 
@@ -130,9 +130,7 @@ def _a_thread_each(
     )
 
 
-def _in_rows(
-    gpu: Gpu, task: Task, functor: SiteFunctor, threads: int, length: int
-) -> BlockSchedule:
+def _in_rows(task: Task, functor: SiteFunctor, threads: int, length: int) -> BlockSchedule:
     """From here on, the items of a segment are the pieces of its bands."""
     layout, geometry = task.packed.layout, task.packed.geometry
     way, height = ways.in_rows(task, functor, length), geometry.extent[1]
@@ -142,14 +140,12 @@ def _in_rows(
     layout.pieces_inverse, layout.bands_inverse = abi.inverse(pieces), abi.inverse(in_a_plane)
     has_both = geometry.sites == 2 * geometry.slices * geometry.half_volume
     layout.paired_bands = bands // 2 * (has_both and bands % 2 == 0)
-    deposits = way.run * way.rows * _deposits(functor)
     return BlockSchedule(
         way=way,
         threads=threads,
         tile=threads,
         shared_bytes=threads // WARP_SIZE * _board_bytes(functor),
-        deposits=deposits,
-        draws=abi.MAX_DEPOSITS // deposits * _is_queued(gpu, task, functor),
+        deposits=way.run * way.rows * _deposits(functor),
     )
 
 

@@ -92,7 +92,8 @@ def in_teams(
     most = max(1, min(WARP_SIZE, held // 3, layout.length, min(2 * threads, most_threads) // team))
     ways = [InTeams(sites, team, interleaves, is_on_chip) for sites in range(1, most + 1)]
     wanted = 2 * threads if interleaves else threads // 2 if orders else threads  # which often meet
-    return min(ways, key=lambda x: x.threads / x.sites / team + abs(x.threads / wanted - 1) / 8)
+    way = min(ways, key=lambda x: x.threads / x.sites / team + abs(x.threads / wanted - 1) / 6)
+    return way._replace(team=way.threads // way.sites)
 
 
 class _Steps:

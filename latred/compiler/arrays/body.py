@@ -21,7 +21,7 @@ from latred.storage.precision import MAX_SITE_REALS
 
 _STRAIGHT_COST = 3000  # operations, past which loops are worth their price
 _MOST_ADDED = 1.1  # times the work, for a loop whose iterations need not wait for each other
-_WIDE_REALS, _WIDE_ORDER, _LEAST_SUMS = 96, 5, 4
+_WIDE_REALS, _WIDE_IN_LOOPS, _WIDE_ORDER, _LEAST_SUMS = 96, 50, 5, 4
 _MAX_CARRIED = 48  # elements from one iteration of a loop to the next, each of which is a variable
 
 
@@ -55,12 +55,12 @@ class Body:
         is_long = is_large or sum(map(_unfused_cost, arrays)) > _STRAIGHT_COST
         reaches_out = self.has_shift or any(slot.halves for slot in self.slots)
         has_matrices = any(isinstance(x.op, Matrices) for x in arrays)
-        work = [(_is_wide(x), _effort(x)) for x in arrays] + [(_is_wide(x), x.size) for x in roots]
+        efforts = [*((x, _effort(x)) for x in arrays), *((x, x.size) for x in roots)]
         return Outline(
             is_long,
             may_be_staged=not (is_long or reaches_out or has_matrices),
             has_momenta=bool(self.kind.phased_sites),
-            is_wide=sum(effort if is_wide else -effort for is_wide, effort in work) > 0,
+            is_wide=sum(n if _is_wide(x, is_long) else -n for x, n in efforts) > 0,
         )
 
     def with_loops(self, schedule: Schedule) -> Body:
@@ -96,14 +96,21 @@ def _work(roots: Iterable[Array]) -> int:
     return sum(x.cost * math.prod(c.length for c in x.counters) for x in in_order(roots))
 
 
-def _is_wide(array: Array) -> bool:
-    if isinstance(array.op, Matrices):
-        return array.op.order >= _WIDE_ORDER
-    if isinstance(array.op, Contract) and array.size < _LEAST_SUMS:  # which few threads could share
-        most = max(x.size for x in array.inputs)
-        return most * array.parts >= _WIDE_REALS and array.op.terms.terms <= _LEAST_SUMS * most
-    operands = array.inputs * isinstance(array.op, Contract | Across)
-    return any(x.size * x.parts >= _WIDE_REALS for x in (array, *operands))
+def _is_wide(array: Array, is_long: bool) -> bool:
+    """A thread with loops holds less. But only it finds a constant matrix's entries in one load."""
+    op = array.op
+    if isinstance(op, Matrices):
+        return op.order >= _WIDE_ORDER
+    operands = array.inputs * isinstance(op, Contract | Across)
+    largest = max((array, *operands), key=lambda x: x.size * x.parts)
+    if (
+        isinstance(op, Contract)
+        and array.size < _LEAST_SUMS
+        and op.terms.terms > _LEAST_SUMS * largest.size
+    ):
+        return False  # a few long sums, which no threads can share
+    holds_less = is_long and not (isinstance(op, Contract) and len(operands) == 1)
+    return largest.size * largest.parts >= (_WIDE_IN_LOOPS if holds_less else _WIDE_REALS)
 
 
 def _unfused_cost(array: Array) -> int:
