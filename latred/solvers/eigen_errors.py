@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latred import Array, Field, Real, blas, fused
+from latred.lazy import lazy
 from latred.solvers.exactness import RESOLUTION, InDouble
 from latred.solvers.krylov import KrylovBasis, Reals
 from latred.solvers.space import Space
@@ -145,6 +145,6 @@ class EigenErrors:
         value, deviation = basis.over(blas.re_dot_product)(v, product), basis.over(_deviation)
         return _Quotient(value, deviation(value, v, product), deviation(3.0, product, again))
 
-    @cached_property
+    @lazy
     def _spares(self) -> list[Field]:
         return [self._space.zeros() for _ in range(3)]

@@ -73,7 +73,7 @@ def _applied(operation: Operation, type: str, operands: Sequence[str]) -> str:
     return pattern.format(*operands, all=", ".join(operands), type=type)
 
 
-def _words_of(table: Table) -> NDArray[np.uint64]:
+def words_of(table: Table) -> NDArray[np.uint64]:
     """The bits of its entries, as float64 or integers. Infinities have no literals."""
     values = table.values
     return (values.astype(float).view if values.dtype.kind == "f" else values.astype)(np.uint64)
@@ -81,14 +81,14 @@ def _words_of(table: Table) -> NDArray[np.uint64]:
 
 @lru_cache(64)
 def _name_of(table: Table) -> str:
-    return f"table_{hashlib.sha256(_words_of(table).data).hexdigest()[:16]}"
+    return f"table_{hashlib.sha256(words_of(table).data).hexdigest()[:16]}"
 
 
 def lookup_tables(program: Program) -> list[str]:
     """The declarations of those that it looks into, at namespace scope."""
     tables = {_name_of(x.table): x.table for x in program.find(Tabulated).values()}
     return [
-        f"LATRED_TABLE u64 {name}[] = {{{', '.join(f'{x}ull' for x in _words_of(table))}}};"
+        f"LATRED_TABLE u64 {name}[] = {{{', '.join(f'{x}ull' for x in words_of(table))}}};"
         for name, table in tables.items()
     ]
 

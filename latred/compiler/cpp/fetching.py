@@ -13,7 +13,13 @@ import numpy as np
 
 from latred.compiler import operations as op
 from latred.compiler.arithmetic.nodes import FLOATS, Level, Node, reachable
-from latred.compiler.cpp.expressions import braced, constant_expression, expression_of, literal
+from latred.compiler.cpp.expressions import (
+    braced,
+    constant_expression,
+    expression_of,
+    literal,
+    words_of,
+)
 from latred.compiler.cpp.positions import PositionText
 from latred.compiler.operations import Operation
 from latred.compiler.positions import Position, looked_up, values_of
@@ -246,6 +252,5 @@ def _uniform(node: Node) -> str:
 def _table(table: Table, name: str, type: str) -> str:
     entries = [literal(x, type) for x in table.values.tolist()]
     if type == "double" and not np.isfinite(table.values).all():  # which have no literal
-        bits = table.values.astype(float).view(np.uint64).tolist()
-        type, entries = "u64", [f"{x}ull" for x in bits]
+        type, entries = "u64", [f"{x}ull" for x in words_of(table)]
     return f"LATRED_TABLE {type} {name}[] = {{{', '.join(entries)}}};"
