@@ -15,6 +15,7 @@ import numpy as np
 
 from latred.arguments.checks import same_places
 from latred.fields import numpy_work
+from latred.fields.numpy_share import as_shares, ufunc_name
 from latred.fields.numpy_work import Work, fields_in
 from latred.storage.storage import Operand, Storage
 
@@ -28,6 +29,7 @@ def call_function(
     function: Callable[..., Any], types: Any, args: Sequence[Any], named: Mapping[str, Any]
 ) -> Any:
     """NumPy's own, or another library's if one of its arrays is among the arguments."""
+    work = None
     if fields := _to_check([*args, *named.values()]):
         work = numpy_work.of_function(function, args, named)
         _check(f"{function.__module__}.{function.__name__}", work, fields)
@@ -38,13 +40,13 @@ def call_function(
         _is_approved.set(bool(fields) or _is_approved.get())
         return array.__array_function__(function, others or (np.ndarray,), args, named)
 
-    return copy_context().run(run)
+    result = copy_context().run(run)
+    return _still_guarded(result, fields, named) if work and work.operands else result
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
     if fields := _to_check([*inputs, *named.values()]):
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        _check(name, numpy_work.of_ufunc(ufunc, method, inputs, named), fields)
+        _check(ufunc_name(ufunc, method), numpy_work.of_ufunc(ufunc, method, inputs, named), fields)
     arrays = [np.asarray(x) if isinstance(x, Operand) else x for x in inputs]
     # What is written must be the live array, and never a copy from a GPU.
     if method == "at":
@@ -53,7 +55,14 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], named: dict[
         named["out"] = tuple(map(_live, named["out"]))
     if isinstance(named.get("where"), Operand):
         named["where"] = np.asarray(named["where"])
-    return getattr(ufunc, method)(*arrays, **named)
+    return _still_guarded(getattr(ufunc, method)(*arrays, **named), fields, named)
+
+
+def _still_guarded(result: Any, fields: list[Storage], named: Mapping[str, Any]) -> Any:
+    spread = next(filter(_is_spread, fields), None)
+    if spread is None or named.get("out") is not None:
+        return result
+    return as_shares(result, spread.shape[: _lattice_axes(spread)])
 
 
 def check_conversion(field: Storage, caller: FrameType | None) -> None:

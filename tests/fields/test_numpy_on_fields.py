@@ -224,7 +224,7 @@ OVER_RANKS = """if True:
                 call(x)
         for call in whole:
             assert call(x.local) == call(ones)
-        assert (np.sum(x, -1) == 3).all() and (np.multiply(x, 2) == 2 * np.asarray(x)).all()
+        assert (np.sum(x, -1).local == 3).all() and (np.multiply(x, 2).local == 2).all()
     with pytest.raises(TypeError, match="blas"):
         np.sum(latred.as_field(np.array(1.0), world))
     assert np.sum(latred.as_field(ones, MPI.COMM_SELF)) == 24
@@ -233,4 +233,51 @@ OVER_RANKS = """if True:
 
 def test_one_ranks_share_is_not_taken_for_the_whole():
     job = python("-m", "mpi4py", "-c", OVER_RANKS, ranks=2)
+    assert job.returncode == 0, job.stderr
+
+
+MADE_FROM_A_SHARE = """if True:
+    import numpy as np, pytest, latred
+    from mpi4py import MPI
+    from numpy.testing import assert_allclose, assert_array_equal
+
+    world = MPI.COMM_WORLD
+    own = np.arange(1.0, 25).reshape(2, 4, 3) * (world.rank + 1)
+    lattice = latred.Lattice((4, 4), world, order="lexicographic")
+    spread = latred.LatticeField.from_numpy(lattice, own, device="cpu")
+    makers = [np.abs, np.real, lambda x: np.abs(x) ** 2 - 1, lambda x: np.sum(x, -1)]
+    makers += [lambda x: np.where(np.abs(x) > 3, x, 0), lambda x: np.modf(x)[1][..., 0]]
+    makers += [lambda x: np.abs(x).mean(-1), lambda x: np.multiply(x, np.abs(x))]
+    makers += [lambda x: np.abs(x).ravel(), lambda x: np.abs(x).T, lambda x: np.stack([x, x])]
+    mixers = [np.sum, np.linalg.norm, lambda a: a.max(), lambda a: (a > 0).all(), np.ravel]
+    mixers += [lambda a: a.mean(0), lambda a: np.roll(a, 1, 0), lambda a: np.vdot(a, a)]
+    mixers += [lambda a: a.ravel() @ a.ravel(), lambda a: np.allclose(a, 1), lambda a: a.cumsum()]
+    for make in makers:
+        share, expected = make(spread), make(own)
+        assert_array_equal(share, expected), assert_allclose(expected, share)
+        assert str(share) == str(expected) and repr(share)
+        assert world.allgather(share)[world.rank].sum() == expected.sum()
+        for mix in mixers:
+            with pytest.raises(TypeError, match=r"blas.*[.]local"):
+                mix(share)
+            assert_array_equal(mix(share.local), mix(expected))
+
+    share = same = np.negative(spread)
+    share *= 2
+    assert share is same
+    total = np.zeros_like(own)
+    total += share
+    np.add(total, spread, out=total)
+    assert total.sum() == -own.sum()
+
+    squares = 5 * 4900
+    assert latred.blas.norm2(latred.as_field(share, world)) == 4 * squares
+    assert latred.blas.norm2(latred.LatticeField.from_numpy(lattice, share)) == 4 * squares
+    spread.data[...] = share
+    assert latred.blas.norm2(spread) == 4 * squares
+"""
+
+
+def test_nor_is_an_array_that_numpy_made_of_it():
+    job = python("-m", "mpi4py", "-c", MADE_FROM_A_SHARE, ranks=2)
     assert job.returncode == 0, job.stderr
