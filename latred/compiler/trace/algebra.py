@@ -15,6 +15,7 @@ from latred.compiler.operations import MatrixFunction
 from latred.compiler.positions import Places, places_in
 from latred.compiler.trace import subscripts as labels
 from latred.compiler.trace.numpy_functions import joined, numpys, with_places
+from latred.compiler.trace.sorts import Sort
 from latred.compiler.trace.steps import Einsum, Matrices
 from latred.compiler.trace.symbols import Symbol, apply
 from latred.compiler.trace.tape import expression
@@ -170,7 +171,7 @@ def _linalg_matrix_power(symbol: Symbol, a: Symbol, n: Any) -> Any:
             f"{symbol.tape.name}: a matrix's power must be a constant integer.{expression()}"
         )
     if n == 0:
-        return np.zeros_like(a) + np.eye(a.shape[-1])
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=bool)
     square: Any = np.linalg.inv(a) if n < 0 else a
     if abs(n) == 3:
         return square @ square @ square
@@ -196,7 +197,7 @@ def _linalg_norm(
         return np.sqrt(np.sum(x.real * x.real + x.imag * x.imag, tuple(axes))).reshape(shape)
     if ord not in (1, np.inf, -np.inf) and (ord, len(axes)) != (-1, 2):
         symbol.refuse_numpy(f"linalg.norm, with ord={ord!r},")
-    sizes, extreme = abs(x), axes[-1 if abs(ord) == 1 else 0]
+    sizes, extreme = abs(x)._with_sort(Sort.FLOAT), axes[-1 if abs(ord) == 1 else 0]
     if len(axes) == 2 or ord == 1:
         sizes = np.sum(sizes, axes[0 if abs(ord) == 1 else -1], keepdims=True)
     return reduce(np.maximum if ord > 0 else np.minimum, np.moveaxis(sizes, extreme, 0)).reshape(

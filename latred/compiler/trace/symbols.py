@@ -14,6 +14,7 @@ import numpy as np
 from latred.compiler import operations as op
 from latred.compiler.operations import Operation
 from latred.compiler.positions import Places, places_in
+from latred.compiler.trace.sorts import Sort, is_logic, sort_of_constant
 from latred.compiler.trace.steps import Gather, Read, Scatter, StepOp, Store
 from latred.compiler.trace.tape import Trace, Traceable, expression
 
@@ -27,6 +28,10 @@ def apply(step: StepOp, *inputs: object) -> Any:
     symbols = [value for value in inputs if isinstance(value, Symbol | Result)]
     tape = symbols[0].tape
     uniform = all(isinstance(symbol, Symbol) and symbol.uniform for symbol in symbols)
+    if tape.has_masks_as_numbers:
+        operands = [Symbol(tape, tape.step_of(value), uniform) for value in inputs]
+        as_masks = is_logic(step, [x._sort for x in operands])
+        inputs = tuple(x != 0 if as_masks else x for x in operands)
     return Symbol(tape, tape.record(step, *inputs), uniform)
 
 
@@ -55,7 +60,7 @@ def _in_place(operator: Callable[[Symbol, object], Any]) -> Callable[[Symbol, ob
         result = operator(self, other)
         if self.uniform or (type(self) is Symbol and self.tape.is_number(self)):
             return result
-        self[...] = result
+        self._store(result)  # with no cast: where NumPy would need one, it refuses the line
         return self
 
     return update
@@ -95,6 +100,15 @@ class Symbol(Traceable):
 
     def read(self) -> int:
         return self._step
+
+    @property
+    def _sort(self) -> Sort:
+        return self.tape.sort(self._step)
+
+    def _with_sort(self, *sorts: Sort) -> Any:
+        """Give a new value the highest of these."""
+        self.tape.set_sort(self._step, max(sorts))
+        return self
 
     def copy(self, *_: object) -> Any:
         """Return the present value, which later stores leave alone."""
@@ -161,6 +175,7 @@ class Symbol(Traceable):
     def __setitem__(self, index: Any, value: object) -> None:
         if self.uniform:
             raise TypeError(f"{self.tape.name}: a coefficient cannot be stored to. Pass a field.")
+        value = self._cast(value)
         if _is_whole(index):
             self._store(value)
         else:
@@ -169,8 +184,22 @@ class Symbol(Traceable):
                 value
             )
 
+    def _cast(self, value: object) -> object:
+        """What NumPy makes of a value that it stores in a mask, or among integers."""
+        if self._sort is Sort.FLOAT:
+            return value
+        x: Any = Symbol(self.tape, self.tape.step_of(value), uniform=False)
+        if x._sort <= self._sort:
+            return x
+        if self._sort is Sort.MASK:
+            return x != 0
+        whole = np.where(x < 0, np.ceil(x), np.floor(x)) + 0  # integers have no −0
+        return whole._with_sort(Sort.INTEGER)
+
     def _store(self, value: object) -> None:
+        sort = self._sort
         self._step = self.tape.record(op.AS_ELEMENT, self.tape.assigned(self, value))
+        self.tape.has_masks_as_numbers |= self._with_sort(sort, self._sort)._sort is Sort.MASK
 
     def refuse_matrix(self, other: object) -> None:
         if isinstance(other, np.matrix):
@@ -185,10 +214,10 @@ class Symbol(Traceable):
             return apply(op.SQRT, self)
         if not (isinstance(exponent, numbers.Real) and exponent in range(-64, 65)):
             return apply(op.POWER, self, exponent)
-        count = int(float(exponent))
+        count, sorts = int(float(exponent)), (Sort.INTEGER, self._sort, sort_of_constant(exponent))
         if count == 0:
-            return apply(op.WHERE, self == self, 1, 1)
-        base = power = apply(op.NUMBER, self)
+            return apply(op.WHERE, self == self, 1, 1)._with_sort(*sorts)
+        base = power = apply(op.NUMBER, self)._with_sort(*sorts)
         for _ in range(abs(count) - 1):
             power = power * base
         return power if count > 0 else 1 / power
@@ -196,7 +225,7 @@ class Symbol(Traceable):
     def __rpow__(self, base: object) -> Any:
         self.refuse_matrix(base)
         if isinstance(base, numbers.Real) and base == -1:
-            return apply(op.MINUS_ONE_TO, self)
+            return apply(op.MINUS_ONE_TO, self)._with_sort(self._sort, sort_of_constant(base))
         return apply(op.POWER, base, self)
 
     def __matmul__(self, other: object) -> Any:
@@ -331,6 +360,10 @@ class Variable(Symbol):
     def read(self) -> int:
         return self.tape.record(Read(self._position))
 
+    @property
+    def _sort(self) -> Sort:
+        return Sort.FLOAT
+
     def _store(self, value: object) -> None:
         self.tape.record(Store(self._position), self.tape.assigned(self, value))
 
@@ -351,6 +384,10 @@ class View(Symbol):
 
     def read(self) -> int:
         return self.tape.record(Gather(self._places), self._owner)
+
+    @property
+    def _sort(self) -> Sort:
+        return self._owner._sort
 
     def _store(self, value: object) -> None:
         self._owner._store(apply(Scatter(self._places), self._owner, value))
@@ -379,6 +416,10 @@ class Part(Symbol):
 
     def read(self) -> int:
         return self.tape.record(self._operation, self._whole)
+
+    @property
+    def _sort(self) -> Sort:
+        return self._whole._sort
 
     def located(self) -> tuple[Symbol, Places]:
         """A complex array's part is strided, which decides whether NumPy copies it."""

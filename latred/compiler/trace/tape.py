@@ -14,6 +14,7 @@ import numpy as np
 
 from latred.compiler.limits import MAX_ELEMENTS, MAX_STEPS
 from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.sorts import Sort, sort_of
 from latred.compiler.trace.steps import Constant, Constants, Step, StepOp, Store, is_end, is_free
 from latred.storage.foreign import refuse_hidden
 
@@ -54,11 +55,13 @@ class Trace:
     phased_sites: int = 0  # of a slice, if there are momenta
     uses_fma: bool = False  # in the contractions of the function that is running
     length: float = 0.0
+    has_masks_as_numbers: bool = False  # as a store leaves them
+    _sorts: list[Sort] = field(default_factory=list)  # of the steps, as far as any was asked for
     _lines: dict[int, tuple[str, int]] = field(default_factory=dict)
 
     def record(self, op: StepOp, *inputs: object) -> int:
         """Append a step, and return its number."""
-        step = Step(op, tuple(self._step_of(value) for value in inputs))
+        step = Step(op, tuple(self.step_of(value) for value in inputs))
         self.length += 0.125 if is_free(op) else 1
         if self.length > MAX_STEPS:
             raise ValueError(f"{self.name}: a fusion may have {MAX_STEPS} steps. Split it.")
@@ -68,7 +71,18 @@ class Trace:
         self.steps.append(step)
         return len(self.steps) - 1
 
-    def _step_of(self, value: object) -> int:
+    def sort(self, number: int) -> Sort:
+        """That of a step."""
+        for op, inputs in self.steps[len(self._sorts) : number + 1]:
+            self._sorts.append(sort_of(op, [self._sorts[step] for step in inputs]))
+        return self._sorts[number]
+
+    def set_sort(self, number: int, sort: Sort) -> None:
+        """That of a new step, where it does not follow from the operation."""
+        self.sort(number)
+        self._sorts[number] = sort
+
+    def step_of(self, value: object) -> int:
         if isinstance(value, Traceable) and value.tape is self:
             return value.read()
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
@@ -134,6 +148,9 @@ class Trace:
         return tuple(
             k in stored for k, (_, role, _) in enumerate(self.parameters) if role == "field"
         )
+
+    def count_as_used(self, number: int) -> None:
+        self._lines.pop(number, None)
 
     def warn_of_lost_values(self) -> None:
         used = {number for step in self.steps for number in step.inputs}
