@@ -8,6 +8,8 @@ from common import DEVICES, HAS_GPU
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from latred import workspace
+
 # Tests run side by side, and OpenBLAS's idle threads spin.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1)
@@ -45,6 +47,13 @@ def _children_share_bytecode(tmp_path_factory):
         own = tmp_path_factory.getbasetemp()
         shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
         os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(shared / "bytecode"))
+
+
+@pytest.fixture(autouse=True)
+def _own_prepared_calls():
+    """A full cache empties itself, so one that earlier tests had filled could do so at any call."""
+    with workspace.scope():
+        yield
 
 
 @pytest.fixture(params=DEVICES)

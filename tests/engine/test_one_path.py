@@ -30,12 +30,11 @@ def counting(owner, name):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_repeated_call_prepares_and_traces_nothing(xp, family):
     work = Work(xp)
-    with workspace.scope():
-        with counting(PreparedCall, "__init__") as prepared:
-            getattr(work, family)()
-        assert prepared.called
-        with counting(PreparedCall, "__init__") as prepared, counting(Trace, "record") as traced:
-            getattr(work, family)()
+    with counting(PreparedCall, "__init__") as prepared:
+        getattr(work, family)()
+    assert prepared.called
+    with counting(PreparedCall, "__init__") as prepared, counting(Trace, "record") as traced:
+        getattr(work, family)()
     assert (prepared.call_count, traced.call_count) == (0, 0)
 
 
@@ -201,7 +200,7 @@ def test_calls_too_large_for_the_cache_are_prepared_once_all_the_same(monkeypatc
     monkeypatch.setattr(workspace, "MAX_CACHE_BYTES", 1000)
     xs = [SpinorField.random(Lattice((2, 2)), seed, device="cpu") for seed in range(9)]
     calls = [blas.c_dot_product.over(latred.Slices()), blas.re_dot_product, blas.max_deviation]
-    with workspace.scope(), counting(PreparedCall, "__init__") as prepared:
+    with counting(PreparedCall, "__init__") as prepared:
         for call in calls * 3:
             call(xs, xs[::-1])
     assert prepared.call_count == len(calls)
@@ -210,7 +209,7 @@ def test_calls_too_large_for_the_cache_are_prepared_once_all_the_same(monkeypatc
 def test_a_loop_over_many_stencils_prepares_each_once(device):
     lattices = [Lattice((2, 2, 2, 2 * k)) for k in range(1, 41)]
     fields = [latred.LatticeField.zeros(x, (4, 3, 3), device=device) for x in lattices]
-    with workspace.scope(), counting(PreparedCall, "__init__") as prepared:
+    with counting(PreparedCall, "__init__") as prepared:
         for links in fields * 2:
             stencils.plaquette(links)
     assert prepared.call_count == len(fields)
