@@ -61,7 +61,7 @@ class SiteTrace(Trace):
             self._values.append(self._sketch.evaluate(op, operands))
         except Exception:
             self.steps.pop()  # the body may catch this, and go on
-            self._lines.pop(number, None)
+            self.forget_line(number)
             raise
         match op:
             case Shift():

@@ -4,13 +4,12 @@ import gc
 import signal
 import tracemalloc
 import weakref
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 import stencils
 from children import run
-from common import captured
+from common import captured, counting
 from families import FAMILIES, Work, outcome
 from numpy.testing import assert_array_equal
 
@@ -21,10 +20,6 @@ from latred.engine.prepared import PreparedCall
 from latred.storage import aliasing
 
 pytestmark = pytest.mark.slow
-
-
-def counting(owner, name):
-    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

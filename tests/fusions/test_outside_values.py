@@ -13,16 +13,14 @@ import threading
 import tracemalloc
 import warnings
 import weakref
-from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
-from unittest.mock import patch
 
 import children
 import numpy as np
 import pytest
 import stencils
-from common import host
+from common import counting, host
 
 import latred
 from latred import Constant, Real, blas, fused, workspace
@@ -165,12 +163,6 @@ def program(setup, **more):
     names |= {"np": np, "__name__": __name__, **more}
     exec(f"def get(c): return c.m\n{setup}", names)
     return names
-
-
-@contextmanager
-def counting(owner, name):
-    with patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as calls:
-        yield calls
 
 
 @pytest.mark.parametrize("case", WATCHED | UNWATCHED)

@@ -1,16 +1,13 @@
 """Each member of a batch is solved as `cg` alone would solve it."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
-from common import bits, host
+from common import bits, counting, host
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 from latred import Lattice, SpinorField, blas, qcd, solvers
 from latred.engine.prepared import PreparedCall
-from latred.workspace import scope
 
 LATTICE = Lattice((4, 2, 2, 4))
 CHAIN = sparse.diags_array([-1.0, np.linspace(2, 9, 50), -1.0], offsets=[-1, 0, 1], shape=(50, 50))
@@ -92,8 +89,7 @@ def test_bad_arguments_are_named():
 def test_a_shrinking_batch_prepares_few_calls():
     matrix = np.diag(np.arange(1.0, 41))
     sources = [1.0 * (np.arange(40) <= k % 40) for k in range(200)]
-    watch = patch.object(PreparedCall, "__init__", autospec=True, side_effect=PreparedCall.__init__)
-    with scope(), watch as prepared:
+    with counting(PreparedCall, "__init__") as prepared:
         results = solvers.batch_cg(matrix, sources)
     assert len({result.iterations for result in results}) > 25
     assert sum(len(call.args[3]) for call in prepared.call_args_list) < 25 * len(sources)

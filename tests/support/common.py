@@ -2,6 +2,7 @@
 
 import contextlib
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,6 +17,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, rea
 def slow_after(count, cases):
     """The default run takes only the first cases."""
     return [*cases[:count], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[count:])]
+
+
+def counting(owner, name):
+    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
 def host(array):

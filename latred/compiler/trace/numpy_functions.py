@@ -59,7 +59,7 @@ def _where(symbol: Symbol, *args: Any) -> Any:
 def _filled(value: int) -> Callable[..., Any]:
     def like(_: Symbol, a: Symbol) -> Any:
         copy = Symbol(a.tape, a.read(), uniform=False)
-        a.tape.count_as_used(copy.read())
+        a.tape.forget_line(copy.read())
         copy[...] = value
         return copy
 

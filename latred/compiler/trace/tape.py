@@ -149,7 +149,8 @@ class Trace:
             k in stored for k, (_, role, _) in enumerate(self.parameters) if role == "field"
         )
 
-    def count_as_used(self, number: int) -> None:
+    def forget_line(self, number: int) -> None:
+        """Give no warning if this step's value is lost."""
         self._lines.pop(number, None)
 
     def warn_of_lost_values(self) -> None:

@@ -1,7 +1,7 @@
 // The entries of a site's square matrices, and their arithmetic.
 #pragma once
 
-#include "common/arithmetic.h"
+#include "common/no_lanes.h"
 
 namespace latred {
 
@@ -128,29 +128,6 @@ struct MatrixEntries {
     constexpr int most = sizeof(Work) == 8 ? 1022 : 126;
     const int exponent = int(bit_cast<i64>(double(x)) >> 52 & 0x7ff) - 1023;
     return power_of_two(-lesser(greater(exponent, -most), most));
-  }
-};
-
-struct NoLanes {
-  template <class T>
-  using Wide = T;
-
-  template <class T>
-  LATRED_INLINE static T spread(T x) {
-    return x;
-  }
-  LATRED_INLINE static bool mask(bool x) { return x; }
-  template <class T>
-  LATRED_INLINE static T select(bool is_first, T x, T y) {
-    return is_first ? x : y;
-  }
-  template <class T>
-  LATRED_INLINE static T fma(T a, T b, T c) {
-    return latred::fma(a, b, c);
-  }
-  template <class T, class Function>
-  LATRED_INLINE static T each(const Function& function, T x) {
-    return function(x);
   }
 };
 

@@ -1,25 +1,13 @@
 // The values of a thread that has one site at a time.
 #pragma once
 
-#include "common/arithmetic.h"
+#include "common/no_lanes.h"
 #include "cuda/ptx.h"
 
 namespace latred {
 
-struct OneLane {
-  template <class T>
-  using Wide = T;
-
-  template <class T>
-  LATRED_INLINE static T spread(T x) {
-    return x;
-  }
-  LATRED_INLINE static bool mask(bool x) { return x; }
+struct OneLane : NoLanes {
   LATRED_INLINE static bool any(bool x) { return x; }
-  template <class T>
-  LATRED_INLINE static T select(bool is_first, T x, T y) {
-    return is_first ? x : y;
-  }
   template <class To, class From>
   LATRED_INLINE static To cast(From x) {
     return To(x);
@@ -32,10 +20,6 @@ struct OneLane {
   template <class T>
   LATRED_INLINE static T fma(T a, T b, T c) {
     return ptx::fma(a, b, c);
-  }
-  template <class T, class Function, class... X>
-  LATRED_INLINE static T each(const Function& function, X... x) {
-    return function(x...);
   }
 
   template <class Function>
