@@ -14,7 +14,7 @@ from latred.fields import numpy_work
 from latred.fields.numpy_work import Work
 
 
-class Share(NDArray[Any]):
+class Share(np.ndarray[Any, Any]):
     """An array that NumPy may work on only site by site."""
 
     _sites: tuple[int, ...] | None = None  # the field's first axes; a pickle's copy is not guarded
