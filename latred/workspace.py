@@ -61,7 +61,7 @@ class Context(threading.local):
         self.workspace = Workspace()
         self.policy: Any = None
         self.tune = False
-        self.observers: tuple[Callable[[str, float, int], None], ...] = ()
+        self.observers: tuple[Callable[[Any, float], None], ...] = ()
 
 
 context = Context()

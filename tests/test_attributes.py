@@ -11,7 +11,7 @@ import latred
 from latred import Lattice, LatticeField, SpinorField, blas, block, qcd, solvers, timeslice, tuning
 
 LATTICE = Lattice((4, 2, 2, 2))
-SETTABLE = {"data", "even", "odd", "calls", "seconds", "bytes"}
+SETTABLE = {"data", "even", "odd", "calls", "seconds", "bytes", "passes", "waits"}
 
 
 def wilson(seed=1, device="cpu", kind=qcd.Wilson):

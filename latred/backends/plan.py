@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,18 +88,36 @@ class Handover(Area):
         return area
 
 
+@dataclass(eq=False, kw_only=True)
+class Placeholder(Storage):
+    """A field in memory that each call finds anew. Until then its arrays lie elsewhere.
+
+    Their address `base` stands for the start of the `memory`.
+    """
+
+    memory: Storage | Area
+    base: int
+
+
+Link: TypeAlias = tuple[Pointer, int, str]  # to a Storage's address of that name
+
+
 class Plan:
     """It knows the caller's arrays only by their ids, and so keeps none alive."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, links: list[Link] | None = None) -> None:
+        """The plans of one call share their `links`."""
         self.device = device
         self.launches: list[Launch] = []
-        self.links: list[tuple[Pointer, int, str]] = []  # to a Storage's address of that name
+        self.links = [] if links is None else links
         self.areas: dict[Area, None] = {}
         self.writes_fields = False
         self.partial: Any = None  # the scratch memory of the last launch, once it has some
 
     def point(self, structure: Any, member: str, target: Storage | Area, offset: int = 0) -> None:
+        if isinstance(target, Placeholder):
+            offset += target.address - target.base
+            target = target.memory
         pointer = Pointer(structure, member, offset)
         if isinstance(target, Area):
             target.pointers.append(pointer)
@@ -109,7 +127,10 @@ class Plan:
 
     def point_at(self, structure: Any, member: str, field: Storage, attribute: str) -> None:
         """Have a member take an attribute of each call's field."""
-        self.links.append((Pointer(structure, member, 0), id(field), attribute))
+        if isinstance(field, Placeholder):
+            self.point(structure, member, field, getattr(field, attribute) - field.address)
+        else:
+            self.links.append((Pointer(structure, member, 0), id(field), attribute))
 
     def point_at_field(self, ref: Any, field: Storage) -> None:
         """Fill an abi.FieldRef."""

@@ -93,6 +93,9 @@ class Backend(Protocol):
         keeps what plans that never run together can share.
         """
 
+    def in_room(self, scratch: dict[str, Any], size: int, work: Callable[[Any], Any]) -> Any:
+        """Return what `work` makes of an array of bytes, which only its launches are using."""
+
     def upload(self, array: NDArray[Any]) -> Any:
         """Make a small array available to the next launches, without waiting."""
 

@@ -30,6 +30,11 @@ class SlotSites(NamedTuple):
         return self.precision in ("half", "quarter")
 
     @property
+    def holds_sums(self) -> bool:
+        """Whether it has an array for each segment, from an earlier pass."""
+        return self.has_fifth is None and not self.has_lattice
+
+    @property
     def reals(self) -> int:
         return self.parts * math.prod(self.shape)
 
@@ -45,7 +50,8 @@ class SlotSites(NamedTuple):
 class SiteKind(NamedTuple):
     """That of a call whose body sees sites. `axes` is empty if the fields have no lattice.
 
-    `extents` are those of the four axes and the fifth dimension, once a body has asked for one.
+    `extents` are those of the four axes and the fifth dimension, and `subsets` those of the slots,
+    once a body has asked for either.
     """
 
     call: CallKind
@@ -54,3 +60,4 @@ class SiteKind(NamedTuple):
     has_sites: bool
     phased_sites: int
     extents: tuple[int, ...] = ()
+    subsets: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """How large a body may be. Each limit lies above real use, and keeps a refusal quick."""
 
 MAX_PARAMETERS = 48  # each takes 24 bytes of a kernel's 4096, and several registers
+MAX_PASS_FIELDS = 64  # with the scratch fields that it loads
 MAX_STEPS = 65_536  # on a tape, where those that compute nothing count an eighth
 MAX_ARRAYS = 200_000  # once the shifts are applied
 MAX_OPERATIONS = 200_000  # that are printed

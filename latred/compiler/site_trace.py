@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,19 +17,37 @@ from latred.compiler.scalars.site_program import SiteProgram
 from latred.compiler.schedule import Outline, Schedule
 from latred.compiler.trace.offsets import Recall, needed_offsets
 from latred.compiler.trace.parameters import Parameter
-from latred.compiler.trace.steps import Read, Scatter, Shape, Shift, StepOp, Store, is_free
+from latred.compiler.trace.steps import (
+    Complete,
+    Coordinate,
+    Read,
+    Reduction,
+    Scatter,
+    Shape,
+    Shift,
+    StepOp,
+    Store,
+    is_free,
+)
 from latred.compiler.trace.symbols import apply
-from latred.compiler.trace.tape import NeedsExtents, Trace, Traceable, expression
+from latred.compiler.trace.tape import NeedsExtents, NeedsField, Trace, Traceable, expression
 from latred.float_mode import default_arithmetic
 from latred.geometry.halo import Offset
 from latred.geometry.lattice import FIFTH_AXIS, axis_number
 from latred.lazy import lazy
 from latred.storage.foreign import host_values
+from latred.storage.precision import PRECISIONS
+from latred.storage.storage import Storage
 
 _NO_SITES = (
     " If it is meant for each site, as a spin matrix is: plain arrays have no sites. Give them "
     "some with as_field(array, site_shape=...)."
 )
+
+
+def key_of(field: Storage) -> str:
+    """Equal for views that are made anew each time that a body is traced."""
+    return f"{field.address} {field.kind}"
 
 
 class _Lowered(NamedTuple):
@@ -40,9 +58,16 @@ class _Lowered(NamedTuple):
 class SiteTrace(Trace):
     """It is lowered to a sketch as it is traced, so that shapes are known."""
 
-    def __init__(self, name: str, parameters: tuple[Parameter, ...], kind: SiteKind) -> None:
+    def __init__(
+        self,
+        name: str,
+        parameters: tuple[Parameter, ...],
+        kind: SiteKind,
+        outside: Sequence[str] = (),
+    ) -> None:
+        """The last parameters are the fields from `outside`, which have these keys."""
         super().__init__(name, parameters, is_users=True, phased_sites=kind.phased_sites)
-        self._kind, self._sketch = kind, SiteLowering(name, parameters, kind)
+        self.kind, self._sketch = kind, SiteLowering(name, parameters, kind)
         # Without sites, NumPy would give a body's axes another meaning: the whole array's.
         self._has_sites = kind.has_sites
         self._values: list[Value] = []
@@ -50,7 +75,12 @@ class SiteTrace(Trace):
         self._recalls: dict[int, Recall] = {}
         self._bodies: dict[object, Body] = {}
         self._programs: dict[tuple[Body, Schedule], SiteProgram] = {}
+        self._outside = {key: k for k, key in enumerate(outside, len(parameters) - len(outside))}
+        self.flows: dict[object, Any] = {}  # what passes/ has made of it
         self.has_shift = False
+        self.varies: list[bool] = []  # whether each step does so over the sites
+        self.has_sums: list[bool] = []
+        self._precisions: list[int] = []  # among PRECISIONS, or −1 if it was made like no field
 
     # While it is traced
 
@@ -63,16 +93,48 @@ class SiteTrace(Trace):
             self.steps.pop()  # the body may catch this, and go on
             self.forget_line(number)
             raise
+        self._note_sources(op, self.steps[number].inputs)
         match op:
             case Shift():
                 self.has_shift = True
+            case Complete():
+                self.uses_sums = True
             case Store(position):
-                self._stores[self._kind.call.slot(position)] = number
+                self._stores[self.kind.call.slot(position)] = number
             case Read(position):
-                slot = self._kind.call.slot(position)
+                slot = self.kind.call.slot(position)
                 if (stored := self._sketch.stored_under(slot)) is not None:
                     self._recalls[number] = Recall(self._stores[stored], is_of_half=stored != slot)
         return number
+
+    def _note_sources(self, op: StepOp, inputs: Sequence[int]) -> None:
+        is_sum = isinstance(op, Complete)
+        varies = isinstance(op, Read | Coordinate | Shift | Reduction)
+        self.varies.append(not is_sum and (varies or any(self.varies[k] for k in inputs)))
+        self.has_sums.append(is_sum or any(self.has_sums[k] for k in inputs))
+        if isinstance(op, Read):
+            slot = self.kind.slots[self.kind.call.slot(op.position)]
+            self._precisions.append(PRECISIONS.index(slot.precision))
+        else:
+            models = inputs[: 0 if is_sum else 1 if isinstance(op, Scatter) else None]
+            self._precisions.append(max((self._precisions[k] for k in models), default=-1))
+
+    def is_made_of_sums(self, number: int) -> bool:
+        return self.has_sums[number] and not self.varies[number]
+
+    def precision_of(self, value: Traceable) -> str:
+        step = value.read()
+        return PRECISIONS[self._precisions[step]]
+
+    def subset_of(self, position: int) -> str:
+        if not self.kind.subsets:
+            raise NeedsExtents
+        return self.kind.subsets[self.kind.call.slot(position)]
+
+    def position_of(self, field: Storage) -> int:
+        if (position := self._outside.get(key_of(field))) is None:
+            raise NeedsField(field)
+        return position
 
     def constants(self, value: Any) -> Any:
         kinds = np.ndarray, np.generic, list, tuple, int, float, complex
@@ -113,21 +175,29 @@ class SiteTrace(Trace):
         return apply(Scatter(), target, value)
 
     def axis(self, function: str, axis: object) -> int:
-        if not self._kind.axes:
+        if not self.kind.axes:
             cause = f"latred.{function} needs fields on a lattice, not plain arrays"
             raise self._sketch.error(cause)
-        number = int(axis_number(self.name, self._kind.axes, axis))
+        number = int(axis_number(self.name, self.kind.axes, axis))
         if number == FIFTH_AXIS and not self._sketch.has_fifth:
             raise self._sketch.error("no field has a fifth dimension")
         return number
 
     def extent(self, axis: object) -> int:
         number = self.axis("extent", axis)
-        if not self._kind.extents:
+        if not self.kind.extents:
             raise NeedsExtents
-        return self._kind.extents[number]
+        return self.kind.extents[number]
 
     # Afterwards
+
+    def sketched(self, number: int) -> Value:
+        """Only the shape and the kind of a step's value may be used."""
+        return self._values[number]
+
+    def dtype_of(self, result: int) -> np.dtype[Any]:
+        """That of a reduction, with the shape of its array."""
+        return self._sketch.output(self._values[result]).dtype
 
     def _results(self, are_fields: bool) -> list[int]:
         pairs = zip(self.results, self.are_fields, strict=True)
@@ -150,7 +220,7 @@ class SiteTrace(Trace):
         for number, offsets in needed_offsets(self.steps, ends, self._recalls):
             op = self.steps[number].op
             if isinstance(op, Read) and number in self._recalls:
-                found.update((self._kind.call.slot(op.position), offset) for offset in offsets)
+                found.update((self.kind.call.slot(op.position), offset) for offset in offsets)
             if (count := count + len(offsets) * (not is_free(op))) > MAX_ARRAYS:
                 raise self._sketch.error(TOO_MANY_ARRAYS)
         return sorted(found)
@@ -160,7 +230,7 @@ class SiteTrace(Trace):
         if not self.has_shift:
             return _Lowered(self._sketch, self._values)
         _ = self.recalled  # which refuses at once what is far too long
-        lowering = SiteLowering(self.name, self.parameters, self._kind, self._sketch)
+        lowering = SiteLowering(self.name, self.parameters, self.kind, self._sketch)
         values: list[Value] = []
         for op, inputs in self.steps:
             values.append(lowering.evaluate(op, [values[step] for step in inputs]))
@@ -197,7 +267,7 @@ class SiteTrace(Trace):
             terms, stored = {x: next(roots) for x in terms}, {x: next(roots) for x in stored}
         return Body(
             name=self.name,
-            kind=self._kind,
+            kind=self.kind,
             slots=slots,
             graph=lowering.graph,
             terms=terms,

@@ -15,13 +15,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from latred.arguments.roles import OUTS, flattened
+from latred.compiler.trace.tape import current, untraced
 from latred.engine.completion import Run
 from latred.engine.kinds import kind_of
-from latred.engine.operation import Operation, Outs
+from latred.engine.operation import Operation, Outs, Settled
 from latred.engine.prepared import PreparedCall, prepare
 from latred.ranks.transport import transport_of
 from latred.storage.foreign import communicator_of, device_of
-from latred.storage.storage import Storage
+from latred.storage.storage import Operand, Storage
 from latred.workspace import Workspace, context
 
 
@@ -81,16 +82,21 @@ def _call_by_kind(
     key: tuple[Hashable, ...],
     workspace: Workspace,
 ) -> Any:
-    has_key = None not in key
-    if not has_key and (result := operation.intercept(args, out)) is not NotImplemented:
+    has_key, tape = None not in key, current.get()
+    if (tape or not has_key) and (result := operation.intercept(args, out)) is not NotImplemented:
         return result
+    if tape:  # a body's call that runs at once
+        tape.is_fleeting |= any(isinstance(x, Operand) for x in flattened(args))
+        with untraced():
+            return _call_by_kind(operation, args, out, key, workspace)
     try:
         values, outs = operation.wrap(args, out)
         arrays, of_arguments = kind_of(values, outs)
         kind = operation.token, operation.variant(values), of_arguments
         if (prepared := workspace.prepared.get(kind)) is None:
-            prepared, lasts = _first_of_kind(operation, values, outs, kind, workspace)
-            has_key &= lasts
+            prepared, settled = _first_of_kind(operation, values, outs, kind, workspace)
+            has_key &= settled.lasts and not any(field.owner for field in settled.outside)
+            arrays = kind_of(values := [*values, *settled.outside], outs)[0]
     except Exception:
         refuse_on_all_ranks(operation, args)
         raise
@@ -110,17 +116,18 @@ def _first_of_kind(
     outs: Outs,
     kind: tuple[Hashable, ...],
     workspace: Workspace,
-) -> tuple[PreparedCall, bool]:
-    """Its prepared call, and whether later calls of its kind may take that unasked."""
+) -> tuple[PreparedCall, Settled]:
+    """A call with fields from outside always comes here, since they are part of its kind."""
     settled = operation.settled(values)
-    shared = kind if settled.program is None else (settled.program, kind[-1])
+    of_all = kind_of(values := [*values, *settled.outside], outs)[1]
+    shared = kind if settled.program is None else (settled.program, of_all)
     if (prepared := workspace.prepared.get(shared)) is None:
         prepared = prepare(operation, settled, values, outs, workspace.scratch)[0]
         if prepared.cacheable:
             workspace.remember_prepared(shared, prepared, prepared.nbytes)
-    if shared is not kind and settled.lasts and prepared.cacheable:
+    if shared is not kind and settled.lasts and prepared.cacheable and not settled.outside:
         workspace.remember_prepared(kind, prepared, prepared.binding_bytes)
-    return prepared, settled.lasts
+    return prepared, settled
 
 
 def refuse_on_all_ranks(operation: Operation, args: Sequence[Any]) -> None:

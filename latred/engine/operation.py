@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from latred.arguments.checks import Use
 from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
-from latred.backends.plan import Plan
+from latred.backends.plan import Area, Plan
 from latred.backends.work import Task
 from latred.engine.completion import Run
 from latred.engine.results import ResultRoute
@@ -39,6 +39,9 @@ class CallSpec:
     task: Task | None = None  # the first, if it runs the fused kernel
     around: Callable[[Run], Run] | None = None  # a step round the whole call
     halos: Halos | None = None  # which travel while the interior is computed
+    earlier: Sequence[CallSpec] = ()  # stages that come first, since ranks must meet between them
+    room: Area | None = None  # for what one pass leaves to another
+    passes: int = 1
 
     @classmethod
     def idle(cls, route: ResultRoute | None = None) -> CallSpec:
@@ -52,6 +55,7 @@ class Settled(NamedTuple):
     prepare: Callable[[list[Any], Outs], CallSpec]
     program: Hashable = None  # if there is one, it stands for the token and the variant
     lasts: bool = True  # whether a later call with this token, variant and kind is the same
+    outside: Sequence[Storage] = ()  # fields that `prepare` takes after the arguments
 
 
 class Operation(ABC):

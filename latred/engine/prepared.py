@@ -6,12 +6,12 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from latred.backends import backend
 from latred.engine.completion import Run
 from latred.engine.copies import Copy, copied
 from latred.engine.kinds import kind_of
 from latred.engine.operation import CallSpec, Operation, Outs, Settled
-from latred.engine.profile import observed
+from latred.engine.profile import Account, observed
+from latred.engine.stages import whole_run
 from latred.float_mode import default_arithmetic
 from latred.storage.owners import in_step
 from latred.storage.storage import Storage
@@ -36,30 +36,38 @@ class PreparedCall:
             for use in spec.uses
             if use.widened or not (use.storage.is_dense or use.is_result or spec.in_place)
         }
-        plan.writes_fields = any(use.written and not use.is_result for use in spec.uses)
+        stages = *spec.earlier, spec
+        for stage in stages:
+            stage.plan.writes_fields = any(use.written and not use.is_result for use in spec.uses)
         self.copies = [
             Copy(k, copied[id(array)], id(array) in written)
             for k, array in enumerate(arrays)
             if id(array) in copied
         ]
         self.written = [k for k, array in enumerate(arrays) if id(array) in written]
-        self.name, self.plan, self.traffic = name, plan, spec.traffic
+        self.plan = plan
+        self._plans = [stage.plan for stage in stages]
         self.cacheable, self.pointers = spec.cacheable, list[tuple[Any, str, int]]()
 
-        exchange = spec.halos.prepared(plan, scratch) if spec.halos else None
-        around = spec.route.with_merge(plan, scratch, exchange)
-        launch = backend(plan.device).runner(plan, scratch, around)
-        run = spec.route.around(spec.write, launch)
+        run = whole_run(spec, scratch)
         self.unobserved = spec.around(run) if spec.around else run
-        self.run = observed(self.unobserved, name, plan.device, spec.traffic)
+        self.account = Account(name, spec.traffic, spec.passes, sum(x.route.waits for x in stages))
+        self.run = observed(self.unobserved, plan.device, self.account)
         self.records = spec.route.records
         self._links = [(*pointer, numbers[array], which) for pointer, array, which in plan.links]
 
         keys = _ARRAY_BYTES * len(arrays)
         self.binding_bytes = _BINDING_BYTES + keys + _POINTER_BYTES * len(self._links)
         self.nbytes = _CALL_BYTES + self.binding_bytes + _LINK_BYTES * len(self._links)
-        self.nbytes += sum(_LAUNCH_BYTES + ctypes.sizeof(launch.arg) for launch in plan.launches)
-        self.nbytes += sum(area.size for area in plan.areas) + spec.extra_bytes
+        for stage in stages:
+            self.nbytes += sum(_LAUNCH_BYTES + ctypes.sizeof(x.arg) for x in stage.plan.launches)
+            self.nbytes += sum(area.size for area in stage.plan.areas if area is not spec.room)
+            self.nbytes += stage.extra_bytes
+
+    @property
+    def partial(self) -> Any:
+        """The accumulators of the last launch that sums."""
+        return next((x.partial for x in reversed(self._plans) if x.partial is not None), None)
 
     def pointers_into(self, arrays: Sequence[Storage]) -> Pointers:
         return [

@@ -5,23 +5,34 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from latred.backends import backend
 from latred.sealed import Sealed
 from latred.workspace import context, scope
 
 
+class Account(NamedTuple):
+    """What each run of a prepared call adds to its tally."""
+
+    name: str
+    bytes: int
+    passes: int
+    waits: int
+
+
 @dataclass
 class Tally(Sealed):
-    """One operation's totals."""
+    """One operation's totals. `passes` go over the fields, and in `waits` the host needed a sum."""
 
     calls: int = 0
     seconds: float = 0.0
     bytes: int = 0
+    passes: int = field(default=0, compare=False)  # which older pickles lack
+    waits: int = field(default=0, compare=False)
 
-    _settable = ("calls", "seconds", "bytes")
+    _settable = ("calls", "seconds", "bytes", "passes", "waits")
 
     @property
     def gigabytes_per_second(self) -> float:
@@ -33,18 +44,24 @@ class Profile(dict[str, Tally]):
 
     __slots__ = ("__weakref__",)
 
-    def _add(self, name: str, seconds: float, size: int) -> None:
-        tally = self.setdefault(name, Tally())
+    def _add(self, account: Account, seconds: float) -> None:
+        tally = self.setdefault(account.name, Tally())
         tally.calls += 1
         tally.seconds += seconds
-        tally.bytes += size
+        tally.bytes += account.bytes
+        tally.passes += account.passes
+        tally.waits += account.waits
 
     def __str__(self) -> str:
         from tabulate import tabulate
 
         slowest_first = sorted(self.items(), key=lambda item: -item[1].seconds)
-        rows = [(n, t.calls, 1e3 * t.seconds, t.gigabytes_per_second) for n, t in slowest_first]
-        return tabulate(rows, ("operation", "calls", "time/ms", "GB/s"), floatfmt=".3f")
+        rows = [
+            (name, t.calls, t.passes, t.waits, 1e3 * t.seconds, t.gigabytes_per_second)
+            for name, t in slowest_first
+        ]
+        heads = "operation", "calls", "passes", "waits", "time/ms", "GB/s"
+        return tabulate(rows, heads, floatfmt=".3f")
 
 
 @contextmanager
@@ -58,7 +75,7 @@ def profile() -> Iterator[Profile]:
         yield tallies
 
 
-def observed(run: Callable[..., Any], name: str, device: str, size: int) -> Callable[..., Any]:
+def observed(run: Callable[..., Any], device: str, account: Account) -> Callable[..., Any]:
     """Return a prepared call, timed if a profile is being taken."""
     observers, runner = context.observers, backend(device)
     if not observers:
@@ -73,7 +90,7 @@ def observed(run: Callable[..., Any], name: str, device: str, size: int) -> Call
         runner.synchronize()
         seconds = time.perf_counter() - start
         for observe in observers:
-            observe(name, seconds, size)
+            observe(account, seconds)
         return result
 
     return timed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,9 +30,13 @@ class _Bound(NamedTuple):
 
     call: PreparedCall
     task: Task | None
-    arrays: list[Storage]
+    arrays: list[Storage]  # of the arguments
+    outside: Sequence[Storage]
     pointers: Pointers | None
     operation: Operation | None  # as it was, if the call serves for as long as it stays so
+
+
+_Earlier: TypeAlias = dict[Hashable, tuple[PreparedCall, Task | None]]
 
 
 def _slot(number: int) -> property:
@@ -72,26 +76,25 @@ class ReduceArg:
         self._launches: list[object] = []  # under way; a lock could be left held by an interrupt
         self._arguments = _Arguments(values, *kind_of(values, outs))
         self._now = operation.now if operation.changes else None
-        self._earlier: dict[Hashable, _Bound] = {}  # for each program, with the present kind
+        self._earlier: _Earlier = {}  # for each program, with the present kind
         self._bound = self._prepared(operation.now(), self._arguments, self._earlier)
 
-    def _prepared(
-        self, operation: Operation, arguments: _Arguments, earlier: dict[Hashable, _Bound]
-    ) -> _Bound:
+    def _prepared(self, operation: Operation, arguments: _Arguments, earlier: _Earlier) -> _Bound:
         settled = operation.settled(arguments.values)
-        if (bound := earlier.get(settled.program)) is None:
-            call, spec = prepare(operation, settled, arguments.values, self._outs, {})
-            call.bind(call.pointers_into(arguments.arrays))
-            is_direct = not (call.copies or any(array.owner for array in arguments.arrays))
-            pointers = call.pointers if is_direct else None
+        arrays, kind = kind_of(values := [*arguments.values, *settled.outside], self._outs)
+        if (found := earlier.get(key := (settled.program, kind))) is None:
+            call, spec = prepare(operation, settled, values, self._outs, {})
             if len(earlier) == _MAX_PROGRAMS:
                 del earlier[next(iter(earlier))]
-            bound = _Bound(call, spec.task, arguments.arrays, pointers, None)
-            earlier[settled.program] = bound
-        return bound._replace(operation=operation if settled.lasts else None)
+            found = earlier[key] = call, spec.task
+        call = found[0]
+        call.bind(call.pointers_into(arrays))
+        pointers = None if call.copies or any(array.owner for array in arrays) else call.pointers
+        lasting = operation if settled.lasts else None
+        return _Bound(*found, arguments.arrays, settled.outside, pointers, lasting)
 
     def _prepared_to_launch(
-        self, operation: Operation, arguments: _Arguments, earlier: dict[Hashable, _Bound]
+        self, operation: Operation, arguments: _Arguments, earlier: _Earlier
     ) -> _Bound:
         try:
             return self._prepared(operation, arguments, earlier)
@@ -124,13 +127,15 @@ class ReduceArg:
             launches.remove(this)
 
     def _run(self, bound: _Bound, arguments: _Arguments) -> Any:
-        call, _, arrays, pointers, _ = bound
+        call, _, arrays, outside, pointers, _ = bound
         run = call.unobserved
         if context.observers:
-            run = observed(run, call.name, call.plan.device, call.traffic)
+            run = observed(run, call.plan.device, call.account)
         if arguments.arrays is arrays and call.pointers is pointers:
             return run(arguments.values, self._out)
-        return call.run_on(arguments.values, arguments.arrays, self._out, run)
+        values = [*arguments.values, *outside]
+        arrays = kind_of(values, self._outs)[0] if outside else arguments.arrays
+        return call.run_on(values, arrays, self._out, run)
 
     def _with(self, coefficients: Sequence[Any]) -> _Arguments:
         operation, (values, arrays, kind) = self._operation, self._arguments
@@ -174,7 +179,7 @@ class ReduceArg:
 
     @property
     def partial(self) -> Any:
-        return self._bound.call.plan.partial
+        return self._bound.call.partial
 
     @property
     def complete(self) -> Any:
@@ -182,7 +187,7 @@ class ReduceArg:
 
     def traffic(self) -> int:
         """The bytes that the call reads and writes."""
-        return self._bound.call.traffic
+        return self._bound.call.account.bytes
 
     def __repr__(self) -> str:
         return f"ReduceArg({len(self.fields)} fields, length={self.length})"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from latred.backends import backend
-from latred.backends.plan import Area, Handover, Plan, Purpose, Target
+from latred.backends.plan import Area, Handover, Placeholder, Plan, Purpose, Target
 from latred.backends.protocol import Around, cannot_wait
 from latred.engine.completion import Ranks, Run, checked_on_device, marking, over_ranks, starting
 from latred.engine.records import Records, offsets_of
 from latred.ranks.device_merge import DeviceMerge
 from latred.ranks.nccl import NcclTransport
-from latred.ranks.transport import transport_of
+from latred.ranks.transport import Transport, transport_of
 from latred.storage import devices
 from latred.storage.storage import Storage, address_of
 
@@ -49,10 +50,16 @@ class ResultRoute:
         count, size = layout.count, layout.nbytes
         self._merge: DeviceMerge | None = None
         self._host_waits = outs is None
+        self._handed = [
+            (out.address - out.base, out.shape, out.dtype)
+            for out in outs or ()
+            if isinstance(out, Placeholder)
+        ]
+        self._transport: Transport | None = None
         if ranks and count:
             totals = size // 8 if ranks.reals_apart else count
             self.totals = Area(Purpose.MAILBOX, totals * ranks.totals.record_bytes)
-            transport = transport_of(ranks.name, ranks.comm, device)
+            self._transport = transport = transport_of(ranks.name, ranks.comm, device)
             if not isinstance(transport, NcclTransport):
                 return
             # The merge then writes to the targets, and the rest is as on one rank.
@@ -86,6 +93,41 @@ class ResultRoute:
     @property
     def _for_host(self) -> Area | None:
         return self.totals if self._ranks else self._area
+
+    @property
+    def waits(self) -> bool:
+        """Whether the host waits for the results, or takes part in their merge."""
+        return bool(self._for_host) and not self._deferred_on
+
+    @property
+    def meets_ranks(self) -> bool:
+        return self._transport is not None
+
+    def refuse(self) -> None:
+        """Tell the other ranks that this one will not take part."""
+        if self._transport:
+            self._transport.refuse(not self._deferred_on)
+
+    def outs_in(self, room: Any) -> list[Any]:
+        """The arrays in which the host leaves the merged sums for a later pass."""
+        return [
+            room[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+            for start, shape, dtype in (self._handed if self._ranks else ())
+        ]
+
+    def after(self, earlier: Sequence[ResultRoute], run: Run) -> Run:
+        """Results that the host waits for also tell if ranks disagreed in an earlier merge."""
+        if not (merge := next((route._merge for route in earlier if route._merge), None)):
+            return run
+        if self._deferred_on:
+            return checked_on_device(run, merge)
+
+        def run_and_check(args: Sequence[Any], out: Any) -> Any:
+            found = run(args, out)
+            merge.check()
+            return found
+
+        return run_and_check if self.waits else run
 
     def with_merge(
         self, plan: Plan, scratch: dict[str, Any], exchange: Around | None

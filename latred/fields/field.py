@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from latred import blas
+from latred.compiler.trace.tape import current
 from latred.fields import arithmetic, numpy_guard, pickling
 from latred.fields.components import SiteParts
+from latred.fields.in_bodies import traced_in_bodies
 from latred.fields.shares import wrapped
 from latred.lazy import lazy
 from latred.scalars import scalar
@@ -32,6 +34,7 @@ _REFLECTED: dict[object, str] = {
 }
 
 
+@traced_in_bodies
 class Field(Operand, Sealed):
     """Sites × components, in one precision on one device.
 
@@ -114,7 +117,7 @@ class Field(Operand, Sealed):
         """
         if self.site_shape is None:
             raise TypeError("a plain array has no sites. Wrap it with as_field(site_shape=...).")
-        return SiteParts(self)
+        return cast(SiteParts[Self], self[...]) if current.get() else SiteParts(self)
 
     @property
     def data(self) -> Any:
@@ -203,6 +206,9 @@ class Field(Operand, Sealed):
         precision: Precision | None = "single" if self._storage.is_fixed else None
         values: NDArray[Any] = self.to(precision, "cpu", layout="sites").data
         return values
+
+    def __bool__(self) -> bool:
+        return True
 
     def __repr__(self) -> str:
         return f"Field(shape={self.shape}, {self.precision}, {self.device})"

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from latred import blas
 from latred.fields import noise as _noise
 from latred.fields.field import Field
+from latred.fields.in_bodies import traced_in_bodies
 from latred.fields.shares import site_shape_of
 from latred.float_mode import default_arithmetic
 from latred.geometry.domain import SUBSETS, Domain, Subset
@@ -27,6 +28,7 @@ from latred.storage.storage import Operand, Storage
 Sliced = TypeVar("Sliced", bound="LatticeField")
 
 
+@traced_in_bodies
 class LatticeField(Field):
     """A real or complex field on a lattice, with any site shape.
 

@@ -18,7 +18,7 @@ from latred.compiler.trace.parameters import COEFFICIENT_ROLES
 from latred.compiler.trace.tape import Trace
 from latred.fusions.formula import Formula
 from latred.fusions.sites import Member, Sites, halves_of, sees_sites
-from latred.fusions.tracing import Traced, fields_of, on_elements, on_sites
+from latred.fusions.tracing import Traced, fields_of, members_of, on_elements, on_sites
 from latred.geometry.domain import Domain
 from latred.regions import WHOLE, Region
 from latred.storage.storage import Storage
@@ -52,6 +52,7 @@ class CheckedCall:
     new_fields: Sequence[Storage] = ()  # in which returned values are stored, without `out`
     first_index: int = 0  # of this rank's share of the fields
     may_step: bool = True  # through strided fields, in place of copying them
+    as_tuple: bool  # whether its results are returned as one
 
     @property
     def uses(self) -> list[Use]:
@@ -62,7 +63,8 @@ class CheckedCall:
     @property
     def in_one_launch(self) -> bool:
         """Whether members are the segments of a launch. Over a region, each has its own."""
-        return self.batched and self.region is WHOLE
+        is_plain = not any(field.holds_sums for field in self.members[0])
+        return self.batched and self.region is WHOLE and is_plain
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -86,18 +88,15 @@ def check_call(
     name: str, formula: Formula, region: Region, values: list[Any], outs: Sequence[Any] | None
 ) -> CheckedCall | None:
     """None stands for an empty batch."""
-    arguments = list(zip(formula.parameters, values, strict=True))
-    fields = {label: value for (label, role, _), value in arguments if role == "field"}
-    batched = any(isinstance(value, list) for value in fields.values())
-    if not (member_uses := checks.members(name, fields)):
+    if not (member_uses := members_of(name, formula, values)):
         return None
+    batched = is_batch(formula, values)
     is_on_sites = sees_sites(formula, region, fields_of(member_uses[0]))
     traced = (on_sites if is_on_sites else on_elements)(name, formula, region, member_uses, outs)
     program, reference, member_uses = traced.program, traced.reference_field, traced.member_uses
 
-    field_uses, width = [use for uses in member_uses for use in uses], len(member_uses[0])
-    for column in range(width if batched else 0):
-        checks.precisions(name, field_uses[column::width], ())
+    field_uses = [use for uses in member_uses for use in uses]
+    check_batch(name, member_uses)
     has_shift = isinstance(traced.trace, SiteTrace) and traced.trace.has_shift
     spread = checks.communicator(name, field_uses) if has_shift or not region._is_local else None
     comm = None if region._is_local else spread
@@ -105,15 +104,10 @@ def check_call(
     segmentation = region._segmentation(name, reference, item_elements, comm is not None)
     region._check(name, traced.placed)
 
-    coefficients, count = [], len(member_uses) if batched else None
-    for position, ((label, role, _), value) in enumerate(arguments):
-        if role in COEFFICIENT_ROLES:  # real fields take real coefficients
-            parts = program.parts if role == "complex" else 1
-            coefficients.append(
-                Coefficient(label, position, parts, value, segmentation.shape, count)
-            )
-            coefficients[-1].check(name, role == "real")
-            _check_shifted(name, coefficients[-1], traced, region)
+    count = len(member_uses) if batched else None
+    coefficients = coefficients_of(name, formula, values, program.parts, segmentation.shape, count)
+    for coefficient in coefficients:
+        _check_shifted(name, coefficient, traced, region)
 
     call = CheckedCall(
         name=name,
@@ -134,6 +128,7 @@ def check_call(
         domains=traced.domains,
         halo_comm=spread if has_shift else None,
         new_fields=traced.new_fields,
+        as_tuple=traced.trace.returns_tuple,
     )
     if all(isinstance(out, Storage) for out in call.outs or ()):
         checks.results(
@@ -142,6 +137,33 @@ def check_call(
     checks.same_device(name, call.uses)
     checks.outputs(name, [half for use in call.uses for half in _by_halves(use, traced)])
     return call
+
+
+def is_batch(formula: Formula, values: Sequence[Any]) -> bool:
+    arguments = zip(formula.parameters, values, strict=True)
+    return any(x.role == "field" and isinstance(value, list) for x, value in arguments)
+
+
+def check_batch(name: str, member_uses: list[list[Use]]) -> None:
+    for column in zip(*member_uses, strict=True) if len(member_uses) > 1 else ():
+        checks.precisions(name, column, ())
+
+
+def coefficients_of(
+    name: str,
+    formula: Formula,
+    values: Sequence[Any],
+    parts: int,
+    shape: tuple[int, ...],
+    members: int | None,
+) -> list[Coefficient]:
+    """The checked ones of a call whose fields have so many parts, and whose region this shape."""
+    found = []
+    for position, (x, value) in enumerate(zip(formula.parameters, values, strict=True)):
+        if x.role in COEFFICIENT_ROLES:
+            found.append(Coefficient(x.name, position, x.parts(parts), value, shape, members))
+            found[-1].check(name, x.role == "real")
+    return found
 
 
 def _by_halves(use: Use, traced: Traced) -> list[Use]:

@@ -5,40 +5,37 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from latred.arguments.roles import Role
-from latred.backends.functor import Functor
-from latred.compiler.trace.symbols import Result, Symbol
+from latred.compiler.trace.symbols import Symbol
+from latred.compiler.trace.tape import current
 from latred.engine.call import caller, starter
 from latred.engine.reduce_arg import ReduceArg
 from latred.float_mode import default_arithmetic
-from latred.fusions.checked_call import CheckedCall, check_call
+from latred.fusions.checked_call import CheckedCall
 from latred.fusions.formula import Formula
 from latred.fusions.formula_call import FormulaOperation
 from latred.fusions.functors import Functors
+from latred.fusions.passes.calls import CheckedPasses
 from latred.fusions.protocol import Decorator
-from latred.fusions.sites import Member
 from latred.regions import WHOLE, Region, over_regions
-from latred.storage.storage import distinct
-
-_TRACED = Symbol, Result
 
 if TYPE_CHECKING:
     fused: Decorator
 else:
 
     def fused(function=None, *, fma=False):
-        """Turn a function on fields into one kernel, which makes one pass over them.
+        """Turn a function on fields into kernels, with as few passes over them as pay.
 
         Parameters annotated `Real` or `Complex` are coefficients, those annotated `int` or
         `Constant` are known while tracing, and the others are fields, of any mix of precisions
         and site shapes. In the body, a field is the NumPy array of one site, and `latred.shift`
         reaches others. `y += ...` and `y[...] = ...` store, and `blas` calls are inlined. The
-        function may return reductions, and values, which become new fields.
+        function may use and return reductions, and return values, which become new fields.
 
         With `@fused(fma=True)`, its contractions are chains of fused multiply-adds.
         """
@@ -77,7 +74,12 @@ def built_in(
 def _after_trying(cheap: Callable[..., Any], fusion: Any) -> Any:
     @functools.wraps(fusion)
     def call(*args: Any, out: Any = None, **named: Any) -> Any:
-        if out is None and len(args) == 1 and not named and not isinstance(args[0], _TRACED):
+        if (
+            out is None
+            and len(args) == 1
+            and not named
+            and not (current.get() or isinstance(args[0], Symbol))
+        ):
             found = cheap(args[0])
             if not (math.isnan(found) if isinstance(found, float) else np.isnan(found).any()):
                 return found
@@ -102,15 +104,17 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
     operation = FormulaOperation(formula.name, formula, region)
     fusion: Any = functools.wraps(formula.function)(caller(operation))
 
-    def checked(args: tuple[Any, ...]) -> CheckedCall | None:
-        values, _ = operation.wrap(operation.positional(args, {}), None)
-        return check_call(formula.name, formula.now().for_call(values), region, values, None)
+    def calls(args: tuple[Any, ...], are_sweeps: bool = True) -> Sequence[CheckedCall]:
+        if isinstance(call := operation.checked(args), CheckedPasses):
+            return call.sweeps if are_sweeps else call.calls
+        return [call] if call else []
 
-    def launches(args: tuple[Any, ...]) -> list[tuple[Functor, list[Member]]]:
-        return list(Functors(call)) if (call := checked(args)) else []
+    def source(*args: Any) -> str:
+        firsts = (next(iter(Functors(call)))[0] for call in calls(args, are_sweeps=False))
+        return "\n".join(dict.fromkeys(functor.source for functor in firsts))
 
     def traffic(*args: Any) -> int:
-        return sum(f.traffic(distinct(members[0])) * len(members) for f, members in launches(args))
+        return sum(Functors(call).traffic for call in calls(args))
 
     def reduce_arg(*args: Any, out: Any = None) -> ReduceArg:
         values, outs = operation.wrap(operation.positional(args, {}), out)
@@ -119,8 +123,8 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
     fusion._formula, fusion.bytes, fusion.reduce_arg = formula, traffic, reduce_arg
     fusion.over = over_regions(formula.name, functools.partial(_fusion, formula), region)
     fusion.start = starter(operation)
-    fusion.flops = lambda *args: call.flops if (call := checked(args)) else 0
-    fusion.source = default_arithmetic()(lambda *args: launches(args)[0][0].source)
+    fusion.flops = lambda *args: sum(call.flops for call in calls(args))
+    fusion.passes, fusion.source = lambda *args: len(calls(args)), default_arithmetic()(source)
     signature = operation.signature
     if signature.return_annotation not in (None, "None") and "out" not in operation.roles:
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -17,10 +17,10 @@ from latred.compiler.kinds import CallKind, SiteKind
 from latred.compiler.limits import MAX_PARAMETERS
 from latred.compiler.scalars.elements import element_program
 from latred.compiler.scalars.program import Program
-from latred.compiler.site_trace import SiteTrace
+from latred.compiler.site_trace import SiteTrace, key_of
 from latred.compiler.trace.annotations import parameters_of
 from latred.compiler.trace.parameters import CONSTANT_ROLES, Parameter
-from latred.compiler.trace.tape import NeedsExtents, NeedsSites, Trace
+from latred.compiler.trace.tape import NeedsExtents, NeedsField, NeedsSites, Trace
 from latred.compiler.trace.tracer import trace
 from latred.engine.call import ranks_among
 from latred.fusions.outside.history import History
@@ -43,7 +43,15 @@ class _Shared:
 
     history: History
     states: States[Formula]
+    passes: dict[Hashable, Formula] = field(default_factory=dict)  # by their form
     reduces: bool = False  # in any trace so far
+
+
+class TakesField(Exception):
+    """The body reads a field from outside. This formula has it as one more parameter."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
 
 
 class Formula:
@@ -62,14 +70,17 @@ class Formula:
         is_users: bool = False,
         uses_fma: bool = False,
         works_in_double: bool = False,
+        sums_by_site: bool = False,
+        parameters: tuple[Parameter, ...] = (),
     ) -> None:
         self.name, self.function = name, function
         self.higher, self.takes_integers = higher, takes_integers
         self.is_users, self.uses_fma, self._works_in_double = is_users, uses_fma, works_in_double
-        self.parameters = parameters_of(function)
-        if len(self.parameters) > MAX_PARAMETERS:
+        self.parameters, self._sums_by_site = parameters or parameters_of(function), sums_by_site
+        self._outside: tuple[int, ...] = ()  # its last parameters, among the watch's fields
+        if len(self.parameters) > MAX_PARAMETERS and not parameters:
             raise ValueError(f"{name}: a fusion may have {MAX_PARAMETERS} parameters. Split it.")
-        if not any(role == "field" for _, role, _ in self.parameters):
+        if not any(role == "field" for _, role, *_ in self.parameters):
             raise TypeError(f"{name}: a fusion needs a field: a parameter with no annotation.")
         self.is_steady = not is_users or is_latreds(function)
         self.watch = Watch()
@@ -78,11 +89,11 @@ class Formula:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.field_names = tuple(label for label, role, _ in self.parameters if role == "field")
+        self.field_names = tuple(label for label, role, *_ in self.parameters if role == "field")
         self.functors: dict[object, Functor] = {}
         self.digests = WeakKeyDictionary[Trace, bytes]()
         self._programs: dict[CallKind, Program] = {}
-        self._site_traces: dict[SiteKind, SiteTrace] = {}
+        self._site_traces: dict[SiteKind, SiteTrace | Formula] = {}
         self._with_constants: dict[object, Formula] = {}
         self._needs_extents = False
         vars(self).pop("_elementwise", None)
@@ -106,7 +117,7 @@ class Formula:
         constants = [value.value for value in values if type(value) is Known]
         if not (self.is_steady or (self.watch.lasts and all(map(is_plain, constants)))):
             return self._settled(values, watch=Watch(), _has_ranks=bool(ranks_among(values)))
-        if not any(role in CONSTANT_ROLES for _, role, _ in self.parameters):
+        if not any(role in CONSTANT_ROLES for _, role, *_ in self.parameters):
             return self
         if (found := self._with_constants.get(key := constants_key(values))) is None:
             if len(self._with_constants) >= _MAX_KEPT:
@@ -120,8 +131,9 @@ class Formula:
 
     def _traced(self, new_tape: Callable[[], Tape], kind: SiteKind | None = None) -> Tape:
         def run() -> Tape:
-            tape = trace(new_tape(), self.function, self.uses_fma and kind is not None)
-            self._shared.reduces |= not all(tape.are_fields)
+            uses_fma = self.uses_fma and kind is not None
+            tape = trace(new_tape(), self.function, uses_fma, len(self._outside))
+            self._shared.reduces |= tape.uses_sums or not all(tape.are_fields)
             return tape
 
         if self.is_steady:
@@ -144,12 +156,12 @@ class Formula:
     @property
     def needs_sites(self) -> bool:
         """Whether the body looks into sites, and so has no trace but those for each kind."""
-        return self._elementwise is None
+        return bool(self._outside) or self._elementwise is None
 
     @property
     def reduces(self) -> bool:
         """Whether it is known to return results, or did so with other outside values."""
-        has_constants = any(role in CONSTANT_ROLES for _, role, _ in self.parameters)
+        has_constants = any(role in CONSTANT_ROLES for _, role, *_ in self.parameters)
         if not (self._shared.reduces or has_constants):
             with suppress(Exception):  # what was never traced fails on all ranks
                 _ = self._elementwise
@@ -165,22 +177,53 @@ class Formula:
         slots: dict[object, int] = {}
         numbers = iter([slots.setdefault(field.identity, len(slots)) for field in member])
         return CallKind(
-            tuple(next(numbers) if role == "field" else None for _, role, _ in self.parameters),
+            tuple(next(numbers) if role == "field" else None for _, role, *_ in self.parameters),
             "double" if self._works_in_double else work_type(member),
             parts,
-            any(field.is_fixed for field in member) and not region._by_element,
+            self._sums_by_site or (any(x.is_fixed for x in member) and not region._by_element),
         )
 
-    def site_trace(self, kind: SiteKind, extents: tuple[int, ...]) -> SiteTrace:
-        kind = kind._replace(extents=extents) if self._needs_extents else kind
+    def site_trace(self, kind: SiteKind, place: dict[str, Any]) -> SiteTrace:
+        """The `place` has the members of the kind that few bodies ask for."""
+        kind = kind._replace(**place) if self._needs_extents else kind
         if kind not in self._site_traces:
             try:
-                new_tape = partial(SiteTrace, self.name, self.parameters, kind)
+                keys = list(map(key_of, self.outside))
+                new_tape = partial(SiteTrace, self.name, self.parameters, kind, keys)
                 self._site_traces[kind] = self._traced(new_tape, kind)
             except NeedsExtents:
                 self._needs_extents = True
-                return self.site_trace(kind, extents)
-        return self._site_traces[kind]
+                return self.site_trace(kind, place)
+            except NeedsField as need:
+                self._site_traces[kind] = self._taking(need.field)
+        if isinstance(found := self._site_traces[kind], Formula):
+            raise TakesField(found)
+        return found
+
+    @property
+    def outside(self) -> list[Storage]:
+        """The fields that are its last arguments."""
+        return [self.watch.fields[k] for k in self._outside]
+
+    def _taking(self, field: Storage) -> Formula:
+        if len(self.parameters) == MAX_PARAMETERS:
+            raise ValueError(
+                f"{self.name}: with its fields from outside, a fusion may have {MAX_PARAMETERS} "
+                "parameters. If it makes fields of its own, use numpy.zeros_like for those."
+            )
+        parameter = Parameter(f"outside field {len(self._outside) + 1}", "field")
+        outside = *self._outside, self.watch.hold(field)
+        other = self._copy(parameters=(*self.parameters, parameter), _outside=outside)
+        other._needs_extents = self._needs_extents
+        return other
+
+    def of_pass(self, form: Hashable, make: Callable[[], Formula]) -> Formula:
+        """Passes of one form share a formula, and so their kernels."""
+        if (found := (passes := self._shared.passes).get(form)) is None:
+            if len(passes) >= _MAX_KEPT:
+                passes.clear()
+            found = passes[form] = make()
+        return found
 
     def program(self, kind: CallKind) -> Program:
         if kind not in self._programs:

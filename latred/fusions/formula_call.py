@@ -12,17 +12,22 @@ from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NU
 from latred.compiler.kinds import CallKind
 from latred.compiler.trace.parameters import CONSTANT_ROLES
 from latred.compiler.trace.primitives import real_only
-from latred.compiler.trace.symbols import Result, Symbol
+from latred.compiler.trace.symbols import Symbol, as_symbols
+from latred.compiler.trace.tape import current
 from latred.engine.operation import CallSpec, Operation, Outs, Settled
 from latred.engine.results import ResultRoute
-from latred.fusions.checked_call import check_call
+from latred.fusions.checked_call import CheckedCall
 from latred.fusions.formula import Formula, constants_key
 from latred.fusions.outside.watch import States
+from latred.fusions.passes.calls import CheckedPasses
+from latred.fusions.passes.choice import check
+from latred.fusions.passes.planning import plan_passes
 from latred.fusions.planning import plan_calls
-from latred.fusions.tracing import digests_of
+from latred.fusions.tracing import with_outside_fields
 from latred.regions import WHOLE, Region
 from latred.signatures import signature_of
 from latred.storage import devices
+from latred.storage.storage import Operand
 
 
 class FormulaOperation(Operation):
@@ -31,7 +36,7 @@ class FormulaOperation(Operation):
     def __init__(self, name: str, formula: Formula, region: Region = WHOLE, **roles: Role) -> None:
         numbers = NUMBERS if region is WHOLE else SEGMENT_NUMBERS
         taken = {"field": BATCH, "constant": CONSTANT, "integer": INTEGER}
-        usual = {label: taken.get(role, numbers) for label, role, _ in formula.parameters}
+        usual = {label: taken.get(role, numbers) for label, role, *_ in formula.parameters}
         super().__init__(name, usual | roles)
         self.formula, self.region, self.parameters = formula, region, formula.parameters
         self._has_constants = bool({CONSTANT, INTEGER} & set(usual.values()))
@@ -56,11 +61,19 @@ class FormulaOperation(Operation):
 
     def settled(self, values: list[Any]) -> Settled:
         name, formula, region = self.name, self.formula.for_call(values), self.region
-        prepare = partial(check_and_plan, name, formula, region)
         if formula.is_steady:
-            return Settled(prepare)
-        program = self._first_token, self.waits, digests_of(name, formula, region, values)
-        return Settled(prepare, program, formula.watch.lasts)
+            return Settled(partial(check_and_plan, name, formula, region))
+        formula, digests = with_outside_fields(name, formula, region, values)
+        prepare = partial(check_and_plan, name, formula, region)
+        program = self._first_token, self.waits, digests
+        return Settled(prepare, program, formula.watch.lasts, formula.outside)
+
+    def checked(self, args: Sequence[Any]) -> CheckedCall | CheckedPasses | None:
+        """The call with these arguments, which is not to be run."""
+        name, region, values = self.name, self.region, self.wrap(self.positional(args, {}), None)[0]
+        if not (formula := self.formula.now().for_call(values)).is_steady:
+            formula = with_outside_fields(name, formula, region, values)[0]
+        return check(name, formula, region, [*values, *formula.outside], None)
 
     def prepare(self, values: list[Any], outs: Outs) -> CallSpec:
         return self.settled(values).prepare(values, outs)
@@ -79,7 +92,11 @@ class FormulaOperation(Operation):
 
     def intercept(self, args: Sequence[Any], out: Any) -> Any:
         """Trace a call into the fusion that makes it."""
-        if not (self.waits and any(isinstance(arg, Symbol | Result) for arg in args)):
+        tape = next((arg.tape for arg in args if isinstance(arg, Symbol)), None)
+        is_plain = self.region is WHOLE and out is None
+        if tape is None and is_plain and any(isinstance(arg, Operand) for arg in args):
+            tape = current.get()
+        if not (self.waits and tape):
             return NotImplemented
         if self.region is not WHOLE:
             raise TypeError(
@@ -89,19 +106,21 @@ class FormulaOperation(Operation):
         if out is not None:
             raise TypeError(f"{self.name}: inside a fusion, return the result instead of out=.")
         inlined = []
-        for (label, role, _), arg in zip(self.parameters, args, strict=True):
-            if isinstance(arg, Result):
-                arg.refuse()
+        for (label, role, *_), arg in zip(self.parameters, args, strict=True):
+            if role == "field" and isinstance(arg, Operand):
+                arg = as_symbols(arg, tape)
             if role in CONSTANT_ROLES and isinstance(arg, Symbol):
                 raise TypeError(f"{self.name}: {label} must be a constant, but is a traced value.")
             if role == "field" and not isinstance(arg, Symbol):
-                raise TypeError(f"{self.name}: {label} comes from outside the fusion. Pass it in.")
+                raise TypeError(
+                    f"{self.name}: {label} is a {type(arg).__name__} from outside the fusion. Pass "
+                    "it in, or make it a field."
+                )
             if role == "real" and isinstance(arg, complex):
                 raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
             if role == "integer":
                 arg = INTEGER.wrap(arg, f"{self.name}: {label}").value
             inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)
-        tape = next(arg.tape for arg in args if isinstance(arg, Symbol))
         outer = tape.uses_fma
         try:
             tape.uses_fma = self.formula.uses_fma
@@ -127,13 +146,15 @@ def check_and_plan(
     name: str, formula: Formula, region: Region, values: list[Any], outs: Outs, first_index: int = 0
 ) -> CallSpec:
     """The first call of a kind. `first_index` is that of this rank's share of the fields."""
-    if call := check_call(name, formula, region, values, outs):
+    if isinstance(call := check(name, formula, region, values, outs), CheckedPasses):
+        return plan_passes(call)
+    if call:
         return plan_calls([replace(call, first_index=first_index)])
     return _empty_batch(formula, outs)
 
 
 def _empty_batch(formula: Formula, outs: Outs) -> CallSpec:
-    slots = tuple(0 if role == "field" else None for _, role, _ in formula.parameters)
+    slots = tuple(0 if role == "field" else None for _, role, *_ in formula.parameters)
     dtypes = [
         output.dtype for output in formula.program(CallKind(slots, "double", 2, False)).outputs
     ]

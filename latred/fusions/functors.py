@@ -41,6 +41,11 @@ class Functors:
     def axes(self, field: Storage) -> views.Axes:
         return views.axes_of(field, self._order) if self.in_place else ()
 
+    @property
+    def traffic(self) -> int:
+        """The bytes that they read and write."""
+        return sum(x.traffic(distinct(members[0])) * len(members) for x, members in self)
+
     def __iter__(self) -> Iterator[tuple[Functor, list[Member]]]:
         """A batch needs several launches if it is long, or its members are unalike."""
         domains = self._call.domains

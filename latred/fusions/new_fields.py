@@ -43,6 +43,10 @@ def check_target(name: str, value: Value, field: Storage) -> None:
         )
 
 
+def precision_for(uses: Sequence[Use]) -> str:
+    return max((use.storage.precision for use in uses), key=PRECISIONS.index)
+
+
 def new_field(name: str, value: Value, reference: Storage, uses: Sequence[Use]) -> Storage:
     """One on the call's sites, in the highest precision among its fields."""
     if not (domain := reference.domain):
@@ -50,7 +54,7 @@ def new_field(name: str, value: Value, reference: Storage, uses: Sequence[Use]) 
             f"{name}: a returned value becomes a field on the call's lattice, but these are plain "
             "arrays. Return only reductions, and store with y[...] = value."
         )
-    precision = max((use.storage.precision for use in uses), key=PRECISIONS.index)
+    precision = precision_for(uses)
     in_planes = all(use.storage.in_planes for use in uses)
     kind = precision, value.array.parts == 2, reference.device, False, in_planes
     return Storage.zeros(

@@ -10,7 +10,7 @@ from typing import Any
 
 from latred.backends import abi, backend, binaries
 from latred.backends.functor import Functor
-from latred.backends.plan import Plan
+from latred.backends.plan import Link, Plan
 from latred.backends.site_functor import SiteFunctor
 from latred.backends.work import Fused, Task
 from latred.compiler.trace.digests import meaning_digest
@@ -28,22 +28,28 @@ from latred.geometry.domain import Domain
 from latred.geometry.halo import Read
 from latred.ranks.halo import Halos
 from latred.ranks.merge import Totals
+from latred.regions import Region
 from latred.storage.devices import HOST
-from latred.storage.storage import distinct
+from latred.storage.storage import Storage, distinct
 
 _UNREAD = Read((0,) * 5, frozenset())
 _NODES_IN_A_SECOND = 4000
 
 
-def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = False) -> CallSpec:
-    """Plan calls that run in order on the same segments, each handing over to the next.
+def plan_calls(
+    calls: Sequence[CheckedCall],
+    policy: Any = None,
+    alone: bool = False,
+    links: list[Link] | None = None,
+) -> CallSpec:
+    """Plan calls that run in order. The last has the results, and only one alone may meet ranks.
 
     A trial of a `policy` runs `alone`, with no word to other ranks.
     """
     first, functors = calls[0], list(map(Functors, calls))
-    plan, groups = Plan(first.reference_field.device), list(map(list, functors))
+    plan, groups = Plan(first.reference_field.device, links), list(map(list, functors))
     # Where each segment is a single work unit, one launch takes it through all the tasks.
-    together = len(calls) > 1 and first.segmentation.layout.get("units") == 1
+    together = len(calls) > 1 and all(x.segmentation.layout.get("units") == 1 for x in calls)
     types = [functor.arg_type for group in groups for functor, _ in group]
     joined = abi.struct("Tasks", **{f"task{k}": kind for k, kind in enumerate(types)})()
     args = (getattr(joined, name) for name, _ in joined._fields_)
@@ -70,6 +76,7 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
             plan.launches.append(backend(plan.device).fused(work, chosen))
         if buffers := plan.launches[-1].buffers:
             plan.point(task.packed, "buffers", buffers)
+    summing = (task for _, task in reversed(tasks) if task.functor.program.outputs)
     returned = any(first.trace.are_fields) and ReturnedFields(
         first.name,
         plan,
@@ -87,7 +94,7 @@ def plan_calls(calls: Sequence[CheckedCall], policy: Any = None, alone: bool = F
         in_place=functors[0].in_place,
         cacheable=all(call.segmentation.cacheable for call in calls),
         extra_bytes=2 * len(tasks[0][1].functor.source) * bool(route.totals),  # for the merge
-        task=tasks[0][1],
+        task=next((x for x in summing if len(calls) > 1), tasks[0][1]),
         around=returned.around if returned else None,
         halos=halos or None,
     )
@@ -114,11 +121,15 @@ def _route(call: CheckedCall, functor: Functor, alone: bool) -> ResultRoute:
             kinds_of(field, call.members[0][: len(call.formula.field_names)]),
         )
         ranks = Ranks(call.name, call.comm, totals, meaning_digest(call.trace), region, kinds)
-    as_field = call.region._field_maker(field)
-    if as_field and call.batched:
-        as_field = partial(_each, as_field)
-    shape, as_tuple = call.result_shape, call.trace.returns_tuple
-    return ResultRoute(field.device, dtypes, shape, as_tuple, call.outs, ranks, as_field)
+    as_field = field_maker(call.region, field, call.batched)
+    shape = call.result_shape
+    return ResultRoute(field.device, dtypes, shape, call.as_tuple, call.outs, ranks, as_field)
+
+
+def field_maker(region: Region, reference: Storage, batched: bool) -> Callable[[Any], Any] | None:
+    """Where results are fields, the function that wraps an array of them."""
+    as_field = region._field_maker(reference)
+    return partial(_each, as_field) if as_field and batched else as_field
 
 
 def _each(function: Callable[[Any], Any], members: Any) -> list[Any]:

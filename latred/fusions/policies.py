@@ -11,7 +11,7 @@ from typing import Any, cast
 from latred import settings
 from latred.arguments.coefficients import is_wide
 from latred.backends import backend
-from latred.backends.plan import Handover
+from latred.backends.plan import Handover, Placeholder
 from latred.backends.work import Task
 from latred.engine.kinds import kind_of
 from latred.engine.operation import CallSpec
@@ -62,7 +62,10 @@ def _key(call: CheckedCall, task: Task) -> cache.TuneKey:
 def _on_copies(call: CheckedCall) -> CheckedCall:
     """The call on copies of its outputs and dense inputs, with results that go nowhere."""
     loose = (u for u in call.field_uses if u.written or not u.storage.is_dense)
-    copies = {use.storage.identity: use.storage.copy() for use in loose}
+    copies = {use.storage.identity: use.storage.copy() for use in loose if _is_real(use.storage)}
+    for field in (use.storage for use in call.field_uses if not _is_real(use.storage)):
+        blank = field.blank(in_planes=field.in_planes)
+        copies[field.identity] = replace(blank, holds_sums=field.holds_sums)
 
     def stand_in(value: Any, role: str) -> Any:
         if isinstance(value, list) and role == "field":
@@ -72,15 +75,20 @@ def _on_copies(call: CheckedCall) -> CheckedCall:
         if role == "field":
             return copies.get(value.identity, value)
         is_resident = isinstance(value, Storage | Handover | list)
-        return value if not is_resident or (isinstance(value, Storage) and is_wide(value)) else 1.0
+        is_readable = isinstance(value, Storage) and is_wide(value) and _is_real(value)
+        return value if not is_resident or is_readable else 1.0
 
-    roles = (role for _, role, _ in call.formula.parameters)
+    roles = (role for _, role, *_ in call.formula.parameters)
     outs = [Handover.of(call.result_shape, o.dtype) for o in call.program.outputs]
     values = list(map(stand_in, call.values, roles))
     trial = cast(
         CheckedCall, check_call(call.name, call.formula, call.region, values, outs or None)
     )
     return replace(trial, may_step=call.may_step)
+
+
+def _is_real(field: Storage) -> bool:
+    return not isinstance(field, Placeholder)
 
 
 def _seconds(call: CheckedCall, plan_trial: Planner, policy: Any) -> float:

@@ -24,7 +24,7 @@ _O: TypeAlias = object
 
 
 class Fusion(Protocol[P, R_co]):
-    """A function that runs as one kernel. But for `over`, its methods take a call's arguments."""
+    """A function that runs as kernels. But for `over`, its methods take a call's arguments."""
 
     __name__: str
 
@@ -45,8 +45,11 @@ class Fusion(Protocol[P, R_co]):
     def bytes(self, *args: Any) -> int:
         """The bytes that the call reads and writes."""
 
+    def passes(self, *args: Any) -> int:
+        """The number of sweeps over the lattice that the call makes."""
+
     def source(self, *args: Any) -> str:
-        """The C++ functor of the call."""
+        """The C++ functors of the call."""
 
     def reduce_arg(self, *args: Any, out: Any = None) -> ReduceArg:
         """The prepared call, to launch as often as you like."""

@@ -15,7 +15,7 @@ from latred.compiler.trace.algebra import matrix_function
 from latred.compiler.trace.annotations import Array, Constant
 from latred.compiler.trace.numpy_functions import users_tape
 from latred.compiler.trace.steps import Constants, Shift
-from latred.compiler.trace.symbols import Result, Symbol, apply
+from latred.compiler.trace.symbols import Symbol, apply, as_symbols
 from latred.compiler.trace.tape import current, expression
 from latred.fusions.decorators import fused
 from latred.scalars import scalar
@@ -31,17 +31,21 @@ def shift(value: Array, axis: int | str, steps: int = 1) -> Any:
     """
     tape = current.get()
     name, axis, steps = "shift" if tape is None else tape.name, scalar(axis), scalar(steps)
-    if isinstance(axis, Symbol | Result) or not isinstance(steps, numbers.Integral):
+    if isinstance(axis, Symbol) or not isinstance(steps, numbers.Integral):
         raise TypeError(
             f"{name}: the axis and the steps of a shift must be constant, and the steps an "
             f"integer. Annotate a parameter for them with int.{expression() if tape else ''}"
         )
-    if isinstance(value, Result):
-        value.refuse()
     if tape is None:
         return _shifted(value, axis, int(steps))
     step = Shift(users_tape("shift").axis("shift", axis), int(steps))
-    return Symbol(tape, tape.record(step, value), uniform=False)
+    return Symbol(tape, tape.record(step, _traced(value)), uniform=False)
+
+
+def _traced(value: Any) -> Any:
+    """In a body, a field from outside as its symbol."""
+    tape = current.get()
+    return as_symbols(value, tape) if tape and isinstance(value, Operand) else value
 
 
 def _shifted(field: Any, axis: Any, steps: int) -> Any:
@@ -60,7 +64,8 @@ def extent(axis: int | str) -> int:
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a·b + c, rounded once. For complex values it is a chain of four real ones."""
-    if any(isinstance(x, Symbol | Result) for x in (a, b, c)):
+    a, b, c = map(_traced, (a, b, c))
+    if any(isinstance(x, Symbol) for x in (a, b, c)):
         return apply(op.FMA, a, b, c)
     if tape := current.get():
         return Symbol(tape, tape.record(op.FMA, a, b, c), uniform=True)
@@ -69,9 +74,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
 
 def expm(m: Array) -> Any:
     """The exponential of the square matrix at each site, or of each matrix in its last two axes."""
-    if isinstance(m, Result):
-        m.refuse()
-    if not isinstance(m, Symbol) and current.get():
+    if not isinstance(m := _traced(m), Symbol) and current.get():
         m = Symbol(tape := users_tape("expm"), tape.record(Constants(tape.constants(m))), False)
     return matrix_function(m, op.EXPM) if isinstance(m, Symbol) else _expm_of_field(m)
 
@@ -82,18 +85,16 @@ def take(table: Any, index: Any) -> Any:
     The index counts modulo the table's length, and one that is not whole gives NaN. Outside a
     fusion it is a field, and so is the result.
     """
-    if isinstance(index, Result):
-        index.refuse()
     if current.get() is None:
         return _take_of_field(np.asarray(table), index)
     tape = users_tape("take")
-    table = np.empty(0) if isinstance(table, Symbol | Result) else tape.constants(table)
+    table = np.empty(0) if isinstance(table, Symbol) else tape.constants(table)
     if not (table.size and table.ndim):
         raise TypeError(
             f"{tape.name}: the table of latred.take must be a constant array with some rows. To "
             f"choose among a field's values, use numpy.where.{expression()}"
         )
-    if not isinstance(index, Symbol):
+    if not isinstance(index := _traced(index), Symbol):
         return table[np.mod(index, len(table))]
     rows = index.reshape(index.shape + (1,) * (table.ndim - 1))
     return apply(Lookup(Table(table.reshape(len(table), -1))), rows, places_in(table.shape[1:]))

@@ -85,7 +85,8 @@ class Sites:
             if field.domain
             else ()
         )
-        return self._formula.site_trace(kind, extents)
+        subsets = tuple(x.domain.subset if x.domain else "full" for x in distinct(arguments))
+        return self._formula.site_trace(kind, {"extents": extents, "subsets": subsets})
 
     def program(self, member: Member) -> SiteProgram:
         numbers = {field.identity: k for k, field in enumerate(distinct(member))}

@@ -10,7 +10,7 @@ from latred.arguments.checks import Use
 from latred.compiler.scalars.program import Program
 from latred.compiler.trace.tape import Trace
 from latred.fusions import new_fields
-from latred.fusions.formula import Formula
+from latred.fusions.formula import Formula, TakesField
 from latred.fusions.parities import subset_of_call
 from latred.fusions.sites import Member, Sites, on_subset, sees_sites
 from latred.geometry.domain import Domain
@@ -48,15 +48,27 @@ def _with_stores(member_uses: list[list[Use]], trace: Trace) -> list[list[Use]]:
     ]
 
 
-def digests_of(name: str, formula: Formula, region: Region, values: list[Any]) -> Hashable:
-    """Trace a call's body, and do no more. Calls of one kind that agree in this launch the same."""
+def members_of(name: str, formula: Formula, values: Sequence[Any]) -> list[list[Use]]:
     arguments = zip(formula.parameters, values, strict=True)
-    fields = {label: value for (label, role, _), value in arguments if role == "field"}
-    member_uses = checks.members(name, fields)
-    if not (member_uses and sees_sites(formula, region, fields_of(member_uses[0]))):
-        return formula.digests[formula.trace]
-    sites = Sites(name, formula, region, member_uses)
-    return tuple(formula.digests[sites.trace(fields_of(uses))] for uses in member_uses)
+    return checks.members(name, {x.name: value for x, value in arguments if x.role == "field"})
+
+
+def with_outside_fields(
+    name: str, formula: Formula, region: Region, values: list[Any]
+) -> tuple[Formula, Hashable]:
+    """Trace a call's body, and do no more. Return the formula that also takes its outside fields.
+
+    With it come the traces' digests. Calls of one kind that agree in those launch the same.
+    """
+    while True:
+        member_uses = members_of(name, formula, [*values, *formula.outside])
+        if not (member_uses and sees_sites(formula, region, fields_of(member_uses[0]))):
+            return formula, formula.digests[formula.trace]
+        sites = Sites(name, formula, region, member_uses)
+        try:
+            return formula, tuple(formula.digests[sites.trace(fields_of(x))] for x in member_uses)
+        except TakesField as takes:
+            formula = takes.formula
 
 
 def on_elements(
@@ -69,23 +81,33 @@ def on_elements(
     return Traced(trace, program, reference, _with_stores(member_uses, trace), outs, placed)
 
 
+def with_targets(
+    name: str, sites: Sites, member_uses: list[list[Use]], outs: Any
+) -> tuple[list[list[Use]], Any]:
+    """The uses as the trace has them, and then any fields in `out`; and the rest of `out`."""
+    trace = sites.trace(fields_of(member_uses[0]))
+    member_uses, values = _with_stores(member_uses, trace), trace.returned_values
+    if not (values and any(isinstance(out, Storage) for out in outs or ())):
+        return member_uses, outs
+    targets, outs = new_fields.dealt_out(name, outs, trace.are_fields, len(member_uses))
+    for value, column in zip(values, targets, strict=True):
+        for k, target in enumerate(column):
+            new_fields.check_target(name, value, target)
+            member_uses[k].append(Use("out", target, written=True, group=k))
+    for uses in member_uses:
+        sites.check_member(uses, member_uses[0])
+        if len(distinct(fields_of(uses[-len(values) :]))) < len(values):
+            raise ValueError(f"{name}: out names one field twice. Pass one for each result.")
+    return member_uses, outs
+
+
 def on_sites(
     name: str, formula: Formula, region: Region, member_uses: list[list[Use]], outs: Any
 ) -> Traced:
     sites = Sites(name, formula, region, member_uses)
     trace = sites.trace(fields_of(member_uses[0]))
-    member_uses, values = _with_stores(member_uses, trace), trace.returned_values
-    is_into_out = values and any(isinstance(out, Storage) for out in outs or ())
-    if is_into_out:
-        targets, outs = new_fields.dealt_out(name, outs, trace.are_fields, len(member_uses))
-        for value, column in zip(values, targets, strict=True):
-            for k, target in enumerate(column):
-                new_fields.check_target(name, value, target)
-                member_uses[k].append(Use("out", target, written=True, group=k))
-        for uses in member_uses:
-            sites.check_member(uses, member_uses[0])
-            if len(distinct(fields_of(uses[-len(values) :]))) < len(values):
-                raise ValueError(f"{name}: out names one field twice. Pass one for each result.")
+    member_uses, outs = with_targets(name, sites, member_uses, outs)
+    values, is_into_out = trace.returned_values, len(member_uses[0]) > len(formula.field_names)
 
     references, made = [], []
     for k, uses in enumerate(member_uses):
@@ -95,7 +117,7 @@ def on_sites(
             new_fields.new_field(name, v, sites.reference_field, uses)
             for v in values * (not is_into_out)
         ]
-        subset = subset_of_call(name, sites, uses, own, sites.program((*member, *stand_ins)))
+        subset = subset_of_call(sites, uses, own, sites.program((*member, *stand_ins)))
         references.append(reference := on_subset(sites.reference_field, subset))
         if reference is not sites.reference_field:
             stand_ins = [

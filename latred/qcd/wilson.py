@@ -11,6 +11,8 @@ from typing import Any, cast
 
 from latred import Lattice, LatticeField, SpinorField, as_field, blas, default_arithmetic
 from latred.backends import backend
+from latred.compiler.trace.symbols import Symbol
+from latred.compiler.trace.tape import current, untraced
 from latred.hints import Precision, Subset
 from latred.qcd import hopping
 from latred.qcd.gauge import check_gauge
@@ -18,6 +20,7 @@ from latred.scalars import scalar
 from latred.sealed import Sealed
 from latred.solvers import in_any_precision
 from latred.storage.devices import resolve
+from latred.storage.storage import Holder, Storage
 
 # The precision of the links for each precision of the spinors.
 _LINK_PRECISION: dict[Precision, Precision] = {
@@ -28,7 +31,7 @@ _LINK_PRECISION: dict[Precision, Precision] = {
 }
 
 
-class _Operator(Sealed, ABC):
+class _Operator(Holder, Sealed, ABC):
     """A matrix A on the spinors of one subset, or on lists of them."""
 
     _subset: Subset
@@ -115,7 +118,12 @@ class Wilson(_Operator):
         """The Schur complement on the even sites."""
         return Schur(self)
 
+    def _held(self) -> list[Storage]:
+        return [hops._storage for hops in list(self._hops.values())]
+
     def _room(self, x: Any, subset: Subset) -> Any:
+        if current.get() and not isinstance(x, list):
+            return x.zeros_like()
         members = x if isinstance(x, list) else [x]
         if not members:
             return []
@@ -133,7 +141,10 @@ class Wilson(_Operator):
         members = x if isinstance(x, list) else [x]
         precision = _LINK_PRECISION[members[0].precision] if members else "double"
         if precision not in self._hops or precision in self._unfilled:
-            self._convert_hops(precision)
+            with untraced():
+                self._convert_hops(precision)
+            if precision in self._unfilled and (tape := current.get()):
+                tape.is_fleeting = True
         return self._hops[precision]
 
     def _convert_hops(self, precision: Precision) -> None:
@@ -187,6 +198,9 @@ class Schur(_Operator):
         hopping.hop(odd, x, links, -1 / wilson.diagonal, sign)
         hopping.hop_and_add(out, odd, links, x, wilson.diagonal, sign)
 
+    def _held(self) -> list[Storage]:
+        return self._wilson._held()
+
     def _room(self, x: Any, subset: Subset) -> Any:
         return self._wilson._room(x, subset)
 
@@ -218,10 +232,18 @@ def _spinors(label: str, obj: Any, subset: Subset | None) -> Any:
 def _spinor(label: str, obj: Any, subset: Subset | None = "full") -> Any:
     if isinstance(obj, list | tuple):
         raise TypeError(f"Wilson: {label} is a list. Pass one field at a time.")
+    if isinstance(obj, Symbol):  # a local array has the sites of whatever is stored in it
+        if obj.shape != (4, 3) or subset not in (getattr(obj, "subset", subset), None):
+            raise _wrong_spinor(label, "another kind of field", subset)
+        return obj
     field = obj if isinstance(obj, LatticeField) else as_field(obj)
     if not isinstance(field, LatticeField):
         raise TypeError(f"Wilson: {label} has no lattice. Pass a SpinorField.")
     if field.site_shape != (4, 3) or subset not in (field.subset, None) or field.dtype.kind != "c":
-        kind = {"full": "a full", None: "a"}.get(subset, f"an {subset}")
-        raise ValueError(f"Wilson: {label} is {field}. Pass {kind} field of 4 spins × 3 colours.")
+        raise _wrong_spinor(label, field, subset)
     return field
+
+
+def _wrong_spinor(label: str, found: object, subset: Subset | None) -> ValueError:
+    kind = {"full": "a full", None: "a"}.get(subset, f"an {subset}")
+    return ValueError(f"Wilson: {label} is {found}. Pass {kind} field of 4 spins × 3 colours.")

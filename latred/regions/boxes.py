@@ -84,7 +84,7 @@ class Boxes(Region, Sealed):
 
     def _is_coarse(self, field: Storage) -> bool:
         """Boxes of one site may have the fine lattice as their coarse one."""
-        return self._lies_on_coarse(field) and (self.coarse != self.lattice)
+        return field.holds_sums or (self._lies_on_coarse(field) and self.coarse != self.lattice)
 
     def _lies_on_coarse(self, field: Storage) -> bool:
         if (domain := field.domain) is None:

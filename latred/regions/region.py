@@ -47,7 +47,10 @@ class Region:
 
     def _is_coarse(self, field: Storage) -> bool:
         """Whether a field has one site for each segment."""
-        return False
+        return field.holds_sums
+
+    def _without_momenta(self) -> Region:
+        return self
 
     def _field_maker(self, reference: Storage) -> Callable[[Any], Any] | None:
         """Where results are fields, the function that wraps an array of them."""

@@ -74,6 +74,9 @@ class Slices(Region):
     def _varies_along(self, name: str, reference: Storage, axis: int) -> bool:
         return axis == self._axis(name, reference)
 
+    def _without_momenta(self) -> Region:
+        return Slices(self.axis)
+
     def _meaning(self, name: str, reference: Storage) -> object:
         return int(self._axis(name, reference)), self.momenta
 

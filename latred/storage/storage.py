@@ -62,6 +62,7 @@ class Storage:
     rank_sizes: Sequence[int] | None = None  # of all ranks' shares of a plain array
     in_planes: bool = False  # whether it was given that layout, and so hands it on
     origin: Origin = "field"
+    holds_sums: bool = False  # an array for each segment, which all of its sites read
 
     def __post_init__(self) -> None:
         self.address = address_of(self.array)
@@ -76,13 +77,12 @@ class Storage:
         device: str,
         is_cleared: bool = True,
         in_planes: bool = False,
+        make: Callable[[tuple[int, ...], Any, str], Any] | None = None,
         **place: Any,
     ) -> Storage:
         """`place` has any of the domain, the communicator and the ranks' sizes."""
-        dtype, make = (
-            decoded_type(precision, is_complex),
-            devices.zeros if is_cleared else devices.empty,
-        )
+        dtype = decoded_type(precision, is_complex)
+        make = make or (devices.zeros if is_cleared else devices.empty)
         if precision not in CODE_TYPES and in_planes and site_shape is not None:
             lattice, axes = shape[: len(shape) - len(site_shape)], range(len(site_shape))
             stride = dense_plane_stride(sites := math.prod(lattice), device)
@@ -341,9 +341,19 @@ def skeleton(array: Any) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-class Operand:
+class Holder:
+    """An object of latred's that always has the same fields, though their numbers may change."""
+
+    def _held(self) -> Iterable[Storage]:
+        raise NotImplementedError
+
+
+class Operand(Holder):
     """What Field is to the layers below it."""
 
     _storage: Storage
     _on_lattice: ClassVar[Callable[[Storage], Any]]  # makes a LatticeField, once that exists
     _key: str | None  # the storage's key, or None if its owner must be asked first
+
+    def _held(self) -> Iterable[Storage]:
+        return (self._storage,)

@@ -23,12 +23,14 @@ def endless(x):
 
 
 def everywhere(x):
+    x = x.real > 0  # and no scratch field holds a mask
     for k in range(40):
         x = x + shift(x, k % 4, 3 ** (k // 4))
     return x
 
 
 def smeared_50_times(x):
+    x = x.real > 0
     for _ in range(50):
         x = x + sum(shift(x, mu) + shift(x, mu, -1) for mu in range(4))
     return x

@@ -5,6 +5,7 @@ With -m "", LATRED_TEST_SEEDS=1000:2000 runs those seeds.
 
 import os
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from common import bits, gaussian_integers, slow_after
 from fusions.test_random_bodies import (
     function_of,
     in_numpy,
-    is_refused,
     shape_of,
     tolerances,
 )
@@ -24,6 +24,7 @@ from random_bodies import View, random_body, style_of
 import latred
 from latred import Lattice, blas
 from latred.compiler.schedule import Schedule
+from latred.fusions.parities import NeedsPasses
 
 SEEDS = range(*map(int, os.environ.get("LATRED_TEST_SEEDS", "200").split(":")))
 
@@ -57,16 +58,15 @@ def fields_of(body):
 
 
 def calls_of(body, fields, ways):
-    """Those that are not refused."""
+    """None, if the body needs several passes."""
     arguments = [
         fields[x.field].view(x.subset, x.direction) if isinstance(x, View) else x
         for x in body.arguments.values()
     ]
     fusion, calls = function_of(body, latred=latred, blas=blas), []
     for way in ways:
-        is_refused(
-            body, lambda way: calls.append(Call(fusion, *arguments, way=way, fma=body.fma)), way
-        )
+        with suppress(NeedsPasses):
+            calls.append(Call(fusion, *arguments, way=way, fma=body.fma))
         if not (calls and calls[0].sees_sites):
             break
     return calls

@@ -214,19 +214,17 @@ def test_a_fault_in_an_earlier_level_stops_the_call_before_it_compiles(
 
 
 @pytest.mark.parametrize(
-    ("dims", "read", "axis", "steps", "cause"),
+    ("dims", "axis", "steps", "cause"),
     [
-        ((4, 5), "whole", "t", 2, "odd extent"),
-        ((4, 5), "whole", "t", 1, "odd extent"),
-        ((4, 5), "half", "t", 2, "odd extent"),
-        ((4, 6), "half", "x", 1, "lacks the parity"),
+        ((4, 5), "t", 2, "odd extent"),
+        ((4, 6), "x", 1, "lacks the parity"),
     ],
 )
-def test_a_stored_half_has_no_values_at_the_other_parity(dims, read, axis, steps, cause):
+def test_a_stored_half_has_no_values_at_the_other_parity(dims, axis, steps, cause):
     @latred.fused
     def body(half, whole, y, z):
         half[...] = 2 * y
-        z[...] = latred.shift(half if read == "half" else whole, axis, steps)
+        z[...] = latred.shift(half, axis, steps)
 
     x, y, z = (field.described for field in fields((), (), (), lattice=Lattice(dims)))
     with pytest.raises(ValueError, match=cause):

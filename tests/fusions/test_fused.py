@@ -195,13 +195,7 @@ def test_reduce_arg_holds_the_fields_of_the_launch(xp):
 
 OUTSIDE = np.ones(3)
 BAD_BODIES = {
-    "own fusion": [
-        lambda x: blas.ax(blas.norm2(x), x),
-        lambda x: blas.copy(x, x / blas.norm2(x)),
-        lambda x: np.sqrt(blas.norm2(x)),
-        lambda x: blas.c_dot_product(x, x).real,
-        lambda x: blas.zero(x) if blas.norm2(x) == 0 else blas.norm2(x),
-    ],
+    "branch on it": [lambda x: blas.zero(x) if blas.norm2(x) == 0 else blas.norm2(x)],
     "numpy.where": [lambda x: blas.norm2(x if x.real > 0 else -x)],
     "outside": [lambda x: blas.norm2(x + OUTSIDE), lambda x: blas.axpy(1.0, OUTSIDE, x)],
     "cannot be fused": [lambda x: blas.norm2(np.spacing(x)), lambda *x: None],

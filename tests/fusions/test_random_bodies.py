@@ -4,7 +4,6 @@ With -m "", LATRED_TEST_SEEDS=1000:2000 runs those seeds. A failure prints its b
 """
 
 import os
-import re
 
 import numpy as np
 import pytest
@@ -14,6 +13,10 @@ from random_bodies import View, random_body, style_of
 
 import latred
 from latred import Lattice, LatticeField, blas
+from latred.fusions.checked_call import check_call
+from latred.fusions.formula_call import FormulaOperation
+from latred.fusions.parities import NeedsPasses
+from latred.regions import WHOLE
 
 # A change to the generator gives each seed another body. These four must then be found again.
 HARD_SEEDS = {
@@ -68,7 +71,7 @@ def call_of(body, fields):
     return fusion, [argument(x) if isinstance(x, View) else x for x in body.arguments.values()]
 
 
-def in_numpy(body, before, real):
+def in_numpy(body, before, real, is_one_pass=True):
     """The fields after the body, and then its results, in this working precision."""
     arrays, shape = [sitewise.rounded(array, real).copy() for array in before], shape_of(body)
 
@@ -87,12 +90,12 @@ def in_numpy(body, before, real):
     def as_array(result):
         if not isinstance(result, sitewise.Sitewise):
             return result
-        array = np.zeros(shape + result.arrays[covered[0]].shape, complex)
-        for site in covered:
+        array = np.zeros(shape + next(iter(result.arrays.values())).shape, complex)
+        for site in covered or result.arrays:
             array[site] = result.arrays[site]
         return array
 
-    covered = sites(body.subset)
+    covered = sites(body.subset) if is_one_pass else None
     function = function_of(body, **sitewise.modules(shape, bool(body.ls), covered, real))
     results = function(
         *(argument(x) if isinstance(x, View) else x for x in body.arguments.values())
@@ -118,14 +121,14 @@ def storage_error(field, expected):
     return STORAGE_ERRORS[field.precision] * largest
 
 
-def is_refused(body, call, *args):
+def can_be_one_pass(fusion, arguments):
+    """The sums of any other call cover all the sites that their own fields can supply."""
+    formula = fusion._formula.now()
+    values, _ = FormulaOperation(formula.name, formula).wrap(arguments, None)
     try:
-        call(*args)
-    except ValueError as error:
-        if not any(re.search(pattern, str(error)) for pattern in body.refusals):
-            raise
-        return True
-    return False
+        return not check_call(formula.name, formula, WHOLE, values, None).trace.uses_sums
+    except NeedsPasses:
+        return False
 
 
 @pytest.mark.parametrize("seed", slow_after(5, SEEDS), ids=lambda seed: f"{seed} {style_of(seed)}")
@@ -135,12 +138,8 @@ def test_a_body_does_what_numpy_does(device, seed):
     fields = list(fields_of(body, device))
     before, (fusion, arguments) = [field.to_numpy() for field in fields], call_of(body, fields)
 
-    results = []
-    if is_refused(body, lambda: results.extend(fusion(*arguments) or ())):
-        assert all(map(np.array_equal, before, (field.to_numpy() for field in fields)))
-        return
-
-    expected, rough = (in_numpy(body, before, real) for real in (np.float64, np.float32))
+    results, is_one_pass = list(fusion(*arguments) or ()), can_be_one_pass(fusion, arguments)
+    expected, rough = (in_numpy(body, before, x, is_one_pass) for x in (np.float64, np.float32))
     found = zip(fields + results, expected, tolerances(body, expected, rough), strict=True)
     for number, (got, right, tolerance) in enumerate(found):
         if isinstance(got, LatticeField):
@@ -148,12 +147,3 @@ def test_a_body_does_what_numpy_does(device, seed):
         assert np.shape(got) == np.shape(right)
         wrong = np.count_nonzero(~(abs(got - right) <= tolerance))
         assert not wrong, f"in number {number} of the fields and results"
-
-
-@pytest.mark.slow
-def test_most_bodies_run():
-    refused = 0
-    for body in map(random_body, SEEDS):
-        fusion, arguments = call_of(body, list(fields_of(body, "cpu")))
-        refused += is_refused(body, fusion.flops, *arguments)
-    assert refused <= len(SEEDS) / 5

@@ -238,7 +238,7 @@ def test_a_full_field_lends_the_half_that_the_others_have(device):
         expected = x.to_numpy() * w.to_numpy()
         assert weigh(w, x) == pytest.approx(np.sum(abs(w.odd.to_numpy()) ** 2), rel=1e-14)
         assert_array_equal(x.to_numpy(), expected)
-    with pytest.raises(ValueError, match="can only be read"):
+    with pytest.raises(ValueError, match=r"w is even.*the parity for x"):
         weigh(w.even.copy(), w)
     with pytest.raises(ValueError, match="full fields, or halves"):
         blas.axpy(1, w, w.even.copy())
@@ -263,20 +263,9 @@ def stores(function):
     return latred.fused(body)
 
 
-def both_stored(a, b):
-    a[...] = b[...] = shift(latred.coordinate(0), 0)
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (
-            lambda x, y: stores(lambda x: shift(x, 0))(x, x),
-            ValueError,
-            r"\(1, 0, 0, 0\).*second field",
-        ),
-        (lambda x, y: stores(lambda x: shift(x, 0, 2))(x.odd, x), ValueError, "second field"),
-        (lambda x, y: latred.fused(lambda x: shift(x, 1))(x, out=x), ValueError, "second field"),
         (
             lambda x, y: stores(lambda x: shift(x, 0))(y.even, x.even),
             ValueError,
@@ -284,7 +273,6 @@ def both_stored(a, b):
         ),
         (lambda x, y: stores(lambda x: shift(x, 0))(y, x.even), ValueError, "x is even.*parity"),
         (lambda x, y: latred.fused(lambda x: x * shift(x, 0))(x.odd), ValueError, "parity"),
-        (lambda x, y: latred.fused(both_stored)(x.even, y.odd), ValueError, "one subset"),
         (lambda x, y: shift(LatticeField.zeros(ODD).even, "y"), ValueError, "odd extent"),
         (lambda x, y: shift(LatticeField.zeros(Lattice((2, 2))), "z"), ValueError, "axis is 'z'"),
         (lambda x, y: shift(x, "s"), ValueError, "fifth dimension"),

@@ -143,7 +143,6 @@ def test_bad_arguments_are_refused_before_anything_is_written(device):
     D, before = qcd.Wilson(gauge, 0.1), x.to_numpy()
     elsewhere = SpinorField.zeros(Lattice((2, 2, 2, 2)), device=device)
     for error, words, call in [
-        (ValueError, "overlaps", lambda: D(x, x)),
         (ValueError, "full field", lambda: D(x.even, x.odd)),
         (ValueError, "4 spins", lambda: D(x, SpinorField.zeros(LATTICE, device=device, spin=1))),
         (ValueError, "different lattices", lambda: D.normal(x, elsewhere)),

@@ -89,7 +89,6 @@ class Body(NamedTuple):
     pairs_parities: bool
     fma: bool
     has_functions: bool
-    refusals: list  # patterns of the only messages that it may be refused with
 
 
 class Name(NamedTuple):
@@ -125,7 +124,7 @@ def style_of(seed):
 
 
 class Writer:
-    """It keeps to what the manual allows, but for one body in eight, which is *rash*.
+    """It keeps to what one pass can do, but for one body in eight, which is *rash*.
 
     A value is *shiftable* if it is known at all sites, and loads nothing that the body stores.
     """
@@ -173,17 +172,7 @@ class Writer:
             pairs_parities=self.style.sites == "paired",
             fma=self.chance(0.3),
             has_functions=self.has_functions,
-            refusals=self._refusals(),
         )
-
-    def _refusals(self):
-        outputs = {name.memory for name in self.names if name.is_output}
-        used = (name for name in self.names if name.text in self.used)
-        sees_both_parities = any(x.subset == "full" and x.memory in outputs for x in used)
-        has_odd_extent = any(extent % 2 for extent in self.dims)
-        if self.subset != "full" and has_odd_extent and sees_both_parities:
-            return ["overlap", "odd extent"]  # across which the stored parity meets itself
-        return ["overlap"] * self.is_rash
 
     # Fields, and the views of them that are passed
 

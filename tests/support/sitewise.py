@@ -62,7 +62,10 @@ def rounded(array, real):
 
 
 def modules(shape, has_fifth, covered, real):
-    """Stand-ins for `latred` and `blas`, in a call that covers some sites of (s, t, z, y, x)."""
+    """Stand-ins for `latred` and `blas`, in a call that covers some sites of (s, t, z, y, x).
+
+    Without those, each sum covers all the sites that its operand has.
+    """
 
     def position(axis):
         return 0 if axis == "s" and has_fifth else len(shape) - 1 - axis
@@ -79,7 +82,7 @@ def modules(shape, has_fifth, covered, real):
         return Sitewise({site: site[position(axis)] for site in np.ndindex(shape)}, real)
 
     def total(value):
-        return sum(rounded(value.arrays[site], np.float64) for site in covered)
+        return sum(rounded(value.arrays[site], np.float64) for site in covered or value.arrays)
 
     return {
         "latred": SimpleNamespace(

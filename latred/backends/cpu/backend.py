@@ -29,7 +29,7 @@ class CpuBackend:
     fused, site_kernel, halo_moves = shapes.fused, shapes.site_kernel, shapes.halo_moves
     block_product, block_update = shapes.block_product, shapes.block_update
     schedule, transfer = shapes.schedule, shapes.transfer
-    runner = staticmethod(launcher.runner)
+    runner, in_room = staticmethod(launcher.runner), staticmethod(launcher.in_room)
 
     def __init__(self) -> None:
         self.processor = cxx.processor()[0]

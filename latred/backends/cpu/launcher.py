@@ -37,6 +37,14 @@ def runner(plan: Plan, scratch: dict[str, Any], around: Around | None) -> Callab
     return around(run) if around else run
 
 
+def in_room(scratch: dict[str, Any], size: int, work: Callable[[Any], Any]) -> Any:
+    shared = scratch[devices.HOST]
+    if "room" not in shared or shared["room"].size < size:
+        shared.pop("room", None)  # first, so that the two need not fit together
+        shared["room"] = devices.empty((size,), np.uint8, devices.HOST)
+    return work(shared["room"])
+
+
 def _in_turn(steps: list[Callable[[], object]], writes_fields: bool) -> Callable[[], object]:
     if len(steps) == 1:
         return steps[0]

@@ -31,7 +31,7 @@ class CudaBackend(Gpu):
     site_kernel, halo_moves = shapes.site_kernel, shapes.halo_moves
     block_product, block_update = block_shapes.block_product, block_shapes.block_update
     transfer = block_shapes.transfer
-    runner = launcher.runner
+    runner, in_room = launcher.runner, launcher.in_room
 
     def fused(self, work: Fused, policy: Any) -> Launch:
         threads = shapes.with_room_to_merge(work.tasks[0], policy.block_threads)

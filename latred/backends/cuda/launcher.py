@@ -54,7 +54,7 @@ def runner(
         for mailbox in plan.areas_for(Purpose.MAILBOX):
             mailbox.host = scratch.mailbox(mailbox.size)
             mailbox.lend(address_of(mailbox.host))
-            if any(launch.blocks for launch in reducing):
+            if any(launch.blocks for launch in plan.launches):
                 return _waiting(index, plan, enqueue, reducing, mailbox, scratch)
         if reducing:
             enqueue = _not_waiting(plan, enqueue, reducing, scratch)
@@ -67,6 +67,21 @@ def runner(
                 enqueue(get_current_stream(index))
 
     return run
+
+
+def in_room(gpu: Gpu, scratches: dict[str, Any], size: int, work: Callable[[Any], Any]) -> Any:
+    """A graph has memory of its own, which all its calls can share, and which goes with it."""
+    if runtime.getDevice() != gpu.index:
+        with cupy.cuda.Device(gpu.index):
+            return in_room(gpu, scratches, size, work)
+    if not memory.is_capturing(stream := get_current_stream(gpu.index)):
+        return work(scratches[f"cuda:{gpu.index}"].room(stream, size))
+    address = runtime.mallocAsync(size, stream.ptr)
+    try:
+        start = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, None, gpu.index), 0)
+        return work(cupy.ndarray(size, "u1", start))
+    finally:
+        runtime.freeAsync(address, stream.ptr)
 
 
 def _enqueuer(plan: Plan) -> Step:
@@ -103,8 +118,8 @@ def _alternating(gpu: Gpu, plan: Plan, enqueue: Step) -> Step:
     reversals = [launch.reversal for launch in plan.launches if launch.reversal]
 
     def run(stream: Any) -> None:
-        gpu.backwards = backwards = not gpu.backwards
         for structure, member, value in reversals:
+            gpu.backwards = backwards = not gpu.backwards
             setattr(structure, member, backwards and value)
         enqueue(stream)
 
@@ -133,7 +148,7 @@ def _waiting(
     _lend(plan, areas := scratch.waiting(*_needs(launches)), launches)
     is_flagged = not mailbox.in_words or mailbox.size > _MAX_WATCHED_BYTES
     watched = scratch.flag() if is_flagged else mailbox.host
-    if is_flagged:
+    if is_flagged and plan.launches[-1].completion is not None:  # or else the stream tells
         launches[-1].completion.flag = address_of(watched)
     view, current_device = watched.data, runtime.getDevice
     blank, in_use = _UNWRITTEN * (watched.size // 8), (areas, watched, mailbox)
@@ -181,7 +196,8 @@ def _not_waiting(plan: Plan, enqueue: Step, launches: list[Launch], scratch: Scr
 
 
 def _needs(launches: list[Launch]) -> tuple[int, int]:
-    return max(x.partial_bytes for x in launches), max(x.counters for x in launches)
+    needs = (0, 0), *((x.partial_bytes, x.counters) for x in launches)
+    return max(size for size, _ in needs), max(counters for _, counters in needs)
 
 
 def _lend(plan: Plan, areas: tuple[Any, Any], launches: list[Launch]) -> None:

@@ -93,6 +93,7 @@ class _ByStream(threading.local):
 
     def __init__(self) -> None:
         self.areas: weakref.WeakKeyDictionary[Any, Areas] = weakref.WeakKeyDictionary()
+        self.rooms: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class Scratch:
@@ -124,6 +125,14 @@ class Scratch:
         if (owned := self._by_stream.areas.get(stream)) is None:
             owned = self._by_stream.areas[stream] = Areas()
         return owned.reserve(partial_bytes, counters)
+
+    def room(self, stream: Any, size: int) -> Any:
+        """For what one pass of a call leaves to another."""
+        rooms = self._by_stream.rooms
+        if stream not in rooms or rooms[stream].size < size:
+            rooms.pop(stream, None)  # first, so that the two need not fit together
+            rooms[stream] = cupy.empty(size, np.uint8)
+        return rooms[stream]
 
     def mailbox(self, size: int) -> NDArray[np.uint8]:
         if self._mailbox.size < size:

@@ -113,6 +113,11 @@ def _is_wide(array: Array, is_long: bool) -> bool:
     return largest.size * largest.parts >= (_WIDE_IN_LOOPS if holds_less else _WIDE_REALS)
 
 
+def work_of(array: Array) -> float:
+    """Its operations, whether or not they are fused."""
+    return max(_unfused_cost(array), _effort(array))
+
+
 def _unfused_cost(array: Array) -> int:
     """Fusing multiply-adds shortens no load, and so must not cost a body its loops."""
     return array.cost * (1 + (isinstance(array.op, Contract) and array.op.fuses))

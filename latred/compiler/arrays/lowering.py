@@ -10,7 +10,14 @@ import numpy as np
 
 from latred.compiler import operations as op
 from latred.compiler.arithmetic import nodes as scalar
-from latred.compiler.arithmetic.nodes import FLOATS, Accumulator, Level, Node, Output, reachable
+from latred.compiler.arithmetic.nodes import (
+    FLOATS,
+    Accumulator,
+    Level,
+    Node,
+    Output,
+    reachable,
+)
 from latred.compiler.arithmetic.rules import Arithmetic
 from latred.compiler.arrays import contractions
 from latred.compiler.arrays.contractions import Contraction
@@ -126,6 +133,8 @@ class SiteLowering:
                 return self._gather(places, *self._alike(operands))
             case steps.Scatter(places):
                 return self._scatter(places, *operands)
+            case steps.Fitted(shape, parts, has_fifth):
+                return self._fitted(shape, parts, *operands)._replace(has_fifth=has_fifth)
             case steps.Sum(rows, shape):
                 return self._contract(contractions.sum_of(rows, shape), False, *operands)
             case steps.Across(operation):
@@ -143,6 +152,8 @@ class SiteLowering:
                 return self._folded(*operands)
             case Reduction.LARGEST | Reduction.TAGGED:
                 return self._largest(*operands)
+            case steps.Complete():
+                return self._complete(*operands)
             case steps.Custom() | steps.Converted():
                 raise self.error("latred.reduce cannot be part of a fusion")
 
@@ -189,7 +200,8 @@ class SiteLowering:
             return x
 
         def moves(slot: int) -> bool:
-            return self._kind.slots[slot].has_fifth or shift.axis != FIFTH_AXIS
+            has_fifth = self._kind.slots[slot].has_fifth
+            return has_fifth is not None and (has_fifth or shift.axis != FIFTH_AXIS)
 
         return x._replace(array=self.graph.shifted(x.array, shift.axis, shift.steps, moves))
 
@@ -200,6 +212,8 @@ class SiteLowering:
                 case Numbers(number):
                     moved = (self.coefficients.get(node) for node in reachable(number))
                     self.shifted_coefficients.update((k, axis) for k in moved if k is not None)
+                case Load(slot) if self._kind.slots[slot].holds_sums:
+                    pass
                 case Load(slot) if self._kind.slots[slot].has_fifth is None:
                     cause = "has one value for each box, and cannot be shifted"
                     raise self.error(f"{self._label(slot)} {cause}")
@@ -287,6 +301,13 @@ class SiteLowering:
         chosen[places.ravel()] = target.array.size + sources.ravel()
         return self._gather(chosen.reshape(target.shape), target, x)
 
+    def _fitted(self, shape: Shape, parts: int, x: Value) -> Value:
+        if (x.shape, x.array.parts) == (shape, parts):
+            return x
+        sources = np.empty(shape, int)
+        sources[...] = x.places
+        return self._gather(sources, self._elementwise(op.COMPLEXIFIED, x) if parts == 2 else x)
+
     def _contract(self, terms: Contraction, fuses: bool, *values: Value) -> Value:
         self._check_size(terms.shape)
         self._count_places(sum(rows.factors.size for rows in terms.rows) + terms.offsets.size)
@@ -366,6 +387,15 @@ class SiteLowering:
             raise self.error(f"the site shape {x.shape} has nothing to sum")
         check_site_size(f"{self._name}: latred.sum", x.array.size * x.array.parts)
         return Value(self.graph.numbers((self._sums(self._terms(x).array),)), x.shape)
+
+    def _complete(self, result: Value) -> Value:
+        """Only its kind means anything. A body that uses one is cut, and each pass lowered."""
+        if self._kind.phased_sites:
+            raise self.error("with momenta, a body cannot compute with a sum. Return it")
+        parts = range(1 + (self.output(result).dtype.base.kind == "c"))
+        samples = (scalar.Sample(0, part) for part in parts)
+        number = tuple(self._scalar.node(x, type="double", level=Level.UNIFORM) for x in samples)
+        return self._fitted(result.shape, len(number), Value(self.graph.numbers(number)))
 
     def _largest(self, *columns: Value) -> Value:
         """Of some values, and with a second column also its tag."""

@@ -20,7 +20,7 @@ from latred.compiler.trace.tape import Trace
 def program_digest(tape: Trace, with_numbers: bool = True) -> bytes:
     """The same for tapes that give the same program on the same arguments."""
     steps = [
-        (_described(op, _exact) if with_numbers or not isinstance(op, Constant) else None, inputs)
+        (described(op) if with_numbers or not isinstance(op, Constant) else None, inputs)
         for op, inputs in tape.steps
     ]
     return _hashed(steps, tape.results, tape.are_fields, tape.returns_tuple)
@@ -40,6 +40,11 @@ def meaning_digest(tape: Trace) -> bytes:
         if isinstance(op, Store):
             stores = steps[-1]
     return _hashed(stores, [steps[step] for step in tape.results])
+
+
+def described(op: StepOp) -> object:
+    """Equal for steps that do the same to equal inputs."""
+    return _described(op, _exact)
 
 
 def _described(op: StepOp, of_numbers: Callable[[Any], object]) -> object:

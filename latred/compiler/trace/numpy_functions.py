@@ -15,7 +15,7 @@ from latred.compiler import operations as op
 from latred.compiler.operations import Operation
 from latred.compiler.positions import Places, places_in
 from latred.compiler.trace.steps import Across, Constants, Coordinate, Gather, Shape, Sum
-from latred.compiler.trace.symbols import FUNCTIONS, Result, Symbol, apply
+from latred.compiler.trace.symbols import FUNCTIONS, Symbol, apply
 from latred.compiler.trace.tape import Trace, current
 
 
@@ -44,9 +44,6 @@ def numpys(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def with_places(symbol: Symbol, operands: Sequence[Any]) -> tuple[list[Any], list[Places]]:
     """The operands, as symbols and constant arrays, and each one's own places."""
-    for operand in operands:
-        if isinstance(operand, Result):
-            operand.refuse()
     arrays = [x if isinstance(x, Symbol) else symbol.tape.constants(x) for x in operands]
     return arrays, [places_in(x.shape) for x in arrays]
 

@@ -12,7 +12,8 @@ class Parameter(NamedTuple):
     name: str
     role: Role
     value: Any = None  # of a constant
+    own_parts: int = 0  # of a coefficient, if they do not follow from the fields
 
     def parts(self, of_fields: int) -> int:
         """Those of a coefficient. Real fields take real ones, even where it may be complex."""
-        return of_fields if self.role == "complex" else 1
+        return self.own_parts or (of_fields if self.role == "complex" else 1)

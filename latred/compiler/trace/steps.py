@@ -68,6 +68,15 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
+class Fitted:
+    """Its input, as it would be once stored in a field whose sites are of this kind."""
+
+    shape: Shape
+    parts: int
+    has_fifth: bool | None
+
+
+@dataclass(frozen=True, eq=False)
 class Sum:
     """Each element of the result adds up a row of places in its input."""
 
@@ -106,6 +115,11 @@ class Reduction(Enum):
     TAGGED = auto()
 
 
+@dataclass(frozen=True, eq=False)
+class Complete:
+    """A reduction's result as a coefficient, which only a later pass can have."""
+
+
 class Fragments(NamedTuple):
     """A user's Reducer, as text."""
 
@@ -136,11 +150,13 @@ StepOp: TypeAlias = (
     | Shift
     | Gather
     | Scatter
+    | Fitted
     | Sum
     | Across
     | Einsum
     | Matrices
     | Reduction
+    | Complete
     | Custom
     | Converted
 )
@@ -153,7 +169,8 @@ class Step(NamedTuple):
 
 def is_free(op: StepOp) -> bool:
     """Whether it computes nothing."""
-    return op.is_free if isinstance(op, Operation) else isinstance(op, Source | Gather | Scatter)
+    moves = isinstance(op, Source | Gather | Scatter | Fitted)
+    return op.is_free if isinstance(op, Operation) else moves
 
 
 def is_end(op: StepOp) -> bool:

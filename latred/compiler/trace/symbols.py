@@ -15,8 +15,9 @@ from latred.compiler import operations as op
 from latred.compiler.operations import Operation
 from latred.compiler.positions import Places, places_in
 from latred.compiler.trace.sorts import Sort, is_logic, sort_of_constant
-from latred.compiler.trace.steps import Gather, Read, Scatter, StepOp, Store
+from latred.compiler.trace.steps import Complete, Gather, Read, Scatter, StepOp, Store
 from latred.compiler.trace.tape import Trace, Traceable, expression
+from latred.storage.storage import Operand
 
 # NumPy's functions that have a meaning on symbols, by name. The files beside this add them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -25,9 +26,9 @@ _signature = cache(inspect.signature)
 
 def apply(step: StepOp, *inputs: object) -> Any:
     """Record a step on symbols and constants, and return its symbol."""
-    symbols = [value for value in inputs if isinstance(value, Symbol | Result)]
-    tape = symbols[0].tape
-    uniform = all(isinstance(symbol, Symbol) and symbol.uniform for symbol in symbols)
+    tape = next(value.tape for value in inputs if isinstance(value, Symbol))
+    inputs = tuple(as_symbols(x, tape) if isinstance(x, Operand) else x for x in inputs)
+    uniform = all(value.uniform for value in inputs if isinstance(value, Symbol))
     if tape.has_masks_as_numbers:
         operands = [Symbol(tape, tape.step_of(value), uniform) for value in inputs]
         as_masks = is_logic(step, [x._sort for x in operands])
@@ -120,6 +121,16 @@ class Symbol(Traceable):
     def shape(self) -> tuple[int, ...]:
         return self.tape.shape_of(self)
 
+    site_shape = property(lambda self: self.shape)
+
+    @property
+    def precision(self) -> str:
+        """That of a field, or of the field that this was made like."""
+        return self.tape.precision_of(self)
+
+    def zeros_like(self) -> Any:
+        return self.call("zeros_like", (self,), {})
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -175,7 +186,7 @@ class Symbol(Traceable):
     def __setitem__(self, index: Any, value: object) -> None:
         if self.uniform:
             raise TypeError(f"{self.tape.name}: a coefficient cannot be stored to. Pass a field.")
-        value = self._cast(value)
+        value = self._cast(as_symbols(value, self.tape) if isinstance(value, Operand) else value)
         if _is_whole(index):
             self._store(value)
         else:
@@ -293,6 +304,8 @@ class Symbol(Traceable):
         return self.call(name, args, options)
 
     def call(self, name: str, args: Any, options: dict[str, Any]) -> Any:
+        args = as_symbols(args, self.tape)
+        options = {key: as_symbols(value, self.tape) for key, value in options.items()}
         try:
             _signature(FUNCTIONS[name]).bind(self, *args, **options)
         except (KeyError, TypeError):
@@ -359,6 +372,10 @@ class Variable(Symbol):
 
     def read(self) -> int:
         return self.tape.record(Read(self._position))
+
+    @property
+    def subset(self) -> str:
+        return self.tape.subset_of(self._position)
 
     @property
     def _sort(self) -> Sort:
@@ -435,21 +452,34 @@ class Part(Symbol):
     _store = refuse_store
 
 
-class Result(Traceable):
-    """A reduction's result, which exists only once the kernel has ended."""
+class Result(Symbol):
+    """A reduction's result, at this `step`. Once the body uses it, it is a coefficient."""
 
     def __init__(self, tape: Trace, step: int) -> None:
-        self.tape, self.step = tape, step
+        super().__init__(tape, -1, uniform=True)
+        self._result = step
 
-    def refuse(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
-            f"{self.tape.name}: a reduction's result cannot be used inside its own fusion. "
-            "Return it, and pass it to a second call."
-        )
+    @property
+    def step(self) -> int:
+        return self._result
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = refuse
-    __truediv__ = __rtruediv__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
-    __bool__ = __float__ = __complex__ = __array_ufunc__ = conjugate = conj = refuse
-    __eq__ = __ne__ = __pos__ = __rpow__ = __int__ = __array_function__ = refuse
-    __getitem__ = __matmul__ = __rmatmul__ = __array__ = sum = reshape = read = refuse
-    real = imag = T = property(refuse)
+    def read(self) -> int:
+        if self._step < 0:
+            self.tape.need_sites()
+            self._step = self.tape.record(Complete(), Symbol(self.tape, self._result, True))
+        return self._step
+
+    @property
+    def _sort(self) -> Sort:
+        return Sort.FLOAT
+
+    def copy(self, *_: object) -> Any:
+        return self
+
+
+def as_symbols(value: Any, tape: Trace) -> Any:
+    """The same, with a symbol for each field from outside, also within lists."""
+    if isinstance(value, Operand):
+        return Variable(tape, tape.position_of(value._storage))
+    is_listed = type(value) in (list, tuple)
+    return type(value)(as_symbols(x, tape) for x in value) if is_listed else value

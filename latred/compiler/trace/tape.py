@@ -6,6 +6,8 @@ import inspect
 import linecache
 import numbers
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -15,8 +17,18 @@ import numpy as np
 from latred.compiler.limits import MAX_ELEMENTS, MAX_STEPS
 from latred.compiler.trace.parameters import Parameter
 from latred.compiler.trace.sorts import Sort, sort_of
-from latred.compiler.trace.steps import Constant, Constants, Step, StepOp, Store, is_end, is_free
+from latred.compiler.trace.steps import (
+    Complete,
+    Constant,
+    Constants,
+    Step,
+    StepOp,
+    Store,
+    is_end,
+    is_free,
+)
 from latred.storage.foreign import refuse_hidden
+from latred.storage.storage import Storage
 
 
 class NeedsSites(BaseException):
@@ -25,6 +37,13 @@ class NeedsSites(BaseException):
 
 class NeedsExtents(BaseException):
     """Ends that of a body that asks for an extent, which is then traced for each lattice."""
+
+
+class NeedsField(BaseException):
+    """Ends that of a body that meets a field from outside, which then becomes an argument."""
+
+    def __init__(self, field: Storage) -> None:
+        self.field = field
 
 
 class Traceable:
@@ -56,6 +75,8 @@ class Trace:
     uses_fma: bool = False  # in the contractions of the function that is running
     length: float = 0.0
     has_masks_as_numbers: bool = False  # as a store leaves them
+    uses_sums: bool = False
+    is_fleeting: bool = False  # whether the body has looked at values that a later call may change
     _sorts: list[Sort] = field(default_factory=list)  # of the steps, as far as any was asked for
     _lines: dict[int, tuple[str, int]] = field(default_factory=dict)
 
@@ -115,6 +136,22 @@ class Trace:
         if self.is_users:
             raise NeedsSites
 
+    def position_of(self, field: Storage) -> int:
+        """That of a field from outside, among the parameters."""
+        self.need_sites()
+        raise TypeError(f"{self.name}: a field from outside cannot be used here.{expression()}")
+
+    def is_made_of_sums(self, number: int) -> bool:
+        """Whether a step has some sums, and nothing that varies over the sites."""
+        return False
+
+    def precision_of(self, value: Traceable) -> str:
+        """That of a field, or of the field that an array was made like."""
+        raise NeedsSites
+
+    def subset_of(self, position: int) -> str:
+        raise NeedsSites
+
     def shape_of(self, value: Traceable) -> tuple[int, ...]:
         self.need_sites()
         raise TypeError(
@@ -146,7 +183,7 @@ class Trace:
         """For each field parameter, whether it is stored to."""
         stored = {step.op.position for step in self.steps if isinstance(step.op, Store)}
         return tuple(
-            k in stored for k, (_, role, _) in enumerate(self.parameters) if role == "field"
+            k in stored for k, (_, role, *_) in enumerate(self.parameters) if role == "field"
         )
 
     def forget_line(self, number: int) -> None:
@@ -158,7 +195,7 @@ class Trace:
         summed: set[int] = set()  # the ends and what follows, as a result may be ignored
         for number, step in enumerate(self.steps):
             if is_end(step.op) or summed.intersection(step.inputs):
-                summed.add(number)
+                summed.update([] if isinstance(step.op, Complete) else [number])
         kept = used | summed | set(self.results)
         if lost := [line for number, line in self._lines.items() if number not in kept]:
             message = (
@@ -169,6 +206,16 @@ class Trace:
 
 
 current: ContextVar[Trace | None] = ContextVar("current", default=None)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Calls on fields run at once, even if a body is being traced."""
+    token = current.set(None)
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 def _users_frame() -> Any:

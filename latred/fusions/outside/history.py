@@ -42,6 +42,8 @@ class History:
         finally:
             if not watch.holds(function):  # the body itself has changed something
                 watch.give_up()
+        if tape.is_fleeting:
+            watch.give_up()
         is_new = found not in self._programs
         # A body that is not watched may send messages, so all ranks must run it equally often.
         if not watch.lasts and (is_new or has_ranks):

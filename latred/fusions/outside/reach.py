@@ -26,7 +26,8 @@ import numpy as np
 
 from latred.fusions.outside.bytecode import Item, Unwatchable, paths_of
 from latred.fusions.outside.comparison import MISSING, Comparison, Found
-from latred.fusions.outside.trusted import is_pure, is_value, leads_away, module_of
+from latred.fusions.outside.trusted import is_latreds, is_pure, is_value, leads_away, module_of
+from latred.storage.storage import Holder
 
 _CONTAINERS = list, tuple, set, frozenset, deque
 _MADE_OF: dict[type, tuple[str, ...]] = {
@@ -47,15 +48,18 @@ dataclass_fields dataclass_params dict doc firstlineno getnewargs getstate match
 orig_bases replace setstate signature slotnames slots static_attributes weakref wrapped"""
 _UNREACHED = frozenset(("_abc_impl", *(f"__{name}__" for name in _DESCRIPTIONS.split())))
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
-_FUSIONS_METHODS = "_formula", "bytes", "flops", "over", "reduce_arg", "source", "start"
+_FUSIONS_METHODS = "_formula", "bytes", "flops", "over", "passes", "reduce_arg", "source", "start"
 
 
-def comparison_for(function: Any) -> Callable[[Any], bool]:
-    """It tells whether a function that it is given would do just what this one does now."""
+def comparison_for(function: Any) -> tuple[Callable[[Any], bool], list[Holder]]:
+    """It tells whether a function that it is given would do just what this one does now.
+
+    With it come the fields and operators that the function could reach.
+    """
     reach = _Reach(comparison := Comparison(function))
     reach.whole(comparison.root)
     comparison.require_distinct(list(reach.objects.values()))  # since `is` tells them apart
-    return comparison.function()
+    return comparison.function(), reach.holders
 
 
 def is_plain(constant: Any) -> bool:
@@ -79,6 +83,7 @@ class _Reach:
             comparison.require,
         )
         self.objects: dict[str, Found] = {}  # that are compared whole
+        self.holders: list[Holder] = []
         self._seen: set[tuple[str, str, object]] = set()
 
     def _is_new(self, what: str, found: Found, detail: object = None) -> bool:
@@ -135,7 +140,7 @@ class _Reach:
     def _follow(self, found: Found, steps: Sequence[str | Item]) -> None:
         value, inner = found.value, None
         is_fixed = is_value(value) or (is_pure(value) and type(value) is not FunctionType)
-        if steps and not (is_fixed or value is MISSING):
+        if steps and not (is_fixed or value is MISSING or _is_holder(value)):
             found, step = self._typed(found), steps[0]
             if isinstance(step, Item):
                 inner = self._item(found, step.key)
@@ -246,6 +251,9 @@ class _Reach:
             return self._require("{0} is {1}", found, value)
         if is_value(value):
             return self._require("{0} is {1} or same({0}, {1})", found, value)
+        if _is_holder(value):  # whose numbers a body reads only when it runs, or says so
+            self.holders.append(value)
+            return self._comparison.require_itself(found)
         if (found := self._typed(found)).name in self.objects:
             return None
         self.objects[found.name] = found
@@ -261,6 +269,9 @@ class _Reach:
         elif kind is FunctionType:
             self._function(found)
             self._own_attributes(found)
+        elif kind is MethodType and _is_holder(value.__self__) and is_latreds(value.__func__):
+            self._comparison.require_itself(self._read("{0}.__func__", found))
+            self.whole(self._read("{0}.__self__", found))
         elif kind is MethodType and type(value.__func__) is FunctionType:
             self._method(self._read("{0}.__func__", found), self._read("{0}.__self__", found))
         elif _is_among(kind, tuple(_MADE_OF)):
@@ -380,6 +391,12 @@ def _is_pythons(kind: type) -> bool:
         )
         for base in kind.__mro__
     )
+
+
+def _is_holder(thing: Any) -> bool:
+    """A user's subclass may have attributes that change."""
+    kind = type(thing)
+    return issubclass(kind, Holder) and kind.__module__.partition(".")[0] == "latred"
 
 
 def _is_fusion(thing: Any) -> bool:

@@ -1,0 +1,112 @@
+"""Which values cost more to work out again at each offset than to store and load."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from latred.compiler.limits import MAX_READS
+from latred.compiler.operations import Operation
+from latred.compiler.passes.values import Halves, Value, in_order
+from latred.compiler.positions import HERE, Places, moved_by, places_in
+from latred.compiler.trace.steps import Gather, Scatter, Shift
+from latred.geometry.halo import Offset
+
+# In operations for each real number: a load from the cache, and a load or a store that goes to
+# memory. That is 32 on an H100, but a pass of its own must also pay for its launch and its compile.
+LOAD, STREAM = 4, 96
+
+Need = dict[Offset, int]  # a bit for each element that is needed at an offset
+
+
+def costly(ends: Sequence[Value], kept: Collection[Value]) -> set[Value]:
+    """From the ends backwards, since what is kept is needed only at the site itself."""
+    values, found = in_order(ends), set[Value]()
+    uses = Counter([*ends, *(x for value in values for x in value.inputs)])
+    needs = {end: _whole(end) for end in ends}
+    for value in reversed(values):
+        need = needs.pop(value, {})
+        if len(need) > MAX_READS:  # and the pass will be refused
+            break
+        if value.is_sum or value in kept:
+            need = _whole(value)
+        elif len(need) > 1 and _is_worth_keeping(value, need, uses):
+            found.add(value)
+            need = _whole(value)
+        _hand_down(value, need, needs)
+    return found
+
+
+def _whole(value: Value) -> Need:
+    return {HERE: _all(value)}
+
+
+def _all(value: Value) -> int:
+    return (1 << value.size) - 1
+
+
+def _is_worth_keeping(value: Value, need: Need, uses: Counter[Value]) -> bool:
+    """Only the work counts that nothing else needs. The rest has its own turn."""
+    needed = reduce(or_, need.values()).bit_count()
+    times = sum(elements.bit_count() for elements in need.values()) / value.size if needed else 0
+    if times <= 1 or not value.can_be_kept or isinstance(value.op, Shift):
+        return False
+    price = STREAM * value.reals * (1 + (value.stored_in is None))
+    operations, loads, seen, pending = 0.0, -value.reals, Counter[Value](), [value]
+    while pending:
+        step = pending.pop()
+        operations += step.cost
+        for x in (x for x in step.inputs if x.varies):
+            seen[x] += 1
+            if seen[x] == uses[x] and not x.is_original:
+                pending.append(x)
+                loads -= x.reals * (seen[x] > 1)
+            elif isinstance(step.op, Shift) or seen[x] == 1:
+                loads += min(x.reals, step.reals) if step.is_view else x.reals
+        if (times - 1) * operations > 2 * price:
+            return True
+    return (times - 1) * operations + times * LOAD * loads > price
+
+
+def _hand_down(value: Value, need: Need, needs: dict[Value, Need]) -> None:
+    op, places, by_elements = value.op, _places(value), dict[int, list[int]]()
+    for offset, elements in need.items():
+        if elements not in by_elements:
+            by_elements[elements] = _of_inputs(value, elements, places)
+        there = moved_by(offset, op.axis, op.steps) if isinstance(op, Shift) else offset
+        for x, chosen in zip(value.inputs, by_elements[elements], strict=True):
+            if chosen and not x.is_original:
+                theirs = needs.setdefault(x, {})
+                theirs[there] = theirs.get(there, 0) | chosen
+
+
+def _places(value: Value) -> Places | None:
+    """Where each element comes from, if it only rearranges its inputs' and any of them is made."""
+    if all(x.is_original for x in value.inputs):
+        return None
+    if isinstance(value.op, Gather):
+        return value.op.places.ravel()
+    if isinstance(value.op, Scatter) and value.op.places is not None:
+        places, sources = np.arange(value.size), np.empty_like(value.op.places)
+        sources[...] = places_in(value.inputs[1].shape)
+        places[value.op.places] = value.size + sources
+        return places
+    return None
+
+
+def _of_inputs(value: Value, elements: int, places: Places | None) -> list[int]:
+    if places is None:
+        is_alike = isinstance(value.op, Operation | Shift | Halves)
+        return [elements if is_alike and x.shape == value.shape else _all(x) for x in value.inputs]
+    octets = np.frombuffer(elements.to_bytes(-(-value.size // 8), "little"), np.uint8)
+    chosen = np.zeros(sum(x.size for x in value.inputs), bool)
+    chosen[places[np.unpackbits(octets, count=value.size, bitorder="little") > 0]] = True
+    bits, found = int.from_bytes(np.packbits(chosen, bitorder="little"), "little"), []
+    for x in value.inputs:
+        found.append(bits & _all(x))
+        bits >>= x.size
+    return found
