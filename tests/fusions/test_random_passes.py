@@ -40,7 +40,7 @@ def outcome(body, device):
         fusion = fusion.over(Slices("t") if body.region == "slices" else boxes)
     views = ((fields[k], SUBSETS[parities]) for k, parities in body.arguments.values())
     results = fusion(0.75, *(x if subset == "full" else getattr(x, subset) for x, subset in views))
-    return [x.to_numpy() if isinstance(x, LatticeField) else x for x in (*fields, *results or ())]
+    return [x.to_numpy() if isinstance(x, LatticeField) else x for x in (*fields, *(results or ()))]
 
 
 def cut_at_random(monkeypatch, seed):
@@ -61,7 +61,9 @@ def test_a_body_does_what_numpy_does_however_it_is_cut(device, seed, monkeypatch
     arrays = [x.to_numpy().astype(complex).reshape(shape) for x in fields_of(body, device)]
     results = in_numpy(body, arrays, 0.75)
     found, error = outcome(body, device), max(map(ERRORS.get, body.precisions))
-    for got, right in zip(found, [*(x if body.ls else x[0] for x in arrays), *results], strict=True):
+    for got, right in zip(
+        found, [*(x if body.ls else x[0] for x in arrays), *results], strict=True
+    ):
         assert np.shape(got) == right.shape
         assert (abs(got - right) <= error * max(1, abs(right).max())).all()
 

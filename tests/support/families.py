@@ -53,6 +53,14 @@ def teamwork(x, y):
     return latred.sum((m @ m.T)[:3, :3]), blas.norm2(m)
 
 
+@latred.fused
+def relaxing(x, y):
+    """It has sweeps and interludes, with a scratch field and with sums of both kinds between."""
+    y += latred.shift(y, 1) @ np.linalg.inv(latred.sum(x.conj().T @ x))
+    y /= (size := blas.norm(y))
+    return 2 * size
+
+
 class Work:
     """Fresh, seeded inputs. Each method in FAMILIES changes them, or writes to `outs`."""
 
@@ -134,6 +142,9 @@ class Work:
 
     def stencil(self):
         smoothing(*self.fields[:2], 1, out=self.outs["number"])
+
+    def passes(self):
+        relaxing(*self.fields[:2], out=self.outs["number"])
 
     def loops(self):
         propagation(*self.fields[:2])

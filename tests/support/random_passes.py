@@ -93,7 +93,9 @@ class Writer:
         def shifted():
             steps, axis = self.pick([1, -1, 2]), self.pick([0, 1] + ["'s'"] * bool(self.ls))
             stays = parities == BOTH or steps == 2 or axis == "'s'"
-            return f"latred.shift({operand(parities if stays else BOTH - parities)}, {axis}, {steps})"
+            return (
+                f"latred.shift({operand(parities if stays else BOTH - parities)}, {axis}, {steps})"
+            )
 
         forms = [shifted] * 3 + [
             lambda: f"({operand()} {self.pick('+-')} {shifted()})",

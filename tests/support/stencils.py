@@ -103,6 +103,16 @@ def energies(U):
     return tuple(latred.sum(sum(squares[p] for p in PLANES if (3 in p) == t)) for t in (1, 0))
 
 
+def staples(U, mu, shift=shift):
+    """The sum of the six paths of three links that lead where link mu does."""
+
+    def both(nu):
+        upper = U[nu] @ shift(U[mu], nu) @ dagger(shift(U[nu], mu))
+        return upper + shift(dagger(U[nu]) @ U[mu] @ shift(U[nu], mu), nu, -1)
+
+    return sum(both(nu) for nu in range(4) if nu != mu)
+
+
 def flow_force(U, mu, shift=shift):
     def staples(nu):
         a, b = U[..., mu, :, :], U[..., nu, :, :]

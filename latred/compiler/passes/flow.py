@@ -92,13 +92,12 @@ class Flow:
         return found
 
     def _note(self, value: Value) -> None:
-        if value.is_sum or any(x in self._by_segment and x not in self.kept for x in value.inputs):
+        worked_out = (x for x in value.inputs if not (x.varies and x in self.kept))
+        if value.is_sum or not self._by_segment.isdisjoint(worked_out):
             self._by_segment.add(value)
         if value.varies or not value.has_sums:
             return
         inputs = () if value.is_sum else value.inputs
-        if not any(x in self._by_segment for x in value.inputs):
-            self._by_segment.add(value)
         sources = frozenset[Value]().union(*(self._sources.get(x, ()) for x in inputs))
         is_heavy = not self._is_heavy.isdisjoint(inputs) or isinstance(value.op, steps.Matrices)
         if len(sources) > _MOST_NUMBERS and not value.shape and value.type == "double":

@@ -119,8 +119,9 @@ class PassWriter:
         pending = [(root, parities)]
         while pending:
             value, on = state = pending[-1]
-            is_whole = isinstance(value.op, Halves) and on == BOTH
-            inputs = () if self._is_loaded(value) or is_whole else self._flow.inputs_on(value, on)
+            inputs = () if self._is_loaded(value) else self._flow.inputs_on(value, on)
+            if is_whole := isinstance(value.op, Halves) and on == BOTH:
+                inputs = [(x, BOTH) for x in value.inputs if not self._is_loaded(x)]
             if missing := [x for x in inputs if x not in self._done]:
                 pending += reversed(missing)
                 continue
@@ -153,8 +154,11 @@ class PassWriter:
         return step
 
     def _joined(self, even: Value, odd: Value) -> int:
-        """Each is loaded from a whole field, whose other half may hold anything."""
-        first, second = (self._loaded(x, as_whole=True) for x in (even, odd))
+        """What is loaded comes from a whole field, whose other half may hold anything."""
+        first, second = (
+            self._loaded(x, as_whole=True) if self._is_loaded(x) else self._done[x, BOTH]
+            for x in (even, odd)
+        )
         if first == second:
             return first
         total = self._add(steps.Coordinate(0))

@@ -400,7 +400,10 @@ def _is_holder(thing: Any) -> bool:
 
 
 def _is_fusion(thing: Any) -> bool:
-    return module_of(thing) == "latred.engine.call" and "_formula" in vars(thing)
+    return module_of(thing) in (
+        "latred.engine.call",
+        "latred.fusions.decorators",
+    ) and "_formula" in vars(thing)
 
 
 def _is_generated(name: str, member: Any) -> bool:

@@ -83,9 +83,9 @@ struct SiteTile {
   }
 };
 
-template <class... Slot>
-constexpr bool any_shares_fifth(Tuple<Slot...>) {
-  return ((Slot::sharing == Sharing::FIFTH) || ...);
+template <Sharing Shared, class... Slot>
+constexpr bool any_shares(Tuple<Slot...>) {
+  return ((Slot::sharing == Shared) || ...);
 }
 
 // Tiny sites go by Rows, which otherwise is void.
@@ -165,12 +165,14 @@ struct SiteAlgebraKernel {
   LATRED_INLINE static int apply_staged(const Layout& layout, const Geometry& geometry,
                                         const Unit& unit, const Bound<Op>& bound, i64& item,
                                         Buffer& tile) {
-    i64 sites[Slots::size][Map::contiguous ? 1 : Tile];
+    i64 sites[Slots::size][Map::contiguous && !any_shares<Sharing::BOX>(Slots{}) ? 1 : Tile];
     const int count = find_sites(layout, geometry, unit, item, sites, tile);
     const auto move = [&](auto inward) {
       each<Slots::size>([&](auto s) {
-        const If<Map::contiguous, InARow, const i64*> where = [&] {
-          if constexpr (Map::contiguous) return InARow{sites[s.value][0]};
+        constexpr bool in_a_row =
+            Map::contiguous && At<decltype(s), Slots>::sharing != Sharing::BOX;
+        const If<in_a_row, InARow, const i64*> where = [&] {
+          if constexpr (in_a_row) return InARow{sites[s.value][0]};
           else return sites[s.value];
         }();
         tile.fields[s].template move<inward.value>(bound.fields[s.value], where, count);
@@ -192,7 +194,7 @@ struct SiteAlgebraKernel {
       const Run run = Map::locate(layout, unit, item);
       i64 taken = lesser(lesser<i64>(Tile - count, run.count), unit.end - item);
       if (!Map::gaps || run.index >= 0) {
-        if (any_shares_fifth(Slots{}))
+        if (any_shares<Sharing::FIFTH>(Slots{}))
           taken = lesser(taken, geometry.half_volume - run.index % geometry.half_volume);
         each<Slots::size>([&](auto s) {
           using Slot = At<decltype(s), Slots>;
