@@ -104,6 +104,7 @@ Layout = struct(
     "Layout",
     **_integers("length segments units unit_stride unit_length tile_stride long_units short_units"),
     **_integers("segment_stride width columns parity half_stride first_index mirror strip"),
+    **_integers("boxes_are_checkered first_box_parity"),  # whether they are in even-odd order
     width_inverse=c_uint64,
     wraps=c_uint64 * 3,
     spans=c_int64 * 4,

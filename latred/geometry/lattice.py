@@ -108,11 +108,11 @@ class Lattice:
         """This rank's part, for fields that send no message and combine with any `.local`."""
         return self._with(comm=None)
 
-    def coarsened(self, box: Iterable[int]) -> Lattice:
+    def coarsened(self, box: Iterable[int], order: str = "lexicographic") -> Lattice:
         """The lattice of boxes that divide each rank's part."""
         box = _extents("box", box)
         dims, origin = (tuple(map(operator.floordiv, v, box)) for v in (self.dims, self.origin))
-        return self._with(dims=dims, origin=origin, order="lexicographic")
+        return self._with(dims=dims, origin=origin, order=order)
 
     def _with(self, **changes: object) -> Lattice:
         other = object.__new__(Lattice)

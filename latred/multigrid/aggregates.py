@@ -21,7 +21,7 @@ from latred.storage.storage import Storage
 class Aggregates(Boxes):
     """Boxes of one `shape`, x first, that tile a lattice. None may cross a rank.
 
-    `.coarse` is their lattice, in lexicographic order. `operation.over(aggregates)` returns
+    `.coarse` is their lattice, in the given `order`. `operation.over(aggregates)` returns
     LatticeFields on it, and an argument on it has one value for all the sites of a box. Nothing
     here sends a message.
     """

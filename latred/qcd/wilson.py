@@ -211,8 +211,16 @@ def _is_finite(number: object) -> bool:
 
 def _pair(out: Any, x: Any, subset: Subset | None) -> tuple[Any, Any]:
     """x is checked first: under a solver, it stands for the b that the user passed."""
+    if _is_usual(x, subset) and _is_usual(out, subset):
+        return out, x
     x = _spinors("x", x, subset)
     return _spinors("out", out, subset), x
+
+
+def _is_usual(x: Any, subset: Subset | None) -> bool:
+    """On a small lattice, the full checks would take as long as the kernel."""
+    is_spinor = type(x) is SpinorField and x._storage.site_shape == (4, 3)
+    return is_spinor and subset in (x._domain.subset, None)
 
 
 def _spinors(label: str, obj: Any, subset: Subset | None) -> Any:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from latred.backends.abi import inverse
 from latred.backends.segmentation import Map, MapKind, Segmentation
+from latred.geometry.domain import Domain
 from latred.geometry.lattice import Lattice
 from latred.regions.region import Region
 from latred.sealed import Sealed
@@ -24,7 +25,9 @@ class Boxes(Region, Sealed):
     coarse: Lattice
     _is_local = True
 
-    def __init__(self, lattice: Lattice, shape: Iterable[int]) -> None:
+    def __init__(
+        self, lattice: Lattice, shape: Iterable[int], order: str = "lexicographic"
+    ) -> None:
         name = type(self).__name__
         if not isinstance(lattice, Lattice):
             raise TypeError(f"{name}: lattice is a {type(lattice).__name__}. Pass a Lattice.")
@@ -44,7 +47,14 @@ class Boxes(Region, Sealed):
                     f"{name}: boxes of shape {box} do not divide {whose}, whose {axis} extent is "
                     f"{extent}. Choose a shape that divides {lattice.local_dims}."
                 )
-        vars(self).update(lattice=lattice, shape=box, coarse=lattice.coarsened(box))
+        if order not in ("lexicographic", "even-odd"):
+            raise ValueError(f'{name}: order is {order!r}. Use "lexicographic" or "even-odd".')
+        if (coarse := lattice.coarsened(box, order)).local_dims[0] % Domain(coarse).halves:
+            raise ValueError(
+                f"{name}: even-odd order needs an even number of boxes along x on each rank, but "
+                f"there are {coarse.local_dims[0]}. Choose another shape."
+            )
+        vars(self).update(lattice=lattice, shape=box, coarse=coarse)
 
     def _segmentation(
         self, name: str, reference: Storage, item_elements: int, over_ranks: bool
@@ -62,6 +72,8 @@ class Boxes(Region, Sealed):
             "extent": domain.geometry()["extent"],
             "parity": sum(domain.lattice.origin) + parities[0],
             "half_stride": reference.sites // 2,
+            "boxes_are_checkered": Domain(self.coarse).halves - 1,
+            "first_box_parity": sum(self.coarse.origin) % 2,
         }
         shape = (*self.shape, 1, 1, 1)[:4]
         is_whole = domain.subset == "full"
@@ -71,7 +83,7 @@ class Boxes(Region, Sealed):
             else Map(MapKind.HALF_BOXES, shape)
         )
         length = math.prod(self.shape + domain.fifth) * site_items
-        count, coarse_shape = self.coarse.local_volume, self.coarse.local_dims[::-1]
+        count, coarse_shape = self.coarse.local_volume, Domain(self.coarse).shape
         return Segmentation(boxes, count, length, coarse_shape, layout, run=site_items)
 
     def _check(self, name: str, fields: Sequence[Storage]) -> None:
@@ -89,10 +101,12 @@ class Boxes(Region, Sealed):
     def _lies_on_coarse(self, field: Storage) -> bool:
         if (domain := field.domain) is None:
             return False
-        return domain.halves == 1 and not domain.ls and _coincide(domain.lattice, self.coarse)
+        is_alike = (domain.lattice.order, domain.subset) == (self.coarse.order, "full")
+        return is_alike and not domain.ls and _coincide(domain.lattice, self.coarse)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.lattice}, {self.shape})"
+        order = ', order="even-odd"' * (self.coarse.order == "even-odd")
+        return f"{type(self).__name__}({self.lattice}, {self.shape}{order})"
 
 
 def _coincide(a: Lattice, b: Lattice) -> bool:

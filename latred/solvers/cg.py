@@ -9,6 +9,7 @@ from latred import Field, blas, default_arithmetic
 from latred.solvers import arguments, lookahead
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
+from latred.solvers.steps import cg_descent
 
 
 @default_arithmetic()
@@ -49,7 +50,7 @@ def cg(
 
 
 def iterate(problem: Problem, p: Field, ap: Field) -> None:
-    """Ten passes over a field an iteration, beside those of A and M."""
+    """An iteration reads or writes a field ten times, beside what A and M do."""
     A, x, r = problem.A, problem.x, problem.r
     z = r if problem.M is None else problem.space.zeros()
 
@@ -64,15 +65,13 @@ def iterate(problem: Problem, p: Field, ap: Field) -> None:
         blas.copy(p, z)
         while problem.goes_on(rr):
             A(ap, p)
-            pap = blas.re_dot_product(p, ap)
+            pap, rr = cg_descent(rz, p, ap, r)
             if not (0 < pap < math.inf and 0 < rz < math.inf):
                 problem.fail(pap, rz)
                 break
-            alpha = rz / pap
-            rr = blas.axpy_norm(-alpha, ap, r)
             if not rr < math.inf:
                 problem.fail(rr)
                 break
             previous, rz = rz, precondition(rr)
-            blas.axpy_zpbx(alpha, p, x, z, rz / previous)
+            blas.axpy_zpbx(previous / pap, p, x, z, rz / previous)
             problem.count(rr)

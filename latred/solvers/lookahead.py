@@ -7,6 +7,7 @@ NaN, which leaves x and p as they are from then on, and marks the place in the h
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from latred.backends import backend
 from latred.ranks.channel import agreed
 from latred.ranks.transport import uses_nccl
 from latred.solvers.problem import Problem
+from latred.solvers.steps import cg_descent
 from latred.storage.devices import resolve
 
 _MAX_DEFAULT_DEPTH = 8
@@ -37,17 +39,12 @@ def default_depth(x: Field) -> int:
 
 
 @fused
-def cg_residual_step(target: Real, rr: Real, pap: Real, ap: Array, r: Array) -> float:
-    is_due = (rr > target) & (pap > 0) & (pap < math.inf)
-    r -= np.where(is_due, rr / pap, math.nan) * ap
-    return blas.norm2(r)
-
-
-@fused
-def cg_direction_step(rr: Real, pap: Real, next_rr: Real, r: Array, p: Array, x: Array) -> None:
+def cg_step(target: Real, rr: Real, p: Array, ap: Array, r: Array, x: Array) -> Any:
+    pap, next_rr = cg_descent(np.where(rr > target, rr, math.nan), p, ap, r)
     is_taken = next_rr < math.inf
     x[...] = np.where(is_taken, x + rr / pap * p, x)
     p[...] = np.where(is_taken, r + next_rr / rr * p, p)
+    return pap, next_rr
 
 
 def iterate(problem: Problem, p: Field, ap: Field, depth: int) -> None:
@@ -56,18 +53,16 @@ def iterate(problem: Problem, p: Field, ap: Field, depth: int) -> None:
     depth = max(2, min(depth, problem.maxiter))
     history = Field(np.zeros(depth + 1)).to(device=x.device)
     *ring, pap = (Field(history.data[k : k + 1]) for k in range(depth + 1))
-    steps = [(ring[k - 1], ring[k]) for k in range(depth)]
+    steps = [(ring[k - 1], (pap, ring[k])) for k in range(depth)]
 
     for rr in problem.cycles():
         ring[-1][...] = rr
         blas.copy(p, r)
         while problem.goes_on(rr):
             batch = steps[: problem.maxiter - problem.iterations]
-            for before, after in batch:
+            for before, out in batch:
                 A(ap, p)
-                blas.re_dot_product(p, ap, out=pap)
-                cg_residual_step(target, before, pap, ap, r, out=after)
-                cg_direction_step(before, pap, after, r, p, x)
+                cg_step(target, before, p, ap, r, x, out=out)
 
             *found, last_pap = np.asarray(history).tolist()
             for rr in found[: len(batch)]:

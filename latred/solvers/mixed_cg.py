@@ -64,17 +64,14 @@ def mixed_cg(
         blas.axpby(1 - blas.re_dot_product(r, p) / growth / previous, r, rr / growth / previous, p)
         while True:
             low_A(ap, p)
-            pap = blas.re_dot_product(p, ap)
-            is_in_doubt = problem.iterations == 0 and not 1 / _EXTREME < pap / rr < _EXTREME
-            if is_in_doubt and (found := _in_range(problem, p)):
+            if problem.iterations == 0 and (found := _in_range(problem, rr, p, ap)):
                 low_A, gain = found
                 low_A(ap, p)
-                pap = blas.re_dot_product(p, ap)
+            pap, next_rr, sigma = _descent(rr, p, ap, r)
             if not 0 < pap < math.inf:
                 problem.fail(pap)
                 break
-            alpha, previous, size = rr / pap, rr, pap / rr
-            rr, sigma = blas.axpy_cg_norm(-alpha, ap, r)
+            alpha, previous, size, rr = rr / pap, rr, pap / rr, next_rr
             if not rr < math.inf:
                 problem.fail(rr)
                 break
@@ -86,6 +83,12 @@ def mixed_cg(
             # Polak and Ribière's β bears the rounding of r better than rr/previous does.
             blas.axpy_zpbx(step, p, x, r, (sigma if sigma > 0 else rr) / previous)
     return problem.result()
+
+
+@fused
+def _descent(rr: Real, p: Array, ap: Array, r: Array) -> Any:
+    pap = blas.re_dot_product(p, ap)
+    return pap, *blas.axpy_cg_norm(-(rr / pap), ap, r)
 
 
 @fused
@@ -105,8 +108,10 @@ def _scale_for(rr: float, size: float) -> float:
     return _power_of_two_over(norm * math.sqrt(size))
 
 
-def _in_range(problem: Problem, p: Field) -> tuple[Operator, float] | None:
+def _in_range(problem: Problem, rr: float, p: Field, ap: Field) -> tuple[Operator, float] | None:
     """For an A that is too large or small for float32: a multiple of it, applied as to x."""
+    if 1 / _EXTREME < blas.re_dot_product(p, ap) / rr < _EXTREME:
+        return None
     argument, product = problem.space.zeros(), problem.space.zeros()
     gain = 1.0
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from latred import Field, blas, block, default_arithmetic
+from latred import Array, Field, Real, blas, block, default_arithmetic, fused
 from latred.solvers.cg import iterate
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
+from latred.solvers.steps import for_vectors, step_length
 from latred.storage.foreign import host_values
 
 
@@ -61,7 +62,7 @@ def _iterate_together(
     for p in ps:
         blas.copy(p, r)
     offset, zeta, ratio = sigma - smallest, np.ones(len(xs)), np.ones(len(xs))
-    memory = 0.0  # β/α of the last iteration
+    memory, descend = 0.0, for_vectors(r, _descent)  # the first is β/α of the last iteration
 
     while problem.goes_on(rr):
         # The larger a shift, the sooner it is done.
@@ -69,14 +70,12 @@ def _iterate_together(
         offset, zeta, ratio = offset[:n], zeta[:n], ratio[:n]
 
         A(ap, ps[0])
-        pap = blas.axpy_re_dot(smallest, ps[0], ap)
+        previous, (pap, rr) = rr, descend(smallest, rr, ps[0], ap, r)
         if not 0 < pap < math.inf:
             return problem.fail(pap)
-        alpha, previous = rr / pap, rr
-        rr = blas.axpy_norm(-alpha, ap, r)
         if not rr < math.inf:
             return problem.fail(rr)
-        beta = rr / previous
+        alpha, beta = previous / pap, rr / previous
 
         with np.errstate(over="ignore", under="ignore"):  # a huge shift is done in one step
             ratio = 1 / (1 + alpha * (offset + memory * (1 - ratio)))
@@ -84,6 +83,12 @@ def _iterate_together(
             block.axpy_bzpcx(alpha * ratio, ps[:n], xs[:n], zeta, r, beta * ratio * ratio)
         problem.count(rr)
     return None
+
+
+@fused
+def _descent(shift: Real, rr: Real, p: Array, ap: Array, r: Array) -> tuple[float, float]:
+    pap = blas.axpy_re_dot(shift, p, ap)
+    return pap, blas.axpy_norm(-step_length(rr, pap), ap, r)
 
 
 def _checked(shifts: Any) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from common import bits, captured, integer_fields, wide
+from common import bits, captured, host, integer_fields, wide
 
 import latred
 from latred import Aggregates, Lattice, LatticeField, blas, block
@@ -13,6 +13,7 @@ CASES = {
     "even-odd": (BOXES, {}),
     "odd boxes, one parity": (Aggregates(LATTICE, (3, 1, 1, 2)), {"subset": "odd"}),
     "lexicographic, with s": (Aggregates(Lattice((9, 10)), (3, 2)), {"ls": 2}),
+    "even-odd boxes": (Aggregates(LATTICE, (2, 2, 1, 4), order="even-odd"), {}),
     "many small boxes": (Aggregates(Lattice((12, 6, 4, 4)), (2, 2, 1, 2)), {}),
 }
 
@@ -47,7 +48,7 @@ def test_an_update_takes_a_coefficient_and_gives_a_result_for_each_box(device, c
     x, y = fields(device, 2, boxes.lattice, **sites)
     (a,) = fields(device, 1, boxes.coarse, site=())
     new = in_boxes(y, boxes) + by_box(a)[:, None, None, None] * in_boxes(x, boxes)
-    for coefficient in (a, a.to("single"), a.to_numpy()):
+    for coefficient in (a, a.to("single"), host(a.data)):
         norms = blas.caxpy_norm.over(boxes)(coefficient, x, target := y.copy())
         assert (norms.lattice, norms.site_shape, norms.device) == (boxes.coarse, (), x.device)
         np.testing.assert_array_equal(in_boxes(target, boxes), new)

@@ -241,7 +241,7 @@ def test_check_every_changes_no_bit(xp, dtype, lowest, options, status):
 
 
 @pytest.mark.parametrize("check_every", [1, 4])
-def test_a_cg_iteration_makes_ten_passes_and_allocates_no_vector(xp, check_every):
+def test_a_cg_iteration_has_ten_accesses_and_allocates_no_vector(xp, check_every):
     diagonal, b, vectors = xp.linspace(1, 900, 303), xp.asarray(signed()), []
 
     def A(out, x):

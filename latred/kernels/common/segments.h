@@ -114,9 +114,36 @@ struct Boxes : Contiguous {
     return axis == 0 ? X : axis == 1 ? Y : axis == 2 ? Z : T;
   }
 
+  LATRED_INLINE static u32 box_count(const Layout& layout) {
+    u32 count = 1;
+    each<4>([&](auto axis) { count *= u32(layout.extent[axis.value]) / shape(axis.value); });
+    return count;
+  }
+
+  LATRED_INLINE static u32 parity_of(const Layout& layout, u32 box) {
+    u32 sum = layout.first_box_parity;
+    each<4>([&](auto axis) {
+      const u32 boxes = u32(layout.extent[axis.value]) / shape(axis.value);
+      sum += box % boxes, box /= boxes;
+    });
+    return sum % 2;
+  }
+
+  // The place on the coarse lattice of the box with this lexicographic number.
+  LATRED_INLINE static u32 segment_of(const Layout& layout, u32 box) {
+    if (!layout.boxes_are_checkered) return box;
+    return parity_of(layout, box) * (box_count(layout) / 2) + box / 2;
+  }
+
   // Twice the lexicographic number of the box's first site, plus its parity.
-  LATRED_INLINE static i64 origin(const Layout& layout, u32 box) {
+  LATRED_INLINE static i64 origin(const Layout& layout, u32 segment) {
     i64 number = 0, stride = 1, parity = layout.parity;
+    u32 box = segment;
+    if (layout.boxes_are_checkered) {
+      const u32 half = box_count(layout) / 2, is_odd = segment >= half;
+      box = 2 * (segment - is_odd * half);
+      box += is_odd ^ parity_of(layout, box);
+    }
     each<4>([&](auto axis) {
       const u32 boxes = u32(layout.extent[axis.value]) / shape(axis.value),
                 start = box % boxes * shape(axis.value);
@@ -146,7 +173,7 @@ struct Boxes : Contiguous {
             sites * layout.width - i64(within)};
   }
 
-  // The box that holds the site with these coordinates.
+  // The lexicographic number of the box that holds the site with these coordinates.
   LATRED_INLINE static u32 around(const Layout& layout, const int (&local)[4]) {
     u32 box = 0;
     each<4>([&](auto k) {

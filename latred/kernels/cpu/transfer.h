@@ -94,7 +94,7 @@ struct ProlongationKernel {
       const Site first(geometry, start + k);
       const i64 box = T::Boxes::around(arg.layout, first.local) - first.local[0] / T::Boxes::row;
       for (int x = first.local[0]; x < geometry.extent[0] && k < sites; x += 1 + geometry.even_odd)
-        boxes[k++] = box + x / T::Boxes::row;
+        boxes[k++] = T::Boxes::segment_of(arg.layout, box + x / T::Boxes::row);
     }
     for (int begin = 0; begin < n; begin += Group) {
       for (i64 k = 0; k < sites; ++k) {

@@ -89,7 +89,8 @@ struct ProlongationKernel {
     const u64 task = u64(blockIdx.x) * threads + threadIdx.x;
     const i64 site = task / pieces;
     if (site >= arg.geometry.sites) return;
-    const u32 box = T::Boxes::around(arg.layout, Site(arg.geometry, site).local);
+    const u32 box = T::Boxes::segment_of(
+        arg.layout, T::Boxes::around(arg.layout, Site(arg.geometry, site).local));
     if constexpr (pieces == 1) T{arg}.prolong_site(box, site);
     else T{arg}.template prolong<Count>(box, site, task % pieces * Count);
   }
