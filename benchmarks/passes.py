@@ -117,14 +117,12 @@ def multigrid(device, _):
     b = SpinorField.random(U.lattice, 1, device=device)
     print("| Mass | Solver | Iterations | ms |\n|---|---|---|---|")
     for mass in -0.36, -0.4:
-        D, made = qcd.Wilson(U, mass), []
-        set_up = min(
-            timeit.repeat(lambda D=D: made.append(names["multigrid"](D)), number=1, repeat=2)
-        )  # noqa: B023
+        D = qcd.Wilson(U, mass)
+        M, set_up = names["multigrid"](D), timeit.timeit(partial(names["multigrid"], D), number=1)
         print(f"| {mass} | The multigrid's set-up | | {1e3 * set_up:.0f} |")
         forms = {
             "Even-odd BiCGstab": partial(solvers.bicgstab, D.schur, D.schur.reduced(b)),
-            "Multigrid": partial(solvers.gcr, D, b, M=made[-1]),
+            "Multigrid": partial(solvers.gcr, D, b, M=M),
         }
         for label, solve in forms.items():
             result, time = solve(maxiter=5000), timeit.timeit(solve, number=1)

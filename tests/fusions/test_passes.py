@@ -11,7 +11,6 @@ from stencils import dagger, rolled, staples
 
 import latred
 from latred import Aggregates, Lattice, LatticeField, Real, Slices, blas, fused, shift
-from latred.backends import backend
 from latred.backends.cpu import launcher
 from latred.storage import devices
 
@@ -427,15 +426,3 @@ def test_a_reduce_arg_launches_every_pass(device):
     assert arg.X is x.data
     assert arg.Y is y.data
     assert (arg.traffic(), arg.partial is None) == (5 * x.nbytes, False)
-
-
-@pytest.mark.slow
-def test_passes_can_be_tuned(device):
-    (x,) = fields(device, 1)
-    expected = diffuse(x, 2)
-    with (
-        latred.tuning.enabled(),
-        counting(type(backend(devices.resolve(device))), "fused") as planned,
-    ):
-        assert diffuse(x, 2) == expected
-    assert planned.call_count > diffuse.passes(x, 2)

@@ -29,12 +29,13 @@ SHARED = """out_receives_the_global_result wide_results_are_global nan_on_one_ra
     extremes_and_their_indices_are_global a_users_reducer_is_global
     sums_are_exact_over_unequal_and_empty_parts a_flow_and_its_plaquette_ignore_the_grid
     a_freed_communicator_is_refused_before_any_write ranks_refuse_together
-    ranks_may_differ_in_all_but_the_formula""".split()  # noqa: SIM905
+    ranks_may_differ_in_all_but_the_formula a_cg_body_has_one_ranks_bits""".split()  # noqa: SIM905
 # Between ranks that take turns on a GPU, each message takes many milliseconds.
 ONLY_PRETENDED = """block_products_are_global time_slices_are_global
     sums_of_any_size_merge_as_on_one_rank started_reductions_end_in_any_order
     parities_precisions_and_batches_ignore_the_grid
-    halos_reach_every_neighbour other_formulas_are_refused_on_all_ranks""".split()  # noqa: SIM905
+    used_sums_are_global_on_each_slice halos_reach_every_neighbour
+    other_formulas_are_refused_on_all_ranks""".split()  # noqa: SIM905
 CHECKS = {name: jobs.CHECKS[name] for name in SHARED + ONLY_PRETENDED}
 SMALL = (4, 4, 4, 8)
 

@@ -24,7 +24,11 @@ def test_on_two_ranks(device, names, name):
     assert not (failure := failures("nccl_checks.py", names, device, 2)[name]), failure
 
 
-ON_FOUR = "a_flow_and_its_plaquette_ignore_the_grid", "the_even_odd_solve_has_one_ranks_fingerprint"
+ON_FOUR = (
+    "a_flow_and_its_plaquette_ignore_the_grid",
+    "the_even_odd_solve_has_one_ranks_fingerprint",
+    "a_cg_body_has_one_ranks_bits",
+)
 
 
 @pytest.mark.slow

@@ -160,3 +160,16 @@ def test_processes_that_save_at_once_or_die_keep_all_entries(tmp_path, monkeypat
     run(dying)
     saved = {(key.name, key.size_class) for key in latred.tuning.entries()}
     assert saved == {(name, k) for name in "ab" for k in range(30)}
+
+
+def test_each_pass_is_tuned_on_copies(xp, tune_file):
+    @latred.fused
+    def body(x, y):
+        t = x / blas.norm2(x) + y
+        y[...] = t / blas.norm2(t)
+
+    x, y = xp.ones(4096), xp.full(4096, 1 - 1 / 4096)
+    with tuning.enabled():
+        body(x, y)
+    assert_array_equal(host(y), 1 / 4096)
+    assert len(tuning.entries()) == body.passes(x, y) == 3

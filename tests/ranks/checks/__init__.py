@@ -3,4 +3,4 @@
 Each compares a field spread over ranks with NumPy, or bit for bit with the whole field on one rank.
 """
 
-from checks import files, formulas, halos, lattices, messages, physics, reductions, refusals  # noqa: F401
+from checks import files, formulas, halos, lattices, messages, passes, physics, reductions, refusals  # noqa: F401

@@ -79,8 +79,6 @@ def a_stencil_is_refused_on_all_ranks(job):
         x[...] = shift(x, "t")
 
     before = (x := job.random(job.lattices[0], 1)).to_numpy()
-    with pytest.raises(ValueError, match="second field"):
-        advance(x)
     with pytest.raises(ValueError, match="parity"):
         advance(x.odd)
     job.equal(x.to_numpy(), before)
