@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import stencils
+from families import relaxing
 from reducers import Fragments
 
 import latred
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 LATTICE = latred.Lattice((2, 2, 2, 2))
 MOMENTA, BOXES = latred.Slices("t", [(1, 0, 0)]), latred.Aggregates(LATTICE, (2, 2, 1, 1))
+CHECKERED = latred.Aggregates(LATTICE, (1, 2, 1, 1), order="even-odd")
 NEXT = latred.SiteKernel(
     """template <class Out, class In>
     LATRED_INLINE void next(const Site& site, Out out, In x) {
@@ -34,7 +36,11 @@ NEXT = latred.SiteKernel(
 
 
 def coarse():
-    return latred.LatticeField.zeros(BOXES.coarse, (2, 1), device="cuda")
+    return sites_on(BOXES, 2, 1)
+
+
+def sites_on(boxes, *shape):
+    return latred.LatticeField.zeros(boxes.coarse, shape, device="cuda")
 
 
 def field(precision="double", **shape):
@@ -66,6 +72,9 @@ CALLS = {
     "fixed point": lambda: blas.axpy_cg_norm(1, field("quarter"), field("half")),
     "per site": lambda: blas.heavy_quark_residual_norm(field(), field()),
     "extremes": lambda: blas.max_deviation(field("single"), field("single")),
+    "passes": lambda: relaxing(field(), field()),
+    "passes on large sites": lambda: relaxing.over(latred.Slices())(sites(8, 8), sites(8, 8)),
+    "even-odd boxes": lambda: CHECKERED.prolong(field(), [field()], sites_on(CHECKERED, 1)),
     "batch": lambda: blas.norm2([field()]),
     "time slices": lambda: timeslice.norm2(field()),
     "x slices": lambda: timeslice.norm2(field("half", spin=1), "x"),

@@ -56,6 +56,7 @@ def offline_gpu(model="H100"):
         gpu.Gpu: {"_open": compile_only, "resident_blocks": lambda *_: 264},
         CudaBackend: {
             "runner": find_memory,
+            "in_room": lambda self, scratch, size, work: work(np.zeros(size, np.uint8)),
             "constant": lambda self, array: Constant(array, address_of(array), True),
             "is_capturing": lambda self: False,
             "host_memory": lambda self, size: np.zeros(size, np.uint8),
