@@ -116,7 +116,7 @@ def multigrid(device, _):
     U = qcd.weak_field(Lattice((8 if device == "cpu" else 24,) * 4), 1, device, 0.2)
     b = SpinorField.random(U.lattice, 1, device=device)
     print("| Mass | Solver | Iterations | ms |\n|---|---|---|---|")
-    for mass in -0.36, -0.4:
+    for mass in -0.17, -0.19:  # and −0.2 is critical
         D = qcd.Wilson(U, mass)
         M, set_up = names["multigrid"](D), timeit.timeit(partial(names["multigrid"], D), number=1)
         print(f"| {mass} | The multigrid's set-up | | {1e3 * set_up:.0f} |")

@@ -61,12 +61,8 @@ def writer_for(
                 )
                 plan.point(arg.sources[column + part], "data", array, 8 * (first + part))
 
-    if (
-        len(by_value) == len(coefficients)
-        and starts[-1] == 1
-        and all(map(_is_number, coefficients))
-    ):
-        steps += [_number_writer(coefficients, tables[0][0].values)] if by_value else []
+    if by_value and starts[-1] == 1 and all(_is_number(c) for c, _ in by_value):
+        steps.append(_number_writer(by_value, tables[0][0].values))
     elif by_value:
         steps.append(_table_writer(name, by_value, tables, starts, columns[-1]))
     return in_sequence(steps)
@@ -130,20 +126,17 @@ def _is_number(coefficient: Coefficient) -> bool:
     return type(value) in NUMBER_TYPES and (coefficient.parts == 2 or dtype_of(value).kind != "c")
 
 
-def _number_writer(coefficients: Sequence[Coefficient], values: Any) -> CoefficientWriter:
+def _number_writer(by_value: list[tuple[Coefficient, int]], values: Any) -> CoefficientWriter:
     """The short path, for one launch and plain numbers."""
-    pack = struct.Struct(f"{sum(c.parts for c in coefficients)}d").pack_into
-    places = [(c.position, c.parts) for c in coefficients]
-    first, pick = places[0][0], itemgetter(*(position for position, _ in places))
-
-    starts = itertools.accumulate((parts for _, parts in places), initial=0)
-    columns = [(k, start, parts == 2) for (k, parts), start in zip(places, starts, strict=False)]
+    columns = [(c.position, column, c.parts == 2) for c, column in by_value]
+    pack, pick = struct.Struct(f"{len(columns)}d").pack_into, itemgetter(*(x[0] for x in columns))
+    first, start, _ = columns[0]
 
     def write_one(args: Sequence[Any]) -> None:
-        values[0] = args[first]
+        values[start] = args[first]
 
     def write_reals(args: Sequence[Any]) -> None:
-        pack(values, 0, *pick(args))
+        pack(values, 8 * start, *pick(args))
 
     def write_any(args: Sequence[Any]) -> None:
         for position, column, is_complex in columns:
@@ -152,7 +145,7 @@ def _number_writer(coefficients: Sequence[Coefficient], values: Any) -> Coeffici
             if is_complex:
                 values[column + 1] = value.imag
 
-    are_real = all(parts == 1 for _, parts in places)
-    write = write_any if not are_real else write_one if len(places) == 1 else write_reals
-    widens = any(dtype_of(c.value).char in "fF" for c in coefficients)
+    are_in_a_row = [x[1:] for x in columns] == [(start + k, False) for k in range(len(columns))]
+    write = write_any if not are_in_a_row else write_one if len(columns) == 1 else write_reals
+    widens = any(dtype_of(c.value).char in "fF" for c, _ in by_value)
     return in_default_mode(write) if widens else write
