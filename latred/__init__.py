@@ -17,6 +17,7 @@ from latred.files.loading import load
 from latred.files.saving import save
 from latred.float_mode import default_arithmetic
 from latred.fusions.decorators import fused
+from latred.fusions.derivatives import grad, vjp
 from latred.fusions.protocol import Fusion
 from latred.fusions.site_functions import expm, extent, fma, shift, take
 from latred.fusions.site_sum import sum as sum
@@ -29,6 +30,7 @@ from latred.reductions.segments import Segments
 from latred.regions import Slices
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.devices import available_devices
+from latred.torch_functions import torch_function
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split
@@ -69,6 +71,7 @@ __all__ = [
     "extent",
     "fma",
     "fused",
+    "grad",
     "hints",
     "load",
     "profile",
@@ -79,8 +82,10 @@ __all__ = [
     "stack",
     "take",
     "timeslice",
+    "torch_function",
     "transform_reduce",
     "tuning",
+    "vjp",
     "zeros_like",
 ]
 

@@ -15,6 +15,7 @@ from latred.compiler.trace.primitives import (
     magnitudes,
     mean,
     re_dot,
+    root,
     site_sum,
     tagged_largest,
     total,
@@ -43,11 +44,11 @@ def norm2(x: Array) -> float:
 
 
 def _norm_if_in_range(x: Array) -> float:
-    def root(plain: Any) -> Any:
-        in_range = np.where((plain >= _LEAST_PLAIN) & (plain < np.inf), np.sqrt(plain), np.nan)
-        return by_precision(x, double=in_range, single=np.sqrt(plain))
+    def size_of(plain: Any) -> Any:
+        in_range = np.where((plain >= _LEAST_PLAIN) & (plain < np.inf), root(plain), np.nan)
+        return by_precision(x, double=in_range, single=root(plain))
 
-    return finish(root, norm2(x))
+    return finish(size_of, norm2(x))
 
 
 @built_in("", first_try=_norm_if_in_range)
@@ -58,12 +59,12 @@ def norm(x: Array) -> float:
     large = norm2(np.where(size > 2.0**400, x, 0.0) * 2.0**-600)
     small = norm2(np.where(size < 2.0**-400, x, 0.0) * 2.0**600)
 
-    def root(large: Any, plain: Any, small: Any) -> Any:
-        in_range = np.where(plain < _LEAST_PLAIN, np.sqrt(small) * 2.0**-600, np.sqrt(plain))
-        scaled = np.where(plain == np.inf, np.sqrt(large) * 2.0**600, in_range)
-        return by_precision(x, double=scaled, single=np.sqrt(plain))
+    def size_of(large: Any, plain: Any, small: Any) -> Any:
+        in_range = np.where(plain < _LEAST_PLAIN, root(small) * 2.0**-600, root(plain))
+        scaled = np.where(plain == np.inf, root(large) * 2.0**600, in_range)
+        return by_precision(x, double=scaled, single=root(plain))
 
-    return finish(root, large, norm2(x), small)
+    return finish(size_of, large, norm2(x), small)
 
 
 @built_in("norm1")

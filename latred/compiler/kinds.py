@@ -50,8 +50,8 @@ class SlotSites(NamedTuple):
 class SiteKind(NamedTuple):
     """That of a call whose body sees sites. `axes` is empty if the fields have no lattice.
 
-    `extents` are those of the four axes and the fifth dimension, and `subsets` those of the slots,
-    once a body has asked for either.
+    `extents` are those of the four axes and the fifth dimension, and `subsets` those of the slots.
+    Along the `cut_axes`, a step may lead into another segment. All are there once a body has asked.
     """
 
     call: CallKind
@@ -61,3 +61,4 @@ class SiteKind(NamedTuple):
     phased_sites: int
     extents: tuple[int, ...] = ()
     subsets: tuple[str, ...] = ()
+    cut_axes: frozenset[int] = frozenset()

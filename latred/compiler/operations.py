@@ -1,7 +1,8 @@
 """The table of operations. Every level of the compiler names its operations by these rows.
 
-A new function of real numbers needs only a row here, and its C++ in kernels/common/functions.h.
-Any other row has a rule in arithmetic/rules.py, which spells it out in simpler ones.
+A new function of real numbers needs a row here, its C++ in kernels/common/functions.h, and its
+derivative in derivatives/rules.py. Any other row has a rule in arithmetic/rules.py, which spells it
+out in simpler ones.
 """
 
 from __future__ import annotations
@@ -78,10 +79,13 @@ NEGATIVE = Operation("negative", "negate", is_ufunc=True, cost=0, operator="-{0}
 FMA = Operation("fma", "fma", flops=2)
 SQUARE = Operation("square", is_ufunc=True)
 SQRT = Operation("sqrt", "sqrt", is_ufunc=True, flops=1, is_inexact=True)
+ROOT_OF_SQUARES = Operation("root_of_squares", is_inexact=True)  # which has the slope 0 at 0
 ABSOLUTE = Operation("absolute", "absolute", is_ufunc=True, on_masks=AND)
 MODULUS = Operation("modulus", "modulus", flops=4)
 MAXIMUM = Operation("maximum", "maximum", is_ufunc=True, on_masks=OR)
 MINIMUM = Operation("minimum", "minimum", is_ufunc=True, on_masks=AND)
+AT_LEAST = Operation("at_least", on_masks=OR)  # as in a clip, whose bound has no share in a tie
+AT_MOST = Operation("at_most", on_masks=AND)
 REMAINDER = Operation("remainder", "floor_remainder", is_ufunc=True, is_long=True)
 FLOOR_DIVIDE = Operation("floor_divide", "floor_quotient", is_ufunc=True, is_long=True)
 MINUS_ONE_TO = Operation("minus_one_to")
@@ -154,6 +158,7 @@ class MatrixFunction(NamedTuple):
 
 
 EXPM = MatrixFunction("exponential", 9, 3)  # without the squarings, which depend on the values
+EXPM_SLOPE = MatrixFunction("exponential_slope", 10, 3)  # of 3×3, along the matrix that follows
 INVERSE = MatrixFunction("inverse", 1.5)
 DETERMINANT = MatrixFunction("determinant", 1 / 3)
 SOLUTIONS = MatrixFunction("solutions", 1 / 3)  # for the right-hand sides that follow each matrix

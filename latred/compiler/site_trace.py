@@ -18,8 +18,12 @@ from latred.compiler.schedule import Outline, Schedule
 from latred.compiler.trace.offsets import Recall, needed_offsets
 from latred.compiler.trace.parameters import Parameter
 from latred.compiler.trace.steps import (
+    Coefficient,
     Complete,
     Coordinate,
+    Fitted,
+    Joined,
+    Placed,
     Read,
     Reduction,
     Scatter,
@@ -29,7 +33,7 @@ from latred.compiler.trace.steps import (
     Store,
     is_free,
 )
-from latred.compiler.trace.symbols import apply
+from latred.compiler.trace.symbols import Symbol, apply
 from latred.compiler.trace.tape import NeedsExtents, NeedsField, Trace, Traceable, expression
 from latred.float_mode import default_arithmetic
 from latred.geometry.halo import Offset
@@ -78,6 +82,7 @@ class SiteTrace(Trace):
         self._outside = {key: k for k, key in enumerate(outside, len(parameters) - len(outside))}
         self.flows: dict[object, Any] = {}  # what passes/ has made of it
         self.has_shift = False
+        self.batches_along_s = False  # and then each slice has all of a field that they share
         self.varies: list[bool] = []  # whether each step does so over the sites
         self.has_sums: list[bool] = []
         self._precisions: list[int] = []  # among PRECISIONS, or −1 if it was made like no field
@@ -105,11 +110,19 @@ class SiteTrace(Trace):
                 slot = self.kind.call.slot(position)
                 if (stored := self._sketch.stored_under(slot)) is not None:
                     self._recalls[number] = Recall(self._stores[stored], is_of_half=stored != slot)
+                array, shape, has_fifth = self._values[number]
+                if self.batches_along_s and has_fifth is False:
+                    return self.record(
+                        Fitted(shape, array.parts, True), Symbol(self, number, False)
+                    )
         return number
 
     def _note_sources(self, op: StepOp, inputs: Sequence[int]) -> None:
-        is_sum = isinstance(op, Complete)
-        varies = isinstance(op, Read | Coordinate | Shift | Reduction)
+        is_array = isinstance(op, Coefficient) and bool(self.parameters[op.position].value)
+        is_sum = (
+            is_array or isinstance(op, Complete) or (isinstance(op, Placed) and op.parities == 0)
+        )
+        varies = isinstance(op, Read | Coordinate | Shift | Reduction | Placed | Joined)
         self.varies.append(not is_sum and (varies or any(self.varies[k] for k in inputs)))
         self.has_sums.append(is_sum or any(self.has_sums[k] for k in inputs))
         if isinstance(op, Read):
@@ -179,7 +192,7 @@ class SiteTrace(Trace):
             cause = f"latred.{function} needs fields on a lattice, not plain arrays"
             raise self._sketch.error(cause)
         number = int(axis_number(self.name, self.kind.axes, axis))
-        if number == FIFTH_AXIS and not self._sketch.has_fifth:
+        if number == FIFTH_AXIS and (self.batches_along_s or not self._sketch.has_fifth):
             raise self._sketch.error("no field has a fifth dimension")
         return number
 
@@ -207,6 +220,13 @@ class SiteTrace(Trace):
     def returned_values(self) -> list[Value]:
         """The results that are fields. Only their shapes and kinds may be used."""
         return [self._values[step] for step in self._results(are_fields=True)]
+
+    @property
+    def returned_models(self) -> list[int | None]:
+        """If one of them is a field's gradient, the number of that among the call's fields."""
+        fields = [k for k, x in enumerate(self.parameters) if x.role == "field"]
+        positions = map(self.models.get, self._results(are_fields=True))
+        return [None if position is None else fields.index(position) for position in positions]
 
     @property
     def shifted_coefficients(self) -> set[tuple[int, int]]:

@@ -97,7 +97,7 @@ def stack(fields: Iterable[Any], axis: int = 0) -> Any:
     result = (
         kinds.pop()._of(storage)
         if len(kinds) == 1 and isinstance(given[0], Operand)
-        else Operand._on_lattice(storage)
+        else Operand._holding(storage)
     )
     for k, (_, field, *_) in enumerate(uses):
         part = result.site[(*[slice(None)] * axis, k)]._storage

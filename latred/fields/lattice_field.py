@@ -269,7 +269,7 @@ class LatticeField(Field):
         return f"{type(self).__name__}({traits})"
 
 
-Operand._on_lattice = LatticeField._of
+Operand._holding = lambda storage: (LatticeField if storage.domain else Field)._of(storage)
 
 
 class FifthSlices(Sealed, Generic[Sliced]):

@@ -161,7 +161,11 @@ def coefficients_of(
     found = []
     for position, (x, value) in enumerate(zip(formula.parameters, values, strict=True)):
         if x.role in COEFFICIENT_ROLES:
-            found.append(Coefficient(x.name, position, x.parts(parts), value, shape, members))
+            found.append(
+                Coefficient(
+                    x.name, position, x.parts(parts), value, shape + (x.value or ()), members
+                )
+            )
             found[-1].check(name, x.role == "real")
     return found
 

@@ -41,7 +41,7 @@ else:
         """
         if function is None:
             return functools.partial(fused, fma=fma)
-        return _fusion(Formula(function.__name__, function, is_users=True, uses_fma=bool(fma)))
+        return fusion_of(Formula(function.__name__, function, is_users=True, uses_fma=bool(fma)))
 
 
 def built_in(
@@ -55,7 +55,7 @@ def built_in(
 
     def decorate(function: Callable[..., Any]) -> Any:
         names = None if higher is None else tuple(higher.split())
-        fusion = _fusion(Formula(function.__name__, function, names))
+        fusion = fusion_of(Formula(function.__name__, function, names))
         if first_try:
             cheap = Formula(function.__name__, first_try, names)
             fusion = _after_trying(caller(FormulaOperation(cheap.name, cheap)), fusion)
@@ -100,7 +100,7 @@ def variant(fusion: Any, name: str, region: Region = WHOLE, **roles: Role) -> Ca
     return caller(FormulaOperation(name, fusion._formula, region, **roles))
 
 
-def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
+def fusion_of(formula: Formula, region: Region = WHOLE) -> Any:
     operation = FormulaOperation(formula.name, formula, region)
     fusion: Any = functools.wraps(formula.function)(caller(operation))
 
@@ -121,8 +121,8 @@ def _fusion(formula: Formula, region: Region = WHOLE) -> Any:
         return ReduceArg(operation, values, out, outs)
 
     fusion._formula, fusion.bytes, fusion.reduce_arg = formula, traffic, reduce_arg
-    fusion.over = over_regions(formula.name, functools.partial(_fusion, formula), region)
-    fusion.start = starter(operation)
+    fusion.over = over_regions(formula.name, functools.partial(fusion_of, formula), region)
+    fusion.start, fusion._region = starter(operation), region
     fusion.flops = lambda *args: sum(call.flops for call in calls(args))
     fusion.passes, fusion.source = lambda *args: len(calls(args)), default_arithmetic()(source)
     signature = operation.signature

@@ -86,6 +86,7 @@ class Formula:
         self.watch = Watch()
         self._shared, self._has_ranks = _Shared(History(name), States()), False
         self._constants: Hashable = None
+        self.derivatives: dict[Hashable, Any] = {}
         self._start_afresh()
 
     def _start_afresh(self) -> None:

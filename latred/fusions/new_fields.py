@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -34,13 +35,22 @@ def dealt_out(
     return [x for x, is_field in pairs if is_field], [x[0] for x, is_field in pairs if not is_field]
 
 
-def check_target(name: str, value: Value, field: Storage) -> None:
+def check_target(name: str, value: Value, field: Storage, model: Storage | None) -> None:
+    """A gradient has the sites of its `model`."""
+    if model and (field.shape != model.shape or _place(field) != _place(model)):
+        raise ValueError(f"{name}: out is unlike the field whose gradient it is to hold.")
+    if model:
+        return
     if not field.domain:
         raise TypeError(f"{name}: out is a plain array. For a returned value, pass a LatticeField.")
     if field.site_shape != value.shape:
         raise ValueError(
             f"{name}: out has the site shape {field.site_shape}, but the value {value.shape}."
         )
+
+
+def _place(field: Storage) -> object:
+    return field.domain and field.domain[1:]
 
 
 def precision_for(uses: Sequence[Use]) -> str:
@@ -60,6 +70,23 @@ def new_field(name: str, value: Value, reference: Storage, uses: Sequence[Use]) 
     return Storage.zeros(
         domain.shape + value.shape, value.shape, *kind, domain=domain, comm=reference.comm
     )
+
+
+def new_gradient(model: Storage, uses: Sequence[Use]) -> Storage:
+    """A plain array's is one too, and so has a floating-point type."""
+    precision = precision_for(uses)
+    if model.site_shape is None and precision not in PRECISIONS[2:]:
+        precision = "single"
+    found = model.blank(precision, in_planes=all(use.storage.in_planes for use in uses))
+    found.origin = model.origin
+    return found
+
+
+def _shown(origin: str, field: Storage) -> Any:
+    """As the kind of object that its model was."""
+    if field.domain or origin == "field":
+        return Operand._holding(field)
+    return sys.modules["torch"].from_dlpack(field.array) if origin == "tensor" else field.array
 
 
 class ReturnedFields:
@@ -82,7 +109,7 @@ class ReturnedFields:
             members,
         )
         self._device, numbers = backend(plan.device), {id(field): k for k, field in enumerate(new)}
-        self._makers = [field.maker() for field in new]
+        self._makers, self._origins = [x.maker() for x in new], [x.origin for x in new]
         self._links = [
             (*p, numbers[field], which) for p, field, which in plan.links if field in numbers
         ]
@@ -106,7 +133,7 @@ class ReturnedFields:
         return self._joined(new, found)
 
     def _joined(self, new: list[Storage], reduced: Any) -> Any:
-        fields, size = list(map(Operand._on_lattice, new)), self._members
+        fields, size = list(map(_shown, self._origins, new)), self._members
         values = iter(
             fields if size is None else (fields[k : k + size] for k in range(0, len(fields), size))
         )

@@ -52,7 +52,7 @@ def _shifted(field: Any, axis: Any, steps: int) -> Any:
     storage = storage_of(field, "shift: value")
     if not storage.domain:
         raise TypeError("shift: a plain array has no neighbours. Pass a LatticeField.")
-    result = _shift_field(field, axis, steps) if steps else Operand._on_lattice(storage).copy()
+    result = _shift_field(field, axis, steps) if steps else Operand._holding(storage).copy()
     own_class: Any = type(field)
     return own_class._of(result._storage) if isinstance(field, Operand) else result
 

@@ -14,7 +14,7 @@ from latred.compiler.scalars.site_program import SiteProgram
 from latred.compiler.site_trace import SiteTrace
 from latred.fusions.formula import Formula
 from latred.geometry.domain import Domain
-from latred.regions import Region
+from latred.regions import WHOLE, Region
 from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
 from latred.storage.storage import Storage, distinct
 
@@ -63,6 +63,8 @@ class Sites:
         self._parts, self._arguments = max(use.storage.parts for use in first), len(first)
         region._segmentation(name, field, field.site_elements, False)
         self._phased_sites = region._phased_sites(name, field)
+        axes = range(5) if field.domain and region is not WHOLE else ()
+        self.cut_axes = frozenset(k for k in axes if region._varies_along(name, field, k))
         for uses in member_uses:
             self.check_member(uses, first)
         if not formula.is_users:
@@ -86,7 +88,8 @@ class Sites:
             else ()
         )
         subsets = tuple(x.domain.subset if x.domain else "full" for x in distinct(arguments))
-        return self._formula.site_trace(kind, {"extents": extents, "subsets": subsets})
+        place = {"extents": extents, "subsets": subsets, "cut_axes": self.cut_axes}
+        return self._formula.site_trace(kind, place)
 
     def program(self, member: Member) -> SiteProgram:
         numbers = {field.identity: k for k, field in enumerate(distinct(member))}

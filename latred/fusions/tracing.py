@@ -90,9 +90,10 @@ def with_targets(
     if not (values and any(isinstance(out, Storage) for out in outs or ())):
         return member_uses, outs
     targets, outs = new_fields.dealt_out(name, outs, trace.are_fields, len(member_uses))
-    for value, column in zip(values, targets, strict=True):
+    for value, model, column in zip(values, trace.returned_models, targets, strict=True):
         for k, target in enumerate(column):
-            new_fields.check_target(name, value, target)
+            like = None if model is None else member_uses[k][model].storage
+            new_fields.check_target(name, value, target, like)
             member_uses[k].append(Use("out", target, written=True, group=k))
     for uses in member_uses:
         sites.check_member(uses, member_uses[0])

@@ -112,9 +112,8 @@ class Storage:
     def maker(self) -> Callable[[], Storage]:
         """A function that makes others like it, whose values are yet to be written."""
         kind = self.shape, self.site_shape, self.precision, self.is_complex, self.device
-        return partial(
-            Storage.zeros, *kind, False, self.in_planes, domain=self.domain, comm=self.comm
-        )
+        place = {"domain": self.domain, "comm": self.comm, "rank_sizes": self.rank_sizes}
+        return partial(Storage.zeros, *kind, False, self.in_planes, None, **place)
 
     def blank(
         self, precision: str | None = None, device: str | None = None, in_planes: bool = False
@@ -352,7 +351,9 @@ class Operand(Holder):
     """What Field is to the layers below it."""
 
     _storage: Storage
-    _on_lattice: ClassVar[Callable[[Storage], Any]]  # makes a LatticeField, once that exists
+    _holding: ClassVar[
+        Callable[[Storage], Any]
+    ]  # makes a Field or a LatticeField, once those exist
     _key: str | None  # the storage's key, or None if its owner must be asked first
 
     def _held(self) -> Iterable[Storage]:

@@ -4,17 +4,14 @@ With -m "", LATRED_TEST_SEEDS=1000:2000 runs those seeds.
 """
 
 import os
-import random
 
 import numpy as np
 import pytest
 from common import bits, slow_after
-from random_passes import SITE, SUBSETS, Writer, box_of, in_numpy
+from random_passes import SITE, SUBSETS, Writer, box_of, cut_at_random, in_numpy
 
 import latred
 from latred import Aggregates, Lattice, LatticeField, Slices, blas
-from latred.compiler.passes import cut
-from latred.compiler.passes.values import in_order
 
 SEEDS = range(*map(int, os.environ.get("LATRED_TEST_SEEDS", "18").split(":")))
 ERRORS = {"double": 1e-12, "single": 1e-4, "half": 1e-3}
@@ -41,16 +38,6 @@ def outcome(body, device):
     views = ((fields[k], SUBSETS[parities]) for k, parities in body.arguments.values())
     results = fusion(0.75, *(x if subset == "full" else getattr(x, subset) for x, subset in views))
     return [x.to_numpy() if isinstance(x, LatticeField) else x for x in (*fields, *(results or ()))]
-
-
-def cut_at_random(monkeypatch, seed):
-    """Views are left out: a half field's codes are moved as they are, but kept as numbers."""
-
-    def chosen(flow):
-        values, chooser = in_order(cut.ends_of(flow)), random.Random(seed)
-        return {x for x in values if x.can_be_kept and not x.is_view and chooser.random() < 0.4}
-
-    monkeypatch.setattr(cut, "costly_values", chosen)
 
 
 @pytest.mark.parametrize("seed", slow_after(2, SEEDS))

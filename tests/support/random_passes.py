@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latred.compiler.passes import cut
+from latred.compiler.passes.values import in_order
+
 EVEN, ODD, BOTH = 1, 2, 3
 SUBSETS = {EVEN: "even", ODD: "odd", BOTH: "full"}
 SITE = 2, 2
@@ -105,6 +108,16 @@ class Writer:
             lambda: f"{operand()}.conj().mT",
         ]
         return self.pick(forms)()
+
+
+def cut_at_random(monkeypatch, seed):
+    """Views are left out: a half field's codes are moved as they are, but kept as numbers."""
+
+    def chosen(flow):
+        values, chooser = in_order(cut.ends_of(flow)), random.Random(seed)
+        return {x for x in values if x.can_be_kept and not x.is_view and chooser.random() < 0.4}
+
+    monkeypatch.setattr(cut, "costly_values", chosen)
 
 
 def box_of(body):

@@ -19,6 +19,9 @@ Rule = TypeVar("Rule", bound=Callable[..., Number])
 
 RULES: dict[Operation, Callable[..., Number]] = {}
 
+# These differ only in their derivatives.
+_OTHER_NAMES = {op.ROOT_OF_SQUARES: op.SQRT, op.AT_LEAST: op.MAXIMUM, op.AT_MOST: op.MINIMUM}
+
 
 def _rule(operation: Operation) -> Callable[[Rule], Rule]:
     def attach(rule: Rule) -> Rule:
@@ -170,6 +173,10 @@ class Arithmetic(Builder):
         one = self.constant(1.0)
         factor = self.where(wide, one + self.negative(ratio), ratio + self.negative(one))
         return self.divide(self.multiply(x, factor), self.add(major, self.multiply(minor, ratio)))
+
+    @_rule_of_each(*_OTHER_NAMES)
+    def other_name(self, *numbers: Number, operation: Operation) -> Number:
+        return self.apply(_OTHER_NAMES[operation], *numbers)
 
     @_rule(op.ABSOLUTE)
     def absolute(self, x: Number) -> Number:

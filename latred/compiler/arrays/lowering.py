@@ -46,6 +46,7 @@ TOO_MANY_ARRAYS = f"with its shifts, a fusion may have {MAX_ARRAYS} steps. Split
 TOO_MANY_READS = f"a fusion may read {MAX_READS} sites from each. Split it"
 
 _NO_SUMS = Reduction.LARGEST, Reduction.TAGGED, op.WIDENED
+_WITH_ROWS = op.SOLUTIONS, op.EXPM_SLOPE
 
 
 class Value(NamedTuple):
@@ -135,6 +136,10 @@ class SiteLowering:
                 return self._scatter(places, *operands)
             case steps.Fitted(shape, parts, has_fifth):
                 return self._fitted(shape, parts, *operands)._replace(has_fifth=has_fifth)
+            case steps.Same() | steps.Placed():
+                return operands[0]
+            case steps.Joined():  # of which only the kind matters, as the passes choose
+                return self._elementwise(op.ADD, *operands)
             case steps.Sum(rows, shape):
                 return self._contract(contractions.sum_of(rows, shape), False, *operands)
             case steps.Across(operation):
@@ -184,7 +189,8 @@ class SiteLowering:
         parts = self._parameters[position].parts(self._kind.call.parts)
         number = self._scalar.coefficient(len(self.coefficients), parts)
         self.coefficients.update(dict.fromkeys(number, position))
-        return Value(self.graph.numbers(number))
+        shape = self._parameters[position].value or ()  # which only an interlude can take
+        return self._fitted(shape, parts, Value(self.graph.numbers(number)))
 
     def _coordinate(self, axis: int) -> Value:
         return Value(self.graph.coordinate(axis), (), axis == FIFTH_AXIS or None)
@@ -331,7 +337,7 @@ class SiteLowering:
 
     def _matrices(self, function: MatrixFunction, x: Value) -> Value:
         *stack, rows, order = (0, 0, *x.shape)[min(2, len(x.shape)) :]
-        if not (order and x.array.size) or (rows != order and function is not op.SOLUTIONS):
+        if not (order and x.array.size) or (rows != order and function not in _WITH_ROWS):
             raise self.error(f"this needs square matrices, but the site shape is {x.shape}")
         shapes = {op.DETERMINANT: (), op.SOLUTIONS: (rows - order, order)}
         shape = *stack, *shapes.get(function, (order, order))

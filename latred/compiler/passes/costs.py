@@ -11,21 +11,37 @@ import numpy as np
 
 from latred.compiler.limits import MAX_READS
 from latred.compiler.operations import Operation
-from latred.compiler.passes.values import Halves, Value, in_order
-from latred.compiler.positions import HERE, Places, moved_by, places_in
-from latred.compiler.trace.steps import Gather, Scatter, Shift
+from latred.compiler.passes.values import Value, in_order
+from latred.compiler.positions import HERE, Places, moved_by
+from latred.compiler.trace.steps import Joined, Shift, sources_of
 from latred.geometry.halo import Offset
 
-# In operations for each real number: a load from the cache, and a load or a store that goes to
-# memory. That is 32 on an H100, but a pass of its own must also pay for its launch and its compile.
-LOAD, STREAM = 4, 96
+# In operations for each real number on an H100: a load from the cache, a load or a store that goes
+# to memory, and one in a pass of its own, which must also pay for its launch and its compile.
+LOAD, _STREAM, _STREAM_IN_NEW_PASS = 4, 24, 96
 
 Need = dict[Offset, int]  # a bit for each element that is needed at an offset
 
 
 def costly(ends: Sequence[Value], kept: Collection[Value]) -> set[Value]:
+    """Once a pass is there anyway, it may as well take its values a little further."""
+    values = in_order(ends)
+    if not (found := _chosen(values, ends, kept, ())):
+        return found
+    levels, newest = dict[Value, int](), dict[Value, int]()  # and of the kept ones behind each
+    for value in values:
+        behind = max((newest[x] for x in value.inputs), default=-1)
+        level = max((levels[x] for x in value.inputs), default=0) + value.is_sum
+        levels[value] = max(level, behind + 1) if isinstance(value.op, Shift) else level
+        newest[value] = levels[value] if value in found else behind
+    return _chosen(values, ends, kept, {x for x in values if newest[x] == levels[x]})
+
+
+def _chosen(
+    values: Sequence[Value], ends: Sequence[Value], kept: Collection[Value], near: Collection[Value]
+) -> set[Value]:
     """From the ends backwards, since what is kept is needed only at the site itself."""
-    values, found = in_order(ends), set[Value]()
+    found = set[Value]()
     uses = Counter([*ends, *(x for value in values for x in value.inputs)])
     needs = {end: _whole(end) for end in ends}
     for value in reversed(values):
@@ -34,7 +50,7 @@ def costly(ends: Sequence[Value], kept: Collection[Value]) -> set[Value]:
             break
         if value.is_sum or value in kept:
             need = _whole(value)
-        elif len(need) > 1 and _is_worth_keeping(value, need, uses):
+        elif len(need) > 1 and _is_worth_keeping(value, need, uses, value in near):
             found.add(value)
             need = _whole(value)
         _hand_down(value, need, needs)
@@ -49,13 +65,14 @@ def _all(value: Value) -> int:
     return (1 << value.size) - 1
 
 
-def _is_worth_keeping(value: Value, need: Need, uses: Counter[Value]) -> bool:
+def _is_worth_keeping(value: Value, need: Need, uses: Counter[Value], has_pass: bool) -> bool:
     """Only the work counts that nothing else needs. The rest has its own turn."""
     needed = reduce(or_, need.values()).bit_count()
     times = sum(elements.bit_count() for elements in need.values()) / value.size if needed else 0
     if times <= 1 or not value.can_be_kept or isinstance(value.op, Shift):
         return False
-    price = STREAM * value.reals * (1 + (value.stored_in is None))
+    price = (_STREAM if has_pass else _STREAM_IN_NEW_PASS) * value.reals
+    price *= 1 + (value.stored_in is None)
     operations, loads, seen, pending = 0.0, -value.reals, Counter[Value](), [value]
     while pending:
         step = pending.pop()
@@ -88,19 +105,12 @@ def _places(value: Value) -> Places | None:
     """Where each element comes from, if it only rearranges its inputs' and any of them is made."""
     if all(x.is_original for x in value.inputs):
         return None
-    if isinstance(value.op, Gather):
-        return value.op.places.ravel()
-    if isinstance(value.op, Scatter) and value.op.places is not None:
-        places, sources = np.arange(value.size), np.empty_like(value.op.places)
-        sources[...] = places_in(value.inputs[1].shape)
-        places[value.op.places] = value.size + sources
-        return places
-    return None
+    return sources_of(value.op, [x.shape for x in value.inputs])
 
 
 def _of_inputs(value: Value, elements: int, places: Places | None) -> list[int]:
     if places is None:
-        is_alike = isinstance(value.op, Operation | Shift | Halves)
+        is_alike = isinstance(value.op, Operation | Shift | Joined)
         return [elements if is_alike and x.shape == value.shape else _all(x) for x in value.inputs]
     octets = np.frombuffer(elements.to_bytes(-(-value.size // 8), "little"), np.uint8)
     chosen = np.zeros(sum(x.size for x in value.inputs), bool)

@@ -12,9 +12,10 @@ from latred.compiler.passes.flow import End, Flow, Held
 from latred.compiler.passes.homes import Home, Scratch, homes_of
 from latred.compiler.passes.parities import BOTH
 from latred.compiler.passes.placing import Cell, Placing, Task, cells_of
-from latred.compiler.passes.tapes import Pass, PassWriter
-from latred.compiler.passes.values import Halves, Value, in_order
+from latred.compiler.passes.tapes import Pass, PassWriter, first_slice_into
+from latred.compiler.passes.values import Value, in_order
 from latred.compiler.site_trace import SiteTrace
+from latred.compiler.trace.steps import Joined
 
 _MOST_DELIVERED = 8  # results that are sure to fit one interlude
 
@@ -24,13 +25,9 @@ class Cut(NamedTuple):
 
     passes: list[Pass]
     homes: dict[Value, Home]
+    scratch: list[Scratch]
     numbers: list[Value]
     deliveries: int
-
-    @property
-    def scratch(self) -> list[Scratch]:
-        memories = (home.memory for home in self.homes.values())
-        return list(dict.fromkeys(x for x in memories if isinstance(x, Scratch)))
 
 
 def ends_of(flow: Flow) -> list[Value]:
@@ -40,7 +37,7 @@ def ends_of(flow: Flow) -> list[Value]:
 
 def may_be_cut(trace: SiteTrace) -> bool:
     """Whether it is worth a look, even if its sites allow one pass."""
-    return trace.has_shift or trace.uses_sums
+    return trace.has_shift or trace.uses_sums or trace.is_derived
 
 
 def uses_sums(flow: Flow) -> bool:
@@ -74,7 +71,7 @@ def cut(flow: Flow, fields: Sequence[Held], costly: set[Value]) -> Cut:
     ]
     ends = [*(task.value for task in stores), *flow.numbers]
     values = _with_parities(flow, stores, ends)
-    joins = (x for x in values if isinstance(x.op, Halves) and x.parities == BOTH)
+    joins = (x for x in values if isinstance(x.op, Joined) and x.parities == BOTH)
     in_wholes = {half for join in joins for half in join.inputs if not half.is_original}
     kept = {x for x in values if x.is_sum} | flow.kept | costly | in_wholes
     if len(flow.numbers) > _MOST_DELIVERED:  # an early one might replace a later one's coefficient
@@ -84,9 +81,10 @@ def cut(flow: Flow, fields: Sequence[Held], costly: set[Value]) -> Cut:
     kept = keeping.with_crossing(ends, kept | keeping.shifted_stores(ends), written)
 
     placing = Placing(flow, fields, (x for x in values if x in kept), stores)
-    last = placing.passes[max(place for place, tasks in placing.passes.items() if tasks)]
+    last = placing.passes.get(placing.last_place, [])
     own = [task.value for task in last if task.keeps and task.value.is_sum]
     is_direct = len(own) == len(flow.numbers) and set(own) == set(flow.numbers)
+    is_direct &= not (own and any(held.lacks_fifth for held in fields))
     if not is_direct:
         placing.deliver(flow.numbers)
     homes = homes_of(placing, fields, flow.precision, in_wholes)
@@ -95,10 +93,22 @@ def cut(flow: Flow, fields: Sequence[Held], costly: set[Value]) -> Cut:
         is_result = is_direct and task.value in own
         return is_result, flow.numbers.index(task.value) if is_result else task.value.number
 
-    writer = PassWriter(flow, fields, placing, homes)
+    # A pass with a fifth dimension cannot store to a field that has none, so that gets a copy.
+    end = placing.last_place[0] + 1, 0
+    slices = {
+        x.field: Scratch(x.value.shape, x.value.parts, flow.precision, x.parities, x.place, end)
+        for x in stores
+        if x.field is not None and fields[x.field].lacks_fifth
+    }
+    writer = PassWriter(flow, fields, placing, homes, slices)
     groups = [sorted(tasks, key=order) for _, tasks in sorted(placing.passes.items()) if tasks]
     deliveries = sum(tasks[0].result is not None for tasks in groups)
-    return Cut(list(map(writer.write, groups)), homes, flow.numbers, deliveries)
+    passes = list(map(writer.write, groups))
+    sweeps = len(passes) - deliveries
+    passes[sweeps:sweeps] = map(first_slice_into, slices, slices.values())
+    memories = [*(home.memory for home in homes.values()), *slices.values()]
+    scratch = list(dict.fromkeys(x for x in memories if isinstance(x, Scratch)))
+    return Cut(passes, homes, scratch, flow.numbers, deliveries)
 
 
 def _stores(flow: Flow, fields: Sequence[Held]) -> list[End]:

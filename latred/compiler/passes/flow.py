@@ -12,7 +12,7 @@ from latred.compiler.arithmetic.nodes import Level
 from latred.compiler.arrays.body import work_of
 from latred.compiler.passes.parities import BOTH, EVEN, ODD, SUBSET_OF, Supply, each_of, reached
 from latred.compiler.passes.parities import supplies as supplies_of
-from latred.compiler.passes.values import Halves, Original, Value, ValueOp
+from latred.compiler.passes.values import Original, Value, ValueOp
 from latred.compiler.site_trace import SiteTrace
 from latred.compiler.trace import steps
 from latred.compiler.trace.digests import described
@@ -28,6 +28,7 @@ class Held(NamedTuple):
     memory: int  # which a field shares with its other names, and with its halves
     parities: int
     precision: str
+    lacks_fifth: bool = False  # which the call has, though this is stored to
 
 
 class Setting(NamedTuple):
@@ -83,7 +84,7 @@ class Flow:
         return replace(like, op=op, inputs=inputs, number=next(self._numbers), **fresh)
 
     def _once(self, value: Value) -> Value:
-        what = value.op if isinstance(value.op, Original | Halves) else described(value.op)
+        what = value.op if isinstance(value.op, Original) else described(value.op)
         key = what, value.inputs, value.varies, value.parities
         if (found := self._known.get(key)) is None:
             found = self._known[key] = value
@@ -93,7 +94,8 @@ class Flow:
 
     def _note(self, value: Value) -> None:
         worked_out = (x for x in value.inputs if not (x.varies and x in self.kept))
-        if value.is_sum or not self._by_segment.isdisjoint(worked_out):
+        is_given = isinstance(value.op, steps.Coefficient) and self.trace.is_derived
+        if value.is_sum or is_given or not self._by_segment.isdisjoint(worked_out):
             self._by_segment.add(value)
         if value.varies or not value.has_sums:
             return
@@ -102,7 +104,7 @@ class Flow:
         is_heavy = not self._is_heavy.isdisjoint(inputs) or isinstance(value.op, steps.Matrices)
         if len(sources) > _MOST_NUMBERS and not value.shape and value.type == "double":
             self.kept.add(value)
-        elif is_heavy or len(sources) > _MOST_NUMBERS or (value.is_sum and value.shape):
+        elif is_heavy or len(sources) > _MOST_NUMBERS or (value.shape and not inputs):
             self._is_heavy.add(value)
         is_source = value.is_sum or value in self.kept
         self._sources[value] = frozenset([value]) if is_source else sources
@@ -133,7 +135,11 @@ class Flow:
                 return self._store(number, self._fields[position], *inputs)
             case Complete():
                 return self._sum(self.trace.steps[number].inputs[0])
-            case Shift(steps=0):
+            case Shift(steps=0) | steps.Same() | steps.Placed():
+                return inputs[0]
+            case steps.Joined():
+                inputs = list(map(self._as_stored, inputs))
+            case Fitted() if self._fits(inputs[0], step):
                 return inputs[0]
             case Shift(axis) if axis in self.setting.cut_axes and inputs[0] in self._by_segment:
                 inputs = [self._through_memory(self._for_sites(inputs[0]), varies=True)]
@@ -195,7 +201,7 @@ class Flow:
         if not others:
             return first
         has_sums = first.has_sums or others[0].has_sums
-        return self._once(self._new(original, Halves(), first, *others, has_sums=has_sums))
+        return self._once(self._new(original, steps.Joined(), first, *others, has_sums=has_sums))
 
     def _as_stored(self, value: Value) -> Value:
         """A copy is a value of its own, which can be kept where it is stored."""
@@ -240,7 +246,7 @@ class Flow:
 
     def inputs_on(self, value: Value, parities: int) -> Sequence[tuple[Value, int]]:
         """The inputs that it needs to be worked out on some parities, with those of each."""
-        if isinstance(value.op, Halves):
+        if isinstance(value.op, steps.Joined):
             pairs = zip(value.inputs, (EVEN, ODD), strict=True)
             return [(x, parity) for x, parity in pairs if parity & parities]
         if isinstance(value.op, Shift):

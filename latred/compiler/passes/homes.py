@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeAlias
 from latred.compiler.passes.flow import Held
 from latred.compiler.passes.parities import BOTH, each_of
 from latred.compiler.passes.placing import Cell, Placing, Task, cells_of
-from latred.compiler.passes.values import Value
-from latred.compiler.trace.steps import Shape
+from latred.compiler.passes.values import Value, in_order
+from latred.compiler.trace.digests import Forms
+from latred.compiler.trace.steps import Einsum, Shape
 
 Place: TypeAlias = tuple[int, int]
 
@@ -70,13 +71,13 @@ def homes_of(
                 held = fields[field]
                 has_whole = any(x.memory == held.memory and x.parities == BOTH for x in fields)
                 suits = (held.precision, held.parities) == (precision, value.parities)
-                suits &= has_whole or value not in in_wholes
+                suits &= (has_whole or value not in in_wholes) and not held.lacks_fifth
                 if suits and _moves_in(maker, readers[value], cells_of(held), stays):
                     homes[value] = Home(field)
                     break
             else:
                 homeless.append(maker)
-    return homes | _in_scratch(homeless, readers, precision, in_wholes)
+    return homes | _in_scratch(placing, homeless, readers, precision, in_wholes)
 
 
 def _moves_in(
@@ -90,12 +91,33 @@ def _moves_in(
     return fits
 
 
+def _forms_and_ages(placing: Placing) -> tuple[Forms[Value], dict[Value, float]]:
+    """A value's age is the number of the first product that its own pass makes for it."""
+    forms, ages = Forms[Value](), dict[Value, float]()
+    for value in in_order(placing.makers):
+        forms.note(value, value.op, value.inputs)
+        own = (ages[x] for x in value.inputs if x not in placing.makers)
+        ages[value] = min(own, default=math.inf)
+        if isinstance(value.op, Einsum):
+            ages[value] = min(ages[value], value.number)
+    return forms, ages
+
+
 def _in_scratch(
-    makers: list[Task], readers: dict[Value, list[Task]], usual: str, in_wholes: Collection[Value]
+    placing: Placing,
+    makers: list[Task],
+    readers: dict[Value, list[Task]],
+    usual: str,
+    in_wholes: Collection[Value],
 ) -> dict[Value, Home]:
-    """Like values that a stencil loads share one field, so that its loops can run over them."""
+    """Like values of a stencil share one field, so that its loops can run over them.
+
+    They are in the order of their ages, so that those which share their work have the same row.
+    """
+    forms, ages = _forms_and_ages(placing)
+    stencils = {x.place for x in placing.tasks if any(y.elsewhere for y in x.reads.values())}
     groups: dict[object, tuple[Scratch, list[Value]]] = {}
-    for maker in makers:
+    for maker in sorted(makers, key=lambda x: (x.place, ages[x.value])):
         value, tasks = maker.value, readers.get(maker.value, [maker])
         scratch = Scratch(
             value.shape,
@@ -105,8 +127,8 @@ def _in_scratch(
             maker.place,
             max(task.place for task in tasks),
         )
-        is_moved = value.varies and any(task.reads[value].elsewhere for task in tasks)
-        key = astuple(scratch) if is_moved and not value.precision else value
+        may_share = value.varies and not stencils.isdisjoint(x.place for x in (maker, *tasks))
+        key = (astuple(scratch), forms[value]) if may_share and not value.precision else value
         groups.setdefault(key, (scratch, []))[1].append(value)
 
     homes, ending = dict[Value, Home](), dict[object, list[Scratch]]()

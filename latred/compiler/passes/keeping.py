@@ -13,8 +13,10 @@ from latred.compiler.passes.costs import LOAD
 from latred.compiler.passes.values import Original, Value, in_order
 from latred.compiler.trace.steps import Shift
 
-_CHEAP = 5 * LOAD  # for each real number: a few loads, and a few operations
-_MOST_PERISHABLE = 16
+# The operations for each real number that are worth doing again: if their inputs must be loaded
+# for that, and if the pass loads them anyway.
+_CHEAP, _CHEAP_AT_HAND = 5 * LOAD, 12 * LOAD
+_MOST_SOURCES = 16
 
 
 class _Origin(NamedTuple):
@@ -23,7 +25,7 @@ class _Origin(NamedTuple):
     level: int  # the first pass that could do so
     newest: int  # the last level of any kept value there
     weight: float
-    perishable: frozenset[Value]  # some of those in memory that could serve for others
+    sources: frozenset[Value]  # up to some number of the values there
 
 
 def shifted_stores(ends: Sequence[Value]) -> set[Value]:
@@ -41,14 +43,25 @@ def with_crossing(ends: Sequence[Value], kept: set[Value], stored: set[int]) -> 
     """Add those that are made in one pass and needed in a later one. `stored` are fields."""
     values = in_order(ends)
     uses = Counter([*ends, *(x for value in values for x in value.inputs)])
-    while True:
-        origins = _origins(values, kept, stored)
+    lasting = {x for x in values if isinstance(x.op, Original) and x.op.field not in stored}
+    while found := _crossing(values, ends, kept, uses, lasting):
+        kept = kept | found
+    return kept
+
+
+def _crossing(
+    values: Sequence[Value],
+    ends: Sequence[Value],
+    kept: set[Value],
+    uses: Counter[Value],
+    lasting: set[Value],
+) -> set[Value]:
+    origins, viewed = _origins(values, kept), dict[Value, Value]()
+    for value in values:
+        viewed[value] = viewed[value.inputs[0]] if value.is_view and value not in kept else value
+    loaded: dict[Value, int] = {}  # the last level that is known to need each
+    for _ in range(2):  # so that the first of some like values knows as much as the last
         levels, found = {end: {origins[end].level} for end in ends}, set[Value]()
-        viewed, loaded = dict[Value, Value](), dict[Value, int]()  # the last level so far
-        for value in values:
-            viewed[value] = (
-                viewed[value.inputs[0]] if value.is_view and value not in kept else value
-            )
         for value in reversed(values):
             needed, origin = levels.pop(value), origins[value]
             if value.is_sum:
@@ -56,19 +69,17 @@ def with_crossing(ends: Sequence[Value], kept: set[Value], stored: set[int]) -> 
             elif value in kept:
                 needed = {origin.level}
             elif max(needed) > origin.level and not _is_part(value, kept, uses):
-                last = min((loaded.get(x, -1) for x in origin.perishable), default=-1)
-                if not _can_wait(value, origin, len(needed), last >= max(needed)):
+                is_at_hand = all(loaded.get(x, -1) >= max(needed) for x in origin.sources)
+                if not _can_wait(value, origin, len(needed), is_at_hand, origin.sources - lasting):
                     found.add(value)
                     needed = {origin.level}
             for x in value.inputs:
                 levels.setdefault(x, set()).update(needed)
                 loaded[viewed[x]] = max(loaded.get(viewed[x], -1), *needed)
-        if not found:
-            return kept
-        kept = kept | found
+    return found
 
 
-def _origins(values: Sequence[Value], kept: set[Value], stored: set[int]) -> dict[Value, _Origin]:
+def _origins(values: Sequence[Value], kept: set[Value]) -> dict[Value, _Origin]:
     own, seen = dict[Value, _Origin](), dict[Value, _Origin]()  # and as its users see it
     for value in values:
         inputs = [seen[x] for x in value.inputs]
@@ -79,17 +90,15 @@ def _origins(values: Sequence[Value], kept: set[Value], stored: set[int]) -> dic
         weight = min(1e18, value.cost + sum(x.weight for x in inputs))
         if value.is_view and value.inputs[0].reals:
             weight *= min(1, value.reals / value.inputs[0].reals)
-        leaves = sorted({leaf for x in inputs for leaf in x.perishable}, key=lambda x: x.number)
+        sources = sorted({source for x in inputs for source in x.sources}, key=lambda x: x.number)
         own[value] = seen[value] = _Origin(
-            level, newest, weight, frozenset(leaves[:_MOST_PERISHABLE])
+            level, newest, weight, frozenset(sources[:_MOST_SOURCES])
         )
         if not value.varies:
             seen[value] = _Origin(level, -1, 0, frozenset())
-        elif isinstance(value.op, Original):
-            perishable = frozenset([value] * (value.op.field in stored))
-            seen[value] = _Origin(0, -1, LOAD * value.reals, perishable)
-        elif value in kept:
-            seen[value] = _Origin(level, level, LOAD * value.reals, frozenset([value]))
+        elif value.is_original or value in kept:
+            newest = -1 if value.is_original else level
+            seen[value] = _Origin(level, newest, LOAD * value.reals, frozenset([value]))
     return own
 
 
@@ -102,12 +111,18 @@ def _is_part(value: Value, kept: set[Value], uses: Counter[Value]) -> bool:
     return is_there or whole.reals <= value.reals or not value.can_be_kept
 
 
-def _can_wait(value: Value, origin: _Origin, passes: int, is_loaded_anyway: bool) -> bool:
-    """Whether the passes that need it had better work it out themselves."""
-    is_cheap = origin.weight <= _CHEAP * value.reals
-    if not origin.perishable:
-        return is_cheap or (passes == 1 and not value.has_sums)
-    if value.stored_in is not None or len(origin.perishable) == _MOST_PERISHABLE:
+def _can_wait(
+    value: Value, origin: _Origin, passes: int, is_at_hand: bool, perishable: frozenset[Value]
+) -> bool:
+    """Whether the passes that need it had better work it out themselves.
+
+    They would keep its `perishable` sources in memory that could serve for others.
+    """
+    if perishable and (value.stored_in is not None or len(origin.sources) == _MOST_SOURCES):
         return False
-    is_no_larger = len(origin.perishable) == 1 and not value.has_sums
-    return (is_loaded_anyway and (is_cheap or passes == 1)) or (is_cheap and is_no_larger)
+    if is_at_hand and (passes == 1 or origin.weight <= _CHEAP_AT_HAND * value.reals):
+        return True
+    is_cheap = origin.weight <= _CHEAP * value.reals
+    if perishable:
+        return is_cheap and len(perishable) == 1 and not value.has_sums
+    return is_cheap or (passes == 1 and not value.has_sums)

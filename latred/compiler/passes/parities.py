@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from latred.compiler.trace.steps import Complete, Read, Scatter, Shift, Step
+from latred.compiler.trace.steps import Complete, Joined, Placed, Read, Scatter, Shift, Step
 from latred.geometry.domain import Subset
 from latred.geometry.lattice import FIFTH_AXIS
 
@@ -52,6 +52,10 @@ def supplies(
             supply = Supply()
         elif isinstance(op, Scatter) and op.places is None:
             supply = given[0]._replace(is_free=True) if given[1].is_free else given[1]
+        elif isinstance(op, Joined):
+            supply = Supply(BOTH, False)
+        elif isinstance(op, Placed) and op.parities and given[0].covers(op.parities):
+            supply = Supply(op.parities, False, f"a gradient is {SUBSET_OF[op.parities]}")
         elif isinstance(op, Shift):
             supply = _shifted(given[0], op, odd_axes)
         else:

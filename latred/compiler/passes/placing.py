@@ -76,6 +76,10 @@ class Placing:
     def tasks(self) -> list[Task]:
         return [task for tasks in self.passes.values() for task in tasks]
 
+    @property
+    def last_place(self) -> tuple[int, int]:
+        return max((place for place, tasks in self.passes.items() if tasks), default=(0, 0))
+
     def _reads_of(self, task: Task) -> dict[Value, Reading]:
         found, start = dict[Value, Reading](), (task.value, task.parities, False)
         seen, pending = {start}, [start]
@@ -177,7 +181,7 @@ class Placing:
 
     def deliver(self, numbers: Sequence[Value]) -> None:
         """Add the interlude that writes the results, after all else."""
-        sweep, interlude = max(place for place, tasks in self.passes.items() if tasks)
+        sweep, interlude = self.last_place
         for result, value in enumerate(numbers):
             task = Task(value, 0, result=result)
             task.reads = self._reads_of(task)

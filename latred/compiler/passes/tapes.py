@@ -12,7 +12,7 @@ from latred.compiler.passes.flow import Flow, Held
 from latred.compiler.passes.homes import Home, Scratch
 from latred.compiler.passes.parities import BOTH
 from latred.compiler.passes.placing import Placing, Task
-from latred.compiler.passes.values import Halves, Original, Value
+from latred.compiler.passes.values import Original, Value
 from latred.compiler.positions import places_in
 from latred.compiler.trace import steps
 from latred.compiler.trace.digests import described
@@ -41,6 +41,7 @@ class Operand(NamedTuple):
     memory: int | Scratch | Given | Delivery
     parts: int = 0
     half: int = 0  # the one parity of a scratch field that is stored to
+    is_first_slice: bool = False  # of a scratch field's fifth dimension
 
 
 class Pass(NamedTuple):
@@ -58,10 +59,22 @@ class Pass(NamedTuple):
         return tape, tuple(self.sums.values()), tuple(x.parts for x in self.operands)
 
 
+def first_slice_into(field: int, scratch: Scratch) -> Pass:
+    copy = Step(steps.Read(0), ()), Step(steps.Store(1), (0,))
+    operands = Operand(scratch, is_first_slice=True), Operand(field)
+    return Pass(scratch.parities, operands, copy, {}, needs_sites=False)
+
+
 class PassWriter:
     def __init__(
-        self, flow: Flow, fields: Sequence[Held], placing: Placing, homes: Mapping[Value, Home]
+        self,
+        flow: Flow,
+        fields: Sequence[Held],
+        placing: Placing,
+        homes: Mapping[Value, Home],
+        in_place_of: Mapping[int, Scratch],
     ) -> None:
+        self._in_place_of = in_place_of  # some fields
         self._flow, self._fields, self._makers, self._homes = flow, fields, placing.makers, homes
 
     def write(self, tasks: Sequence[Task]) -> Pass:
@@ -75,7 +88,11 @@ class PassWriter:
             if task.keeps and value.is_sum:
                 sums[value] = self._step_of(value.inputs[0], parities)
             elif not task.keeps:
-                memory = Delivery(task.result or 0) if task.field is None else task.field
+                memory = (
+                    Delivery(task.result or 0)
+                    if task.field is None
+                    else self._in_place_of.get(task.field, task.field)
+                )
                 stored[Operand(memory)] = {None: self._step_of(value, parities)}
             elif home:
                 is_half = isinstance(home.memory, Scratch) and home.memory.parities != parities
@@ -120,7 +137,7 @@ class PassWriter:
         while pending:
             value, on = state = pending[-1]
             inputs = () if self._is_loaded(value) else self._flow.inputs_on(value, on)
-            if is_whole := isinstance(value.op, Halves) and on == BOTH:
+            if is_whole := isinstance(value.op, steps.Joined) and on == BOTH:
                 inputs = [(x, BOTH) for x in value.inputs if not self._is_loaded(x)]
             if missing := [x for x in inputs if x not in self._done]:
                 pending += reversed(missing)
@@ -131,7 +148,7 @@ class PassWriter:
                 self._done[state] = self._joined(*value.inputs)
             elif self._is_loaded(value):
                 self._done[state] = self._loaded(value)
-            elif isinstance(value.op, Original | Halves):
+            elif isinstance(value.op, Original | steps.Joined):
                 self._done[state] = self._done[inputs[0]]
             else:
                 self._done[state] = self._add(value.op, *(self._done[x] for x in inputs))
@@ -139,7 +156,7 @@ class PassWriter:
 
     def _loaded(self, value: Value, as_whole: bool = False) -> int:
         if isinstance(value.op, steps.Coefficient):
-            return self._load(Operand(Given(value.op.position), value.parts))
+            return self._load(Operand(Given(value.op.position), value.parts * (not value.shape)))
         memory, row = Home(value.op.field) if isinstance(value.op, Original) else self._homes[value]
         if not (value.varies or value.shape):
             return self._load(Operand(memory, value.parts))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from latred.compiler import operations as op
-from latred.compiler.trace.steps import Complete, Fitted, Gather, Shape, Shift, StepOp
+from latred.compiler.trace.steps import Complete, Fitted, Gather, Joined, Shape, Shift, StepOp
 from latred.storage.precision import MAX_PLAIN_SITE_REALS
 
 
@@ -19,12 +19,7 @@ class Original:
     field: int
 
 
-@dataclass(frozen=True)
-class Halves:
-    """Its first input on the even sites, and its second on the odd ones."""
-
-
-ValueOp: TypeAlias = StepOp | Original | Halves
+ValueOp: TypeAlias = StepOp | Original
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,13 +59,13 @@ class Value:
 
     @property
     def is_view(self) -> bool:
-        """Whether it only moves the numbers of one other value."""
+        """Whether it only moves the numbers of one other value, but for a sign."""
         moves = isinstance(self.op, Shift | Gather | Fitted) or self.op is op.AS_ELEMENT
-        return len(self.inputs) == 1 and (moves or self.op in (op.REAL, op.IMAG))
+        return len(self.inputs) == 1 and (moves or self.op in (op.REAL, op.IMAG, op.CONJUGATE))
 
     @property
     def can_be_kept(self) -> bool:
-        is_made = not isinstance(self.op, Original | Halves)
+        is_made = not isinstance(self.op, Original | Joined)
         fits = 0 < self.reals <= MAX_PLAIN_SITE_REALS
         return self.varies and self.is_element and is_made and fits
 

@@ -194,7 +194,8 @@ def _linalg_norm(
     shape = x.on_places(lambda p: np.linalg.norm(p, ord, axis, keepdims), x.located()[1]).shape
     axes = [int(k) % x.ndim for k in np.ravel(range(x.ndim) if axis is None else axis)]
     if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
-        return np.sqrt(np.sum(x.real * x.real + x.imag * x.imag, tuple(axes))).reshape(shape)
+        squares = np.sum(x.real * x.real + x.imag * x.imag, tuple(axes))
+        return apply(op.ROOT_OF_SQUARES, squares).reshape(shape)
     if ord not in (1, np.inf, -np.inf) and (ord, len(axes)) != (-1, 2):
         symbol.refuse_numpy(f"linalg.norm, with ord={ord!r},")
     sizes, extreme = abs(x)._with_sort(Sort.FLOAT), axes[-1 if abs(ord) == 1 else 0]

@@ -113,8 +113,9 @@ def _clip(
     max: Any = None,
 ) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    a = a if low is None else np.maximum(a, low)
-    return +a if high is None else np.minimum(a, high)
+    a = a if isinstance(a, Symbol) else Symbol(symbol.tape, symbol.tape.step_of(a), uniform=True)
+    a = a if low is None else apply(op.AT_LEAST, a, low)
+    return +a if high is None else apply(op.AT_MOST, a, high)
 
 
 FUNCTIONS.update(real=lambda _, val: val.real, imag=lambda _, val: val.imag)

@@ -11,7 +11,7 @@ COEFFICIENT_ROLES, CONSTANT_ROLES = ("real", "complex"), ("constant", "integer")
 class Parameter(NamedTuple):
     name: str
     role: Role
-    value: Any = None  # of a constant
+    value: Any = None  # of a constant, or the shape of a coefficient that is an array
     own_parts: int = 0  # of a coefficient, if they do not follow from the fields
 
     def parts(self, of_fields: int) -> int:

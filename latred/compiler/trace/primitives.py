@@ -27,6 +27,11 @@ def site_sum(term: Any) -> Any:
     return apply(Reduction.SITE_SUM, term)
 
 
+def root(squares: Any) -> Any:
+    """That of a sum of squares."""
+    return apply(op.ROOT_OF_SQUARES, squares)
+
+
 def index(x: Any) -> Any:
     """An element's position in its segment, counted over all ranks."""
     return apply(op.INDEX, x)

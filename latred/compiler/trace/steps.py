@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.compiler.operations import Lookup, MatrixFunction, Operation
-from latred.compiler.positions import Places
+from latred.compiler.positions import Places, places_in
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -74,6 +76,23 @@ class Fitted:
     shape: Shape
     parts: int
     has_fifth: bool | None
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """Its input, as a variable of its own that a derivative can be taken for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Its input, as a field on just these parities, or on its own. With 0, it is a number."""
+
+    parities: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """Its first input on the even sites, and its second on the odd ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +170,9 @@ StepOp: TypeAlias = (
     | Gather
     | Scatter
     | Fitted
+    | Same
+    | Placed
+    | Joined
     | Sum
     | Across
     | Einsum
@@ -169,10 +191,24 @@ class Step(NamedTuple):
 
 def is_free(op: StepOp) -> bool:
     """Whether it computes nothing."""
-    moves = isinstance(op, Source | Gather | Scatter | Fitted)
+    moves = isinstance(op, Source | Gather | Scatter | Fitted | Same | Placed)
     return op.is_free if isinstance(op, Operation) else moves
 
 
 def is_end(op: StepOp) -> bool:
     """Whether it matters even if no later step uses it."""
     return isinstance(op, Store | Reduction) and op is not Reduction.SITE_SUM
+
+
+def sources_of(op: object, shapes: Sequence[Shape]) -> Places | None:
+    """If it only rearranges inputs of these shapes, each element's place among all of theirs."""
+    if isinstance(op, Gather):
+        return op.places.ravel()
+    if not isinstance(op, Scatter | Fitted):
+        return None
+    whole = op.shape if isinstance(op, Fitted) else shapes[0]
+    targets = op.places if isinstance(op, Scatter) and op.places is not None else places_in(whole)
+    sources, stored = np.arange(math.prod(whole)), np.empty(targets.shape, int)
+    stored[...] = places_in(shapes[-1])
+    sources[targets.ravel()] = stored.ravel() + sources.size * isinstance(op, Scatter)
+    return sources

@@ -374,6 +374,10 @@ class Variable(Symbol):
         return self.tape.record(Read(self._position))
 
     @property
+    def position(self) -> int:
+        return self._position
+
+    @property
     def subset(self) -> str:
         return self.tape.subset_of(self._position)
 

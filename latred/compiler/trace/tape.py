@@ -76,6 +76,8 @@ class Trace:
     length: float = 0.0
     has_masks_as_numbers: bool = False  # as a store leaves them
     uses_sums: bool = False
+    is_derived: bool = False  # whether it has the steps of a derivative
+    models: dict[int, int] = field(default_factory=dict)  # the field whose gradient a step is
     is_fleeting: bool = False  # whether the body has looked at values that a later call may change
     _sorts: list[Sort] = field(default_factory=list)  # of the steps, as far as any was asked for
     _lines: dict[int, tuple[str, int]] = field(default_factory=dict)

@@ -27,7 +27,7 @@ def trace(
     context.run(current.set, tape)
     with default_arithmetic(), scope():  # where no call is remembered, each is traced
         returned = context.run(function, *symbols)
-    results = [] if returned is None else as_symbols(_flattened(returned), tape)
+    results = [] if returned is None else as_symbols(flattened(returned), tape)
     if not all(isinstance(x, Symbol if tape.is_users else Result) for x in results):
         raise TypeError(
             f"{name}: a fusion can return only reductions, such as blas.norm2(x) or latred.sum(x), "
@@ -59,7 +59,7 @@ def _argument(tape: Trace, position: int) -> Any:
     return Symbol(tape, tape.record(Coefficient(position)), uniform=True)
 
 
-def _flattened(returned: object) -> list[Any]:
+def flattened(returned: object) -> list[Any]:
     if isinstance(returned, tuple | list):
-        return [result for part in returned for result in _flattened(part)]
+        return [result for part in returned for result in flattened(part)]
     return [returned]

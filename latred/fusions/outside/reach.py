@@ -48,7 +48,19 @@ dataclass_fields dataclass_params dict doc firstlineno getnewargs getstate match
 orig_bases replace setstate signature slotnames slots static_attributes weakref wrapped"""
 _UNREACHED = frozenset(("_abc_impl", *(f"__{name}__" for name in _DESCRIPTIONS.split())))
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
-_FUSIONS_METHODS = "_formula", "bytes", "flops", "over", "passes", "reduce_arg", "source", "start"
+_FUSIONS_METHODS = [
+    "_count",
+    "_for_cotangents",
+    "_formula",
+    "_region",
+    "bytes",
+    "flops",
+    "over",
+    "passes",
+    "reduce_arg",
+    "source",
+    "start",
+]
 
 
 def comparison_for(function: Any) -> tuple[Callable[[Any], bool], list[Holder]]:
@@ -400,10 +412,7 @@ def _is_holder(thing: Any) -> bool:
 
 
 def _is_fusion(thing: Any) -> bool:
-    return module_of(thing) in (
-        "latred.engine.call",
-        "latred.fusions.decorators",
-    ) and "_formula" in vars(thing)
+    return module_of(thing).startswith("latred.") and "_formula" in vars(thing)
 
 
 def _is_generated(name: str, member: Any) -> bool:

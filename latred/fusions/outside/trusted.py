@@ -80,6 +80,7 @@ def is_pure(thing: Any) -> bool:
         id(thing) in _PURE
         or type(thing) is Lattice
         or module_of(thing).startswith(("latred.compiler.", "latred.fusions.site_functions"))
+        or (module_of(thing) == "latred.fusions.derivatives" and thing.__name__ in ("grad", "vjp"))
     )
 
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
+
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
-from latred.backends.plan import Area, Placeholder
+from latred.backends.plan import Area, Placeholder, Target
 from latred.backends.segmentation import Segmentation
 from latred.compiler.passes.cut import Cut, dtype_of
 from latred.compiler.passes.homes import Scratch
@@ -157,8 +159,12 @@ class _Binding:
             shape = whole.segmentation.result_shape
             region = Entries(shape) if shape else WHOLE
         fields = [x for x, operand in zip(values, part.operands, strict=True) if not operand.parts]
-        if has_anchor := bool(part.parities) and not any(
-            self._has_the_sites(x, part) for x in fields
+        is_flat = any(operand.is_first_slice for operand in part.operands)
+        region = WHOLE if is_flat else region
+        if (
+            has_anchor := bool(part.parities)
+            and not is_flat
+            and not any(self._has_the_sites(x, part) for x in fields)
         ):
             values.append(self._each([self._room.anchor(part.parities)] * len(self._members)))
         if whole.members is not None and not any(
@@ -207,7 +213,7 @@ class _Binding:
 
     def _value(self, operand: Operand, part: Pass) -> Any:
         whole, memory = self._whole, operand.memory
-        if isinstance(memory, Given):
+        if isinstance(memory, Given) and operand.parts:
             return whole.values[memory.position]
         if isinstance(memory, int):
             fields = [uses[memory].storage for uses in whole.member_uses]
@@ -217,11 +223,22 @@ class _Binding:
             if operand.half:
                 half = each_of(BOTH).index(operand.half)
                 fields = [self._room.holding(halves_of(field)[half]) for field in fields]
+            if operand.is_first_slice and (domain := fields[0].domain):
+                views = (field.fifth_slice(0, domain._replace(ls=None)) for field in fields)
+                fields = list(map(self._room.holding, views))
             return self._each(fields)
         if isinstance(memory, Scratch) and operand.parts:
             return self._as_array(memory)
-        is_result = isinstance(memory, Delivery)
-        numbers = self._deliveries[memory.result] if is_result else self._numbers[memory]  # type: ignore[index, union-attr]
+        if isinstance(memory, Given):
+            array, shape = (
+                whole.values[memory.position],
+                whole.formula.parameters[memory.position].value,
+            )
+            dtype = np.dtype((array.dtype, shape))
+            numbers = self._room.entries(Target(array, 0, dtype.itemsize), dtype)
+        else:
+            is_result = isinstance(memory, Delivery)
+            numbers = self._deliveries[memory.result] if is_result else self._numbers[memory]  # type: ignore[union-attr, index]
         first, is_swept = whole.segmentation.first, bool(part.parities)
         rows = (row[first * is_swept :] for row in numbers.array)
         return self._each([viewed(numbers, row, holds_sums=is_swept) for row in rows])

@@ -27,7 +27,7 @@ from latred.fusions.parities import NeedsPasses, periods_of
 from latred.fusions.passes.calls import CheckedPasses, Whole, checked_passes
 from latred.fusions.sites import Sites, halves_of, on_subset, sees_sites
 from latred.fusions.tracing import fields_of, members_of, with_targets
-from latred.regions import WHOLE, Region
+from latred.regions import Region
 from latred.storage.storage import Storage
 
 
@@ -68,14 +68,12 @@ class _Call:
 
     def _flow(self) -> tuple[Flow, set[Value]]:
         """With its costly values. Its setting has no fields for returned values."""
-        name, reference, region = self._name, self._sites.reference_field, self._region
+        reference = self._sites.reference_field
         axes = range(5) if reference.domain else ()
         setting = Setting(
             self._held(self._member_uses[0])[: len(self._formula.field_names)],
             frozenset(k for k in axes if periods_of(reference)[k] % 2),
-            frozenset(
-                k for k in axes if region is not WHOLE and region._varies_along(name, reference, k)
-            ),
+            self._sites.cut_axes,
             self._all_ends,
         )
         if (found := self._trace.flows.get(setting)) is None:
@@ -116,12 +114,16 @@ class _Call:
         if not cut.may_be_cut(self._trace):
             return False
         flow, costly = self._flow()
-        return bool(costly) or cut.uses_sums(flow)
+        return bool(costly) or cut.uses_sums(flow) or self._trace.is_derived
 
     def may_have_other_sites(self) -> bool:
         """A call that can be one pass has the sites of that, even if it is faster in several."""
         flow, fields = self._flow()[0], self._held(self._member_uses[0])
-        if cut.uses_sums(flow) or all(held.parities in (0, BOTH) for held in fields):
+        if (
+            cut.uses_sums(flow)
+            or self._trace.is_derived
+            or all(held.parities in (0, BOTH) for held in fields)
+        ):
             return False
         supplies = [*flow.sums.values(), *(end.supply for end in flow.returned)]
         is_open = any(x.is_free or x.parities == BOTH for x in supplies)
@@ -133,14 +135,30 @@ class _Call:
         return self._refusal() is None and len(set(one.domains.values())) == 1
 
     def _with_new_fields(self, uses: list[Use]) -> tuple[Held, ...]:
-        flow, fields = self._flow()[0], self._held(uses)
-        if len(uses) > len(self._formula.field_names):
-            return fields
-        precision = new_fields.precision_for(uses)
-        return fields + tuple(
-            Held("a returned value", k, flow.parities_of(end.supply), precision)
-            for k, end in enumerate(flow.returned, len(fields))
-        )
+        flow, fields, count = self._flow()[0], self._held(uses), len(self._formula.field_names)
+        given, precision, found = fields[count:], new_fields.precision_for(uses), []
+        for k, (end, model) in enumerate(
+            zip(flow.returned, self._trace.returned_models, strict=True)
+        ):
+            parities = flow.parities_of(end.supply) if model is None else fields[model].parities
+            held = given[k] if given else Held("a returned value", count + k, parities, precision)
+            is_flat = model is not None and flow.has_fifth and end.value.has_fifth is False
+            found.append(held._replace(lacks_fifth=is_flat))
+        return *fields[:count], *found
+
+    def _new_fields(self, fields: Sequence[Held]) -> list[Storage]:
+        """Value by value, those of each member. A gradient is like its field."""
+        trace, reference = self._trace, self._sites.reference_field
+        returned = zip(trace.returned_values, trace.returned_models, fields, strict=False)
+        return [
+            new_fields.new_field(
+                self._name, value, on_subset(reference, SUBSET_OF[x.parities]), uses
+            )
+            if model is None
+            else new_fields.new_gradient(uses[model].storage, uses)
+            for value, model, x in returned
+            for uses in self._member_uses
+        ]
 
     def _refusal(self) -> ValueError | None:
         return cut.refusal(self._flow()[0], self._with_new_fields(self._member_uses[0]))
@@ -157,13 +175,7 @@ class _Call:
                 f"{name}: this takes several passes, so all members of its batch need the same "
                 "parities, and must store to the same of their arguments. Make separate calls."
             )
-        made = [
-            new_fields.new_field(name, value, on_subset(reference, SUBSET_OF[held.parities]), uses)
-            for value, held in zip(
-                self._trace.returned_values, fields[len(member_uses[0]) :], strict=False
-            )
-            for uses in member_uses
-        ]
+        made = self._new_fields(fields[len(member_uses[0]) :])
         count = len(member_uses)
         member_uses = [
             uses + [Use("the new field", x, written=True, group=k) for x in made[k::count]]
@@ -204,7 +216,7 @@ def _subset(field: Storage) -> Any:
 def _may_pair(trace: SiteTrace) -> bool:
     """Whether an even field would meet an odd one element by element."""
     asks_where = any(isinstance(step.op, Coordinate) for step in trace.steps)
-    return not (trace.has_shift or asks_where or any(trace.are_fields))
+    return not (trace.has_shift or asks_where or None in trace.returned_models)
 
 
 def _by_halves(use: Use, has_halves: bool) -> list[Use]:

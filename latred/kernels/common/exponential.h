@@ -66,7 +66,7 @@ struct Exponential {
     each_entry(rows, [&](int i, int j) { result.set(i, j, sum(i, j)); });
   }
 
- private:
+ protected:
   template <class Rows, class Visit>
   LATRED_INLINE static void each_entry(const Rows& rows, const Visit& visit) {
     rows.each([&](int i) { Entries::each_from(0, [&](int j) { visit(i, j); }); });

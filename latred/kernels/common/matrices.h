@@ -5,6 +5,7 @@
 
 #include "common/elimination.h"
 #include "common/exponential.h"
+#include "common/exponential_slope.h"
 #include "common/matrix_entries.h"
 #include "common/stiff_exponential.h"
 #include "common/unbounded.h"
@@ -34,9 +35,24 @@ struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
       const Matrix<Out> result{out, m * reals};
       const Real squares = norm2(given);
       const auto is_safe = Lanes::mask(squares < least_stiff * least_stiff);
-      Copies copies(is_safe, given);
+      Copies<> copies(is_safe, given);
       Exponential<Lanes, Entries>::of(given, squares, result, a, square, sum);
       review<Stiff::mend, reals>(is_safe, given, result, spare, copies);
+    });
+  }
+
+  // Each matrix is followed by the direction of its derivative, which has so many Rows.
+  template <int Rows, class In, class Out, class Spare>
+  LATRED_INLINE static void exponential_slope(int count, In& in, Out& out, Spare& spare) {
+    const Matrix<Spare> a{spare, 0}, square{spare, reals}, third{spare, 2 * reals};
+    each_matrix(count, [&](int m) {
+      const Matrix<In> given{in, 2 * m * reals}, direction{in, (2 * m + 1) * reals};
+      const Matrix<Out> result{out, m * reals};
+      const Real squares = norm2(given);
+      const auto is_safe = Lanes::mask(squares < least_stiff * least_stiff);
+      Copies<2> copies(is_safe, given);
+      ExponentialSlope<Lanes, Entries>::of(given, direction, squares, result, a, square, third);
+      review<slope_by_block<Work, N, Parts>, reals>(is_safe, given, result, spare, copies);
     });
   }
 
@@ -49,7 +65,7 @@ struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
       each_entry([&](int i, int j) { a.set(i, j, given(i, j)); });
       Elimination<Entries>::invert(a, result);
       const auto is_safe = Lanes::mask(norm2(given) + norm2(result) < moderate * moderate);
-      Copies copies(is_safe, given);
+      Copies<> copies(is_safe, given);
       review<Unbounded<Work, N, Parts>::mend_inverse, reals>(is_safe, given, result, spare, copies);
     });
   }
@@ -66,7 +82,7 @@ struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
         is_safe &= is_in_range(pivot, product);
       };
       result.set(0, 0, Elimination<Entries>::determinant(a, watch));
-      Copies copies(is_safe, given);
+      Copies<> copies(is_safe, given);
       review<Unbounded<Work, N, Parts>::mend_determinant, Parts>(is_safe, given, result, spare,
                                                                  copies);
     });
@@ -103,23 +119,26 @@ struct Matrices : MatrixEntries<Lanes, Work, N, Parts, on_gpu && N <= 4> {
 
  private:
   // A buffer whose address is taken would leave the registers, so the rare site lends out copies.
+  template <int Count = 1>
   struct Copies {
-    Real given[in_registers ? reals : 1], result[in_registers ? reals : 1],
+    Real given[in_registers ? Count * reals : 1], result[in_registers ? reals : 1],
         spare[in_registers ? 3 * reals : 1];
 
     template <class Mask, class Given>
     LATRED_INLINE Copies(Mask is_safe, const Given& x) {
       if constexpr (in_registers) {
-        if (__builtin_expect(!is_safe, 0))
-          each_entry([&](int i, int j) { Matrix<Real[reals]>{given, 0}.set(i, j, x(i, j)); });
+        if (__builtin_expect(!is_safe, 0)) {
+          LATRED_UNROLL
+          for (int k = 0; k < Count * reals; ++k) given[k] = x.buffer[x.start + k];
+        }
       }
     }
   };
 
   // Has `Mend` look at each site that is not safe. A result has so many reals.
-  template <auto Mend, int Count, class Mask, class Given, class Result, class Spare>
+  template <auto Mend, int Count, class Mask, class Given, class Result, class Spare, class Lent>
   LATRED_INLINE static void review(Mask is_safe, const Given& given, const Result& result,
-                                   Spare& spare, Copies& copies) {
+                                   Spare& spare, Lent& copies) {
     if (__builtin_expect(!Lanes::any(is_safe == 0), 1)) return;
     if constexpr (in_registers) {
       LATRED_UNROLL

@@ -14,6 +14,7 @@ struct NoLanes {
     return x;
   }
   LATRED_INLINE static bool mask(bool x) { return x; }
+  LATRED_INLINE static bool any(bool x) { return x; }
   template <class T>
   LATRED_INLINE static T select(bool is_first, T x, T y) {
     return is_first ? x : y;

@@ -7,7 +7,6 @@
 namespace latred {
 
 struct OneLane : NoLanes {
-  LATRED_INLINE static bool any(bool x) { return x; }
   template <class To, class From>
   LATRED_INLINE static To cast(From x) {
     return To(x);

@@ -31,6 +31,13 @@ struct SharedMatrices {
     });
   }
 
+  // These matrices are small, so a thread has a whole one.
+  template <int Rows, class In, class Out, class Spare>
+  LATRED_INLINE void exponential_slope(int count, In& in, Out& out, Spare& spare) const {
+    const auto alone = [](auto&&... given) { Alone::template exponential_slope<Rows>(given...); };
+    run<2 * reals, reals>(alone, count, in, out, spare, nullptr);
+  }
+
   // In the others, it has a column.
   template <class In, class Out, class Spare>
   LATRED_INLINE void inverse(int count, In& in, Out& out, Spare& spare) const {

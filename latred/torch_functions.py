@@ -1,0 +1,211 @@
+"""`latred.torch_function`. A batch is a fifth dimension, so that it takes one launch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from latred.arguments.roles import CONSTANT, INTEGER
+from latred.compiler.derivatives.pullback import refuse_stores
+from latred.compiler.site_trace import SiteTrace
+from latred.compiler.trace.parameters import Parameter
+from latred.compiler.trace.tape import current
+from latred.fields.lattice_field import LatticeField
+from latred.fusions.decorators import fusion_of, kernel
+from latred.fusions.derivatives import derived, formula_of
+from latred.fusions.formula import Formula
+from latred.fusions.site_sum import sum as total
+from latred.geometry.lattice import Lattice
+from latred.regions import WHOLE, Slices
+from latred.signatures import signature_of
+
+_KNOWN = {"constant": CONSTANT, "integer": INTEGER}
+
+
+def torch_function(f: Any, lattice: Lattice, batched: bool = False) -> Callable[..., Any]:
+    """A fusion that stores nothing, as a differentiable function of PyTorch tensors.
+
+    A field is a tensor of the shape (t, z, y, x, *site), after one more axis if `batched`. A
+    coefficient is a number, or a tensor with no axes. The results are tensors on the same device.
+    """
+    inner = formula_of("torch_function", f)
+    if f._region is not WHOLE:
+        raise ValueError("torch_function: f has a region. Return a field, and sum that in PyTorch.")
+    if not isinstance(lattice, Lattice):
+        raise TypeError(f"torch_function: lattice is a {type(lattice).__name__}. Pass a Lattice.")
+    formula = Formula(
+        inner.name, _guarded(inner.function, batched), is_users=True, uses_fma=inner.uses_fma
+    )
+    fusion = fusion_of(formula, Slices("s") if batched else WHOLE)
+    link = _Link(fusion, lattice._with(order="lexicographic"), batched)
+    signature = signature_of(inner.function)
+
+    @functools.wraps(inner.function)
+    def function(*args: Any, **named: Any) -> Any:
+        if named or len(args) != len(formula.parameters):
+            (bound := signature.bind(*args, **named)).apply_defaults()
+            args = tuple(bound.arguments.values())
+        return _autograd().Call.apply(link, *map(link.checked, formula.parameters, args))
+
+    return function
+
+
+def _guarded(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def body(*args: Any) -> Any:
+        tape = cast(SiteTrace, current.get())
+        start = len(tape.steps)
+        if batched:
+            tape.need_sites()
+            tape.batches_along_s = True
+        returned = function(*args)
+        refuse_stores(tape, start)
+        return returned
+
+    return body
+
+
+class _Result(NamedTuple):
+    is_field: bool
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+class _Link:
+    """A fusion between tensors. That of its derivative is one too."""
+
+    def __init__(self, fusion: Any, lattice: Lattice, batched: bool) -> None:
+        import torch
+
+        self._torch, self._fusion, self._lattice, self._batched = torch, fusion, lattice, batched
+        self._formula: Formula = fusion._formula
+        self._results = WeakKeyDictionary[Formula, dict[Hashable, tuple[list[_Result], bool]]]()
+        self._pullbacks: dict[Hashable, _Link] = {}
+
+    def checked(self, parameter: Parameter, value: Any) -> Any:
+        torch, what = self._torch, f"{self._formula.name}: {parameter.name}"
+        is_tensor, sites = isinstance(value, torch.Tensor), self._lattice.local_dims[::-1]
+        if parameter.role == "field":
+            if not is_tensor:
+                raise TypeError(f"{what} is a {type(value).__name__}. Pass a PyTorch tensor.")
+            if value.shape[self._batched :][: len(sites)] != sites:
+                raise ValueError(
+                    f"{what} has the shape {tuple(value.shape)}. It must start with "
+                    f"{'the axis of the batch, and then ' * self._batched}{sites}."
+                )
+        elif is_tensor and parameter.role not in _KNOWN:
+            if value.ndim:
+                raise ValueError(f"{what} is a coefficient, but has axes. Pass one number.")
+            return value.to(torch.promote_types(value.dtype, torch.float64))
+        return value
+
+    def _field(self, tensor: Any) -> LatticeField:
+        return LatticeField(self._lattice, tensor, ls=len(tensor) if self._batched else None)
+
+    def _argument(self, parameter: Parameter, value: Any) -> Any:
+        if not isinstance(value, self._torch.Tensor) or parameter.role in _KNOWN:
+            return value
+        if value.is_cpu and not value.ndim:
+            return value.item()
+        plain = value.resolve_conj().resolve_neg().contiguous()
+        return self._field(plain) if parameter.role == "field" else plain
+
+    def run(self, args: Sequence[Any]) -> tuple[Any, list[_Result]]:
+        """The results go to `out`, so that nothing waits. A first call finds what they are like."""
+        torch, parameters = self._torch, self._formula.parameters
+        values = list(map(self._argument, parameters, args))
+        known = [
+            _KNOWN[x.role].wrap(value, x.name) if x.role in _KNOWN else None
+            for x, value in zip(parameters, args, strict=True)
+        ]
+        fields = [value for x, value in zip(parameters, args, strict=True) if x.role == "field"]
+        found = self._results.setdefault(self._formula.now().for_call(known), {})
+        if (key := tuple((x.shape, x.dtype) for x in fields)) not in found:
+            returned = self._fusion(*values)
+            as_tuple = isinstance(returned, tuple)
+            found[key] = list(map(self._described, returned if as_tuple else [returned])), as_tuple
+        results, as_tuple = found[key]
+        tensors = [torch.empty(x.shape, dtype=x.dtype, device=fields[0].device) for x in results]
+        out = [self._field(t) if x.is_field else t for x, t in zip(results, tensors, strict=True)]
+        self._fusion(*values, out=tuple(out) if as_tuple else out[0])
+        return (tuple(tensors) if as_tuple else tensors[0]), results
+
+    def _described(self, result: Any) -> _Result:
+        if result is None:
+            raise TypeError(f"{self._formula.name}: it returns nothing. Return sums or fields.")
+        is_field = isinstance(result, LatticeField)
+        array = result.data if is_field else np.asarray(result)
+        return _Result(is_field, array.shape, getattr(self._torch, array.dtype.name))
+
+    def gradients(
+        self, args: Sequence[Any], needed: Sequence[bool], results: list[_Result], given: Any
+    ) -> list[Any]:
+        wrt = tuple(x.name for x, on in zip(self._formula.parameters, needed, strict=True) if on)
+        kinds = ((x.is_field, x.shape[self._batched :], x.dtype.is_complex) for x in results)
+        cotangents = tuple(
+            Parameter(f"cotangent{k}", "field")
+            if is_field
+            else Parameter(f"cotangent{k}", "complex", shape or None, 1 + is_complex)
+            for k, (is_field, shape, is_complex) in enumerate(kinds, len(args))
+        )
+        if (link := self._pullbacks.get((wrt, cotangents))) is None:
+            name, region = f"vjp({self._formula.name})", self._fusion._region
+            fusion = derived(name, self._formula, wrt, cotangents, region)
+            link = self._pullbacks[wrt, cotangents] = _Link(fusion, self._lattice, self._batched)
+        found = iter(_autograd().Call.apply(link, *args, *given))
+        return [_like(next(found), x) if on else None for x, on in zip(args, needed, strict=True)]
+
+
+def _like(gradient: Any, argument: Any) -> Any:
+    """A coefficient has one for each member of a batch."""
+    if gradient.ndim > argument.ndim:
+        gradient = _autograd().Total.apply(gradient)
+    return gradient.real if gradient.is_complex() and not argument.is_complex() else gradient
+
+
+@kernel
+def _total(terms: Any) -> Any:
+    return total(terms)
+
+
+class _Functions(NamedTuple):
+    Call: Any
+    Total: Any
+
+
+@functools.cache
+def _autograd() -> _Functions:
+    """They are made late, as PyTorch is optional."""
+    import torch
+
+    base: Any = torch.autograd.Function
+
+    class Call(base):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, link: _Link, *args: Any) -> Any:
+            returned, ctx.results = link.run(args)
+            ctx.link, ctx.others = link, [None if torch.is_tensor(x) else x for x in args]
+            ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in args))
+            return returned
+
+        @staticmethod
+        def backward(ctx: Any, *given: Any) -> Any:
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            args = [other if tensor is None else tensor for tensor, other in pairs]
+            return None, *ctx.link.gradients(args, ctx.needs_input_grad[1:], ctx.results, given)
+
+    class Total(base):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, terms: Any) -> Any:
+            ctx.shape = terms.shape
+            return _total(terms, out=terms.new_empty(()))
+
+        @staticmethod
+        def backward(ctx: Any, given: Any) -> Any:
+            return given.expand(ctx.shape)
+
+    return _Functions(Call, Total)
