@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from latred.arguments.roles import CONSTANT, INTEGER
-from latred.compiler.derivatives.pullback import refuse_stores
-from latred.compiler.site_trace import SiteTrace
+from latred.compiler.derivatives.pullback import without_stores
 from latred.compiler.trace.parameters import Parameter
-from latred.compiler.trace.tape import current
 from latred.fields.lattice_field import LatticeField
 from latred.fusions.decorators import fusion_of, kernel
 from latred.fusions.derivatives import derived, formula_of
@@ -22,6 +20,8 @@ from latred.fusions.site_sum import sum as total
 from latred.geometry.lattice import Lattice
 from latred.regions import WHOLE, Slices
 from latred.signatures import signature_of
+from latred.storage.foreign import storage_of
+from latred.storage.storage import Storage
 
 _KNOWN = {"constant": CONSTANT, "integer": INTEGER}
 
@@ -57,14 +57,7 @@ def torch_function(f: Any, lattice: Lattice, batched: bool = False) -> Callable[
 def _guarded(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
     @functools.wraps(function)
     def body(*args: Any) -> Any:
-        tape = cast(SiteTrace, current.get())
-        start = len(tape.steps)
-        if batched:
-            tape.need_sites()
-            tape.batches_along_s = True
-        returned = function(*args)
-        refuse_stores(tape, start)
-        return returned
+        return without_stores(function, args, batched)
 
     return body
 
@@ -72,7 +65,7 @@ def _guarded(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
 class _Result(NamedTuple):
     is_field: bool
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: np.dtype[Any]
 
 
 class _Link:
@@ -84,6 +77,8 @@ class _Link:
         self._torch, self._fusion, self._lattice, self._batched = torch, fusion, lattice, batched
         self._formula: Formula = fusion._formula
         self._results = WeakKeyDictionary[Formula, dict[Hashable, tuple[list[_Result], bool]]]()
+        self._floats = torch.float32, torch.float64, torch.complex64, torch.complex128
+        self._wrappers: dict[Hashable, Callable[[Any], Storage]] = {}
         self._pullbacks: dict[Hashable, _Link] = {}
 
     def checked(self, parameter: Parameter, value: Any) -> Any:
@@ -103,60 +98,90 @@ class _Link:
             return value.to(torch.promote_types(value.dtype, torch.float64))
         return value
 
-    def _field(self, tensor: Any) -> LatticeField:
-        return LatticeField(self._lattice, tensor, ls=len(tensor) if self._batched else None)
+    def _field(self, array: Any) -> LatticeField:
+        return LatticeField(self._lattice, array, ls=len(array) if self._batched else None)
 
     def _argument(self, parameter: Parameter, value: Any) -> Any:
         if not isinstance(value, self._torch.Tensor) or parameter.role in _KNOWN:
             return value
         if value.is_cpu and not value.ndim:
             return value.item()
-        plain = value.resolve_conj().resolve_neg().contiguous()
-        return self._field(plain) if parameter.role == "field" else plain
+        if not value.data_ptr():  # as autograd's own zeros have no memory
+            value = self._torch.zeros(value.shape, dtype=value.dtype, device=value.device)
+        if value.is_conj() or value.is_neg() or not value.is_contiguous():
+            value = value.resolve_conj().resolve_neg().contiguous()
+        if not (value.is_cpu and value.dtype in self._floats):
+            return self._wrapped(parameter, value)
+        array = np.from_dlpack(value.detach())  # which spares the checks that it has had
+        key = parameter.role, array.shape, array.strides, array.dtype
+        if (wrap := self._wrappers.get(key)) is None:
+            wrap = self._wrappers[key] = self._wrapped(parameter, array).wrapper()
+        return wrap(array)
+
+    def _wrapped(self, parameter: Parameter, array: Any) -> Storage:
+        name = f"{self._formula.name}: {parameter.name}"
+        return storage_of(self._field(array) if parameter.role == "field" else array, name)
 
     def run(self, args: Sequence[Any]) -> tuple[Any, list[_Result]]:
-        """The results go to `out`, so that nothing waits. A first call finds what they are like."""
-        torch, parameters = self._torch, self._formula.parameters
+        parameters = self._formula.parameters
         values = list(map(self._argument, parameters, args))
+        fields = [value for x, value in zip(parameters, args, strict=True) if x.role == "field"]
+        if not fields[0].is_cpu:
+            return self._without_a_wait(values, fields)
+        arrays, results, as_tuple = self._called(values)
+        tensors = tuple(map(self._torch.from_numpy, arrays))
+        return (tensors if as_tuple else tensors[0]), results
+
+    def _called(self, values: list[Any]) -> tuple[list[Any], list[_Result], bool]:
+        if (returned := self._fusion(*values)) is None:
+            raise TypeError(f"{self._formula.name}: it returns nothing. Return sums or fields.")
+        arrays, results, as_tuple = [], [], isinstance(returned, tuple)
+        for result in returned if as_tuple else [returned]:
+            is_field = isinstance(result, LatticeField)
+            arrays.append(array := result._storage.array if is_field else np.array(result))
+            results.append(_Result(is_field, array.shape, array.dtype))
+        return arrays, results, as_tuple
+
+    def _without_a_wait(self, values: list[Any], fields: list[Any]) -> tuple[Any, list[_Result]]:
+        """The results go to `out`. A first call, which waits, finds what they are like."""
+        torch, device = self._torch, fields[0].device
         known = [
             _KNOWN[x.role].wrap(value, x.name) if x.role in _KNOWN else None
-            for x, value in zip(parameters, args, strict=True)
+            for x, value in zip(self._formula.parameters, values, strict=True)
         ]
-        fields = [value for x, value in zip(parameters, args, strict=True) if x.role == "field"]
         found = self._results.setdefault(self._formula.now().for_call(known), {})
         if (key := tuple((x.shape, x.dtype) for x in fields)) not in found:
-            returned = self._fusion(*values)
-            as_tuple = isinstance(returned, tuple)
-            found[key] = list(map(self._described, returned if as_tuple else [returned])), as_tuple
+            found[key] = self._called(values)[1:]
         results, as_tuple = found[key]
-        tensors = [torch.empty(x.shape, dtype=x.dtype, device=fields[0].device) for x in results]
+        tensors = tuple(
+            torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device=device) for x in results
+        )
         out = [self._field(t) if x.is_field else t for x, t in zip(results, tensors, strict=True)]
         self._fusion(*values, out=tuple(out) if as_tuple else out[0])
-        return (tuple(tensors) if as_tuple else tensors[0]), results
+        return (tensors if as_tuple else tensors[0]), results
 
-    def _described(self, result: Any) -> _Result:
-        if result is None:
-            raise TypeError(f"{self._formula.name}: it returns nothing. Return sums or fields.")
-        is_field = isinstance(result, LatticeField)
-        array = result.data if is_field else np.asarray(result)
-        return _Result(is_field, array.shape, getattr(self._torch, array.dtype.name))
-
-    def gradients(
-        self, args: Sequence[Any], needed: Sequence[bool], results: list[_Result], given: Any
-    ) -> list[Any]:
-        wrt = tuple(x.name for x, on in zip(self._formula.parameters, needed, strict=True) if on)
-        kinds = ((x.is_field, x.shape[self._batched :], x.dtype.is_complex) for x in results)
+    def _pullback(self, needed: Sequence[bool], results: list[_Result]) -> _Link:
+        formula, first = self._formula, len(needed)
+        wrt = tuple(x.name for x, on in zip(formula.parameters, needed, strict=True) if on)
+        kinds = ((x.is_field, x.shape[self._batched :], x.dtype.kind == "c") for x in results)
         cotangents = tuple(
             Parameter(f"cotangent{k}", "field")
             if is_field
             else Parameter(f"cotangent{k}", "complex", shape or None, 1 + is_complex)
-            for k, (is_field, shape, is_complex) in enumerate(kinds, len(args))
+            for k, (is_field, shape, is_complex) in enumerate(kinds, first)
         )
-        if (link := self._pullbacks.get((wrt, cotangents))) is None:
-            name, region = f"vjp({self._formula.name})", self._fusion._region
-            fusion = derived(name, self._formula, wrt, cotangents, region)
-            link = self._pullbacks[wrt, cotangents] = _Link(fusion, self._lattice, self._batched)
-        found = iter(_autograd().Call.apply(link, *args, *given))
+        fusion = derived(f"vjp({formula.name})", formula, wrt, cotangents, self._fusion._region)
+        return _Link(fusion, self._lattice, self._batched)
+
+    def gradients(
+        self, args: Sequence[Any], needed: tuple[bool, ...], results: list[_Result], given: Any
+    ) -> list[Any]:
+        if (link := self._pullbacks.get(key := (needed, *results))) is None:
+            link = self._pullbacks[key] = self._pullback(needed, results)
+        if self._torch.is_grad_enabled():  # for a derivative of this one
+            found = iter(_autograd().Call.apply(link, *args, *given))
+        else:
+            found = iter(link.run([*args, *given])[0])
         return [_like(next(found), x) if on else None for x, on in zip(args, needed, strict=True)]
 
 

@@ -1,5 +1,6 @@
 """The manual's recipes, against published values and NumPy."""
 
+import children
 import numpy as np
 import pytest
 import stencils
@@ -52,3 +53,36 @@ def test_the_elemental_is_numpys(page):
 def test_the_leapfrogs_error_is_of_second_order(page):
     coarse, fine = (page["trajectory"](page["gauge"], 1, steps)[1] for steps in (50, 100))
     assert coarse / fine == pytest.approx(4, rel=0.02)
+
+
+def test_the_dynamical_trajectory_keeps_its_energy_to_second_order(page):
+    run = page["dynamical_trajectory"]
+    coarse, fine = (run(page["gauge"], 1, steps, 0.2)[1] for steps in (8, 16))
+    assert coarse / fine == pytest.approx(4, rel=0.02)
+
+
+def test_the_dynamical_trajectory_has_one_hash(device):
+    """On the CPU and two ranks, or on the CPU and the GPU."""
+    imports, flow, *blocks = EXAMPLE.findall(RECIPES.read_text("utf-8"))
+    pure, dynamical = (
+        next(x for x in blocks if f"def {name}(" in x) for name in ("drift", "dirac")
+    )
+    script = f"""
+{imports}{flow.partition("@latred")[0]}{pure.partition("def hamiltonian")[0]}
+{dynamical.partition("print")[0]}
+import hashlib, sys
+if len(sys.argv) > 1:
+    from mpi4py import MPI
+    lattice = Lattice(lattice.dims, MPI.COMM_WORLD)
+U, change = dynamical_trajectory(qcd.weak_field(lattice, seed=1, strength=0.2), 1, 2, 0.2)
+links = np.concatenate(lattice.comm.allgather(U.to_numpy())) if lattice.comm else U.to_numpy()
+if not any(lattice.origin):
+    print(hashlib.sha256(links.tobytes()).hexdigest(), change.hex())
+"""
+    one = children.python("-c", script, LATRED_DEVICE="cpu")
+    ranks = 2 if device == "cpu" else None
+    other = children.python(
+        "-c", script, *["ranks"][: ranks or 0], ranks=ranks, LATRED_DEVICE=device
+    )
+    assert (one.returncode, other.returncode) == (0, 0), one.stderr + other.stderr
+    assert one.stdout == other.stdout != ""

@@ -91,12 +91,12 @@ def derived(
 def _function(
     formula: Formula, wrt: tuple[int, ...], as_tuple: bool, cotangents: Sequence[Parameter] | None
 ) -> Callable[..., Any]:
-    function, parameters, is_grad = formula.function, formula.parameters, cotangents is None
+    function, is_grad = formula.function, cotangents is None
+    roles, count = tuple(x.role for x in formula.parameters), len(formula.parameters)
 
     @functools.wraps(function)
     def derivative(*args: Any) -> Any:
-        given = None if is_grad else args[len(parameters) :]
-        found = pullback(function, parameters, args[: len(parameters)], wrt, given)
+        found = pullback(function, roles, args[:count], wrt, None if is_grad else args[count:])
         return tuple(found) if as_tuple else found[0]
 
     own = signature_of(function).parameters.values()

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -113,7 +113,25 @@ class Storage:
         """A function that makes others like it, whose values are yet to be written."""
         kind = self.shape, self.site_shape, self.precision, self.is_complex, self.device
         place = {"domain": self.domain, "comm": self.comm, "rank_sizes": self.rank_sizes}
-        return partial(Storage.zeros, *kind, False, self.in_planes, None, **place)
+        make = partial(Storage.zeros, *kind, False, self.in_planes, None, **place)
+        if self.is_fixed or self.in_planes or self.owner or not self.array.flags.c_contiguous:
+            return make
+        wrap, blank = self.wrapper(), partial(devices.empty, self.shape, self.dtype, self.device)
+        return lambda: wrap(blank())
+
+    def wrapper(self) -> Callable[[Any], Storage]:
+        """A quick way to give its meaning to other arrays of its shape, strides, type and flags."""
+        shared = {field.name: getattr(self, field.name) for field in fields(self)} | {"array": None}
+        kind, alignment, size = self.kind, self.address % 16, self.span[1] - self.span[0]
+
+        def wrap(array: Any) -> Storage:
+            other, address = object.__new__(Storage), address_of(array)
+            other.__dict__ = shared | {"array": array, "address": address}
+            if address % 16 == alignment and array.flags.c_contiguous:
+                other.__dict__.update(kind=kind, span=(address, address + size))
+            return other
+
+        return wrap
 
     def blank(
         self, precision: str | None = None, device: str | None = None, in_planes: bool = False

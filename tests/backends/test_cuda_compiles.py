@@ -105,6 +105,7 @@ CALLS = {
     "loops": lambda: stencils.charge.over(MOMENTA)(sites(4, 3, 3, precision="single")),
     "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
     "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),
+    "derivatives": lambda: latred.vjp(latred.fused(lambda m: latred.expm(m)))(*[sites(3, 3)] * 2),
     "site kernel": lambda: NEXT(field(), field("half")),
     "rows": lambda: sums_of_products(
         latred.LatticeField.zeros(latred.Lattice((8, 4)), (2, 2), device="cuda")

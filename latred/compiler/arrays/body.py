@@ -91,9 +91,9 @@ class Body:
         return found[0], dict(zip(stored, inner, strict=True))
 
 
-def _work(roots: Iterable[Array]) -> int:
+def _work(roots: Iterable[Array]) -> float:
     """The cost of all the iterations."""
-    return sum(x.cost * math.prod(c.length for c in x.counters) for x in in_order(roots))
+    return sum(_effort(x) * math.prod(c.length for c in x.counters) for x in in_order(roots))
 
 
 def _is_wide(array: Array, is_long: bool) -> bool:

@@ -88,6 +88,9 @@ class Contraction(ByContent):
 
 def sum_of(terms: Places, shape: tuple[int, ...]) -> Contraction:
     """Each element adds up a row of places in one operand."""
+    if terms.size and ((steps := terms - terms[0]) == steps[:, :1]).all() and steps.min() >= 0:
+        first = Rows(np.zeros(1, int), np.ones((1, terms.shape[1]), int), [terms[:1]])
+        return Contraction(shape, [first], np.arange(len(terms)), [steps[:, 0]])
     rows = [Rows(np.arange(len(terms)), np.ones(terms.shape, int), [terms])] * bool(terms.size)
     return Contraction(shape, rows, np.zeros(1, int), [np.zeros(1, int)])
 

@@ -17,9 +17,9 @@ from latred.compiler.passes.parities import BOTH, EVEN, ODD, PARITIES_OF, Supply
 from latred.compiler.positions import places_in
 from latred.compiler.site_trace import SiteTrace
 from latred.compiler.trace import steps
-from latred.compiler.trace.parameters import COEFFICIENT_ROLES, Parameter
+from latred.compiler.trace.parameters import COEFFICIENT_ROLES, Role
 from latred.compiler.trace.symbols import Result, Symbol, Variable, as_symbols
-from latred.compiler.trace.tape import NeedsExtents, Trace, current
+from latred.compiler.trace.tape import NeedsExtents, current
 from latred.compiler.trace.tracer import flattened
 from latred.geometry.lattice import FIFTH_AXIS
 
@@ -36,14 +36,21 @@ def _stores(name: str) -> TypeError:
     )
 
 
-def refuse_stores(tape: Trace, start: int) -> None:
+def without_stores(function: Callable[..., Any], args: Sequence[Any], along_s: bool = False) -> Any:
+    """What it returns. `along_s`, each slice of the fifth dimension is a member of a batch."""
+    tape = cast(SiteTrace, current.get())
+    if along_s:
+        tape.need_sites()
+        tape.batches_along_s = True
+    start, returned = len(tape.steps), function(*args)
     if any(isinstance(step.op, steps.Store) for step in tape.steps[start:]):
         raise _stores(tape.name)
+    return returned
 
 
 def pullback(
     function: Callable[..., Any],
-    parameters: Sequence[Parameter],
+    roles: Sequence[Role],
     arguments: Sequence[Any],
     wrt: Sequence[int],
     cotangents: Sequence[Any] | None,
@@ -61,20 +68,19 @@ def pullback(
     tape.is_derived, arguments = True, as_symbols(list(arguments), tape)
     sources = {
         k: tape.step_of(arguments[k])
-        for k, x in enumerate(parameters)
-        if x.role == "field" or (x.role in COEFFICIENT_ROLES and k in wrt)
+        for k, role in enumerate(roles)
+        if role == "field" or (role in COEFFICIENT_ROLES and k in wrt)
     }
     start, symbols, writer = len(tape.steps), list(arguments), Writer(tape)
     for k, source in sources.items():
         if not writer.is_complex(source) and tape.sketched(source).array.type in ("i64", "bool"):
             source = writer.record(op.AS_ELEMENT if tape.varies[source] else op.WIDENED, source)
         step = tape.record(steps.Same(), writer.symbol(source))
-        is_field = parameters[k].role == "field"
+        is_field = roles[k] == "field"
         symbols[k] = _Argument(tape, step, False) if is_field else writer.symbol(step)
     leaves = [symbols[k].read() for k in wrt]
 
-    returned = function(*symbols)
-    refuse_stores(tape, start)
+    returned = without_stores(function, symbols)
     results = as_symbols([] if returned is None else flattened(returned), tape)
     ends = [x.step if isinstance(x, Result) else tape.step_of(x) for x in results]
     forward = Forward(writer, start, leaves)

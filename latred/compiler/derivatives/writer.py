@@ -130,7 +130,7 @@ class Writer:
         scale = [self._value(x) for x in common]
         plain = (
             self._sum(self._product(term, shape) for term in sorted(rows[axes], key=self._form))
-            for axes in sorted(rows, key=lambda axes: (not axes, axes))
+            for axes in sorted(rows, key=lambda axes: (-len(axes), axes))
         )
         first, *others = (term for row in rows.values() for term in row)
         factors = [self._sum(plain)] if others or first.word or first.weights else []

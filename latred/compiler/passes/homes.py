@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, TypeAlias
 
+from latred.compiler.operations import Operation
 from latred.compiler.passes.flow import Held
 from latred.compiler.passes.parities import BOTH, each_of
 from latred.compiler.passes.placing import Cell, Placing, Task, cells_of
 from latred.compiler.passes.values import Value, in_order
-from latred.compiler.trace.digests import Forms
 from latred.compiler.trace.steps import Einsum, Shape
 
 Place: TypeAlias = tuple[int, int]
@@ -91,16 +94,27 @@ def _moves_in(
     return fits
 
 
-def _forms_and_ages(placing: Placing) -> tuple[Forms[Value], dict[Value, float]]:
-    """A value's age is the number of the first product that its own pass makes for it."""
-    forms, ages = Forms[Value](), dict[Value, float]()
+def _products(placing: Placing, loaded: Collection[Value]) -> dict[Value, int]:
+    """A bit for each product that a value's own pass makes for it, the earliest lowest."""
+    found, bits = dict[Value, int](), (1 << k for k in itertools.count())
     for value in in_order(placing.makers):
-        forms.note(value, value.op, value.inputs)
-        own = (ages[x] for x in value.inputs if x not in placing.makers)
-        ages[value] = min(own, default=math.inf)
-        if isinstance(value.op, Einsum):
-            ages[value] = min(ages[value], value.number)
-    return forms, ages
+        own = next(bits) if isinstance(value.op, Einsum) else 0
+        found[value] = reduce(or_, (found[x] for x in value.inputs if x not in loaded), own)
+    return found
+
+
+def _in_rows(values: list[Value], products: dict[Value, int]) -> list[Value]:
+    """By the first product that each has to itself, so those which share it get the same row."""
+    seen = shared = 0
+    for value in values:
+        shared, seen = shared | (seen & products[value]), seen | products[value]
+    return sorted(values, key=lambda x: (own := products[x] & ~shared) & -own)
+
+
+def _last_step(value: Value) -> object:
+    while value.is_view:
+        (value,) = value.inputs
+    return value.op if isinstance(value.op, Operation) else type(value.op)
 
 
 def _in_scratch(
@@ -110,14 +124,11 @@ def _in_scratch(
     usual: str,
     in_wholes: Collection[Value],
 ) -> dict[Value, Home]:
-    """Like values of a stencil share one field, so that its loops can run over them.
-
-    They are in the order of their ages, so that those which share their work have the same row.
-    """
-    forms, ages = _forms_and_ages(placing)
+    """Like values of a stencil share one field, so that its loops can run over them."""
+    products = _products(placing, readers)
     stencils = {x.place for x in placing.tasks if any(y.elsewhere for y in x.reads.values())}
     groups: dict[object, tuple[Scratch, list[Value]]] = {}
-    for maker in sorted(makers, key=lambda x: (x.place, ages[x.value])):
+    for maker in sorted(makers, key=lambda x: (x.place, x.value.number)):
         value, tasks = maker.value, readers.get(maker.value, [maker])
         scratch = Scratch(
             value.shape,
@@ -128,14 +139,16 @@ def _in_scratch(
             max(task.place for task in tasks),
         )
         may_share = value.varies and not stencils.isdisjoint(x.place for x in (maker, *tasks))
-        key = (astuple(scratch), forms[value]) if may_share and not value.precision else value
+        key = (astuple(scratch), _last_step(value)) if may_share and not value.precision else value
         groups.setdefault(key, (scratch, []))[1].append(value)
 
     homes, ending = dict[Value, Home](), dict[object, list[Scratch]]()
     for scratch, (value, *others) in groups.values():
         if others:
             scratch.shape = 1 + len(others), *scratch.shape
-            homes |= {x: Home(scratch, row) for row, x in enumerate([value, *others])}
+            homes |= {
+                x: Home(scratch, row) for row, x in enumerate(_in_rows([value, *others], products))
+            }
             continue
         *kind, first, last = astuple(scratch)
         if done := ending.get((*kind, first)):  # so that r -= αt stays where it is

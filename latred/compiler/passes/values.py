@@ -22,7 +22,7 @@ class Original:
 ValueOp: TypeAlias = StepOp | Original
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, repr=False)
 class Value:
     """One that neither `varies` over the sites nor `has_sums` is made of coefficients alone."""
 

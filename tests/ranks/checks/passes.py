@@ -68,3 +68,17 @@ def a_rank_that_fails_before_its_passes_tells_the_others(job):
     with pytest.raises((TypeError, ValueError)):
         scale(1j if job.rank else 1 + 0j, x)
     job.equal(host(x.data), 1)
+
+
+@check
+def gradients_have_one_ranks_bits(job):
+    @latred.fused
+    def action(k: Real, x, y):
+        return blas.norm2(k * shift(x, 3) * shift(y, 2, -1) / blas.norm(x) + y)
+
+    def gradients(lattice):
+        return latred.grad(action, ("k", "x"))(0.5, job.random(lattice, 1), job.random(lattice, 2))
+
+    (of_k, of_x), (expected, whole) = gradients(Lattice(SMALL, job.comm)), gradients(Lattice(SMALL))
+    job.equal(of_k, expected)
+    job.is_part_of(of_x, whole)
