@@ -257,6 +257,9 @@ class Field(Operand, Sealed):
         interface: dict[str, Any] = self.data.__cuda_array_interface__
         return interface | {"data": (self._storage.address, not self._storage.writable)}
 
+    def __contains__(self, value: object) -> bool:
+        raise TypeError("a field cannot be searched. Use its .to_numpy() or .data.")
+
     def __getitem__(self, index: Any) -> Self:
         if index is not Ellipsis and not (isinstance(index, slice) and index == slice(None)):
             live = "" if self._storage.is_fixed else ", or .data for the live one"

@@ -14,6 +14,7 @@ from common import bits, gaussian_integers, slow_after
 from fusions.test_random_bodies import (
     function_of,
     in_numpy,
+    is_refused,
     shape_of,
     tolerances,
 )
@@ -58,7 +59,7 @@ def fields_of(body):
 
 
 def calls_of(body, fields, ways):
-    """None, if the body needs several passes."""
+    """None, if the body needs several passes or is refused."""
     arguments = [
         fields[x.field].view(x.subset, x.direction) if isinstance(x, View) else x
         for x in body.arguments.values()
@@ -66,7 +67,9 @@ def calls_of(body, fields, ways):
     fusion, calls = function_of(body, latred=latred, blas=blas), []
     for way in ways:
         with suppress(NeedsPasses):
-            calls.append(Call(fusion, *arguments, way=way, fma=body.fma))
+            is_refused(
+                body, lambda way=way: calls.append(Call(fusion, *arguments, way=way, fma=body.fma))
+            )
         if not (calls and calls[0].sees_sites):
             break
     return calls

@@ -121,6 +121,16 @@ def storage_error(field, expected):
     return STORAGE_ERRORS[field.precision] * largest
 
 
+def is_refused(body, call):
+    try:
+        call()
+    except ValueError as error:
+        if not (body.is_rash and "overlaps" in str(error)):
+            raise
+        return True
+    return False
+
+
 def can_be_one_pass(fusion, arguments):
     """The sums of any other call cover all the sites that their own fields can supply."""
     formula = fusion._formula.now()
@@ -138,7 +148,12 @@ def test_a_body_does_what_numpy_does(device, seed):
     fields = list(fields_of(body, device))
     before, (fusion, arguments) = [field.to_numpy() for field in fields], call_of(body, fields)
 
-    results, is_one_pass = list(fusion(*arguments) or ()), can_be_one_pass(fusion, arguments)
+    results = []
+    if is_refused(body, lambda: results.extend(fusion(*arguments) or ())):
+        assert all(map(np.array_equal, before, (field.to_numpy() for field in fields)))
+        return
+
+    is_one_pass = can_be_one_pass(fusion, arguments)
     expected, rough = (in_numpy(body, before, x, is_one_pass) for x in (np.float64, np.float32))
     found = zip(fields + results, expected, tolerances(body, expected, rough), strict=True)
     for number, (got, right, tolerance) in enumerate(found):

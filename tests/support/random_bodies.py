@@ -89,6 +89,7 @@ class Body(NamedTuple):
     pairs_parities: bool
     fma: bool
     has_functions: bool
+    is_rash: bool  # and may then store a field beside a view of one of its directions
 
 
 class Name(NamedTuple):
@@ -172,6 +173,7 @@ class Writer:
             pairs_parities=self.style.sites == "paired",
             fma=self.chance(0.3),
             has_functions=self.has_functions,
+            is_rash=self.is_rash,
         )
 
     # Fields, and the views of them that are passed

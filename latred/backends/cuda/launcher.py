@@ -7,6 +7,7 @@ import platform
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
@@ -103,12 +104,15 @@ def _enqueuer(plan: Plan) -> Step:
                 raise
             enqueue_together(stream)
 
+    @lru_cache(1)
+    def calls_on(stream: int) -> list[tuple[int, ...]]:
+        return [(f, n, 1, 1, t, 1, 1, size, stream, arg, 0) for f, n, t, size, arg in steps]
+
     def enqueue_together(stream: Any, _alive: object = (launches, pointers)) -> None:
         """No bytecode runs between these launches, so Ctrl-C cannot leave a field half updated."""
         if not driver.ctxGetCurrent():  # a new thread, with a ReduceArg that another prepared
             runtime.free(0)
-        calls = [(f, n, 1, 1, t, 1, 1, size, stream.ptr, arg, 0) for f, n, t, size, arg in steps]
-        deque(starmap(launch_kernel, calls), 0)
+        deque(starmap(launch_kernel, calls_on(stream.ptr)), 0)
 
     return enqueue if len(steps) == 1 else enqueue_together
 

@@ -34,6 +34,9 @@ def _term(x, tag=None):
 # The rows that are not NumPy's function of their name.
 _OWN = {
     op.FMA: lambda x, y, z: x * y + z,
+    op.ROOT_OF_SQUARES: np.sqrt,
+    op.AT_LEAST: np.maximum,
+    op.AT_MOST: np.minimum,
     op.MINUS_ONE_TO: lambda x: (-1.0) ** x,
     op.COMPLEXIFIED: lambda x: x.astype(complex),
     op.POWER: np.float_power,
