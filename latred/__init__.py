@@ -2,7 +2,7 @@
 
 from latred import blas, block, hints, moved, timeslice, tuning  # noqa: F401
 from latred.backends.protocol import CompileError
-from latred.compiler.trace.annotations import Array, Complex, Constant, Real
+from latred.compiler.trace.annotations import Array, Complex, Constant, Random, Real
 from latred.compiler.trace.numpy_functions import coordinate
 from latred.engine.pending import Pending
 from latred.engine.profile import Profile, profile
@@ -34,7 +34,7 @@ from latred.torch_functions import torch_function
 from latred.tuning import CpuPolicy, Policy, TuneKey
 
 # isort: split
-from latred import solvers  # last, since it is written with the names above
+from latred import qcd, solvers  # noqa: F401, last since they are written with the names above
 
 __version__ = "0.2.0"
 
@@ -53,6 +53,7 @@ __all__ = [
     "Pending",
     "Policy",
     "Profile",
+    "Random",
     "Real",
     "ReduceArg",
     "Reducer",

@@ -92,7 +92,7 @@ class _Link:
                     f"{what} has the shape {tuple(value.shape)}. It must start with "
                     f"{'the axis of the batch, and then ' * self._batched}{sites}."
                 )
-        elif is_tensor and parameter.role not in _KNOWN:
+        elif is_tensor and parameter.role in ("real", "complex"):
             if value.ndim:
                 raise ValueError(f"{what} is a coefficient, but has axes. Pass one number.")
             return value.to(torch.promote_types(value.dtype, torch.float64))
@@ -102,7 +102,7 @@ class _Link:
         return LatticeField(self._lattice, array, ls=len(array) if self._batched else None)
 
     def _argument(self, parameter: Parameter, value: Any) -> Any:
-        if not isinstance(value, self._torch.Tensor) or parameter.role in _KNOWN:
+        if not isinstance(value, self._torch.Tensor) or parameter.role in (*_KNOWN, "seed"):
             return value
         if value.is_cpu and not value.ndim:
             return value.item()

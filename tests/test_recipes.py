@@ -1,21 +1,29 @@
 """The manual's recipes, against published values and NumPy."""
 
+import ast
+import functools
+
 import children
 import numpy as np
 import pytest
 import stencils
+from common import counting
 from numpy.testing import assert_allclose
+from scipy import stats
 from test_package import EXAMPLE, RECIPES
 
 from latred import qcd
+from latred.backends import binaries
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("recipes")]
 _PAGES = {}
 
 
 @pytest.fixture
-def page(device, monkeypatch):
+def page(device, monkeypatch, tmp_path):
     """The names that the page defines."""
+    pytest.importorskip("h5py")
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LATRED_DEVICE", device)
     if device not in _PAGES:
         exec("\n".join(EXAMPLE.findall(RECIPES.read_text("utf-8"))), names := {})
@@ -61,28 +69,76 @@ def test_the_dynamical_trajectory_keeps_its_energy_to_second_order(page):
     assert coarse / fine == pytest.approx(4, rel=0.02)
 
 
-def test_the_dynamical_trajectory_has_one_hash(device):
-    """On the CPU and two ranks, or on the CPU and the GPU."""
-    imports, flow, *blocks = EXAMPLE.findall(RECIPES.read_text("utf-8"))
-    pure, dynamical = (
-        next(x for x in blocks if f"def {name}(" in x) for name in ("drift", "dirac")
-    )
-    script = f"""
-{imports}{flow.partition("@latred")[0]}{pure.partition("def hamiltonian")[0]}
-{dynamical.partition("print")[0]}
-import hashlib, sys
-if len(sys.argv) > 1:
+_FOR_A_HASH = """
+import hashlib, os
+if os.environ.get("RANKS"):
     from mpi4py import MPI
     lattice = Lattice(lattice.dims, MPI.COMM_WORLD)
-U, change = dynamical_trajectory(qcd.weak_field(lattice, seed=1, strength=0.2), 1, 2, 0.2)
+gauge = qcd.weak_field(lattice, seed=1, strength=0.2)
+{}
 links = np.concatenate(lattice.comm.allgather(U.to_numpy())) if lattice.comm else U.to_numpy()
 if not any(lattice.origin):
-    print(hashlib.sha256(links.tobytes()).hexdigest(), change.hex())
+    print(hashlib.sha256(links.tobytes()).hexdigest())
 """
-    one = children.python("-c", script, LATRED_DEVICE="cpu")
-    ranks = 2 if device == "cpu" else None
-    other = children.python(
-        "-c", script, *["ranks"][: ranks or 0], ranks=ranks, LATRED_DEVICE=device
-    )
-    assert (one.returncode, other.returncode) == (0, 0), one.stderr + other.stderr
-    assert one.stdout == other.stdout != ""
+
+
+def hash_of(lines, device, ranks=None):
+    """That of the links U, after some lines that use the page's functions."""
+    imports, *blocks = EXAMPLE.findall(RECIPES.read_text("utf-8"))
+    nodes = ast.parse("\n".join(blocks)).body
+    kept = (x for x in nodes if isinstance(x, ast.FunctionDef) or "latred.vjp" in ast.unparse(x))
+    script = "\n".join([imports, *map(ast.unparse, kept), _FOR_A_HASH.format(lines)])
+    run = children.python("-c", script, ranks=ranks, RANKS=ranks, LATRED_DEVICE=device)
+    assert run.returncode == 0 and run.stdout, run.stderr
+    return run.stdout
+
+
+def elsewhere(device):
+    """Than on one CPU rank."""
+    return {"device": device, "ranks": 2 if device == "cpu" else None}
+
+
+@pytest.mark.xdist_group("trajectory")
+def test_the_dynamical_trajectory_has_one_hash(device):
+    lines = "U = dynamical_trajectory(gauge, 1, 2, 0.2)[0]"
+    assert hash_of(lines, "cpu") == hash_of(lines, **elsewhere(device))
+
+
+@pytest.mark.xdist_group("chain")
+def test_a_chain_goes_on_elsewhere_as_if_it_had_never_stopped(device, tmp_path):
+    pytest.importorskip("h5py")
+
+    def until(sweeps, name):
+        return f"*_, U = chain({str(tmp_path / name)!r}, gauge, {sweeps})"
+
+    whole, half = hash_of(until(4, "whole.h5"), "cpu"), hash_of(until(2, "stopped.h5"), "cpu")
+    assert hash_of(until(4, "stopped.h5"), **elsewhere(device)) == whole != half
+
+
+def test_the_heat_bath_has_the_published_plaquette(page):
+    start = qcd.weak_field(page["Lattice"]((8, 8, 8, 8)), strength=0.4)
+    found = [qcd.plaquette(U) for U in page["chain"]("long.h5", start, 700)]
+    means = np.reshape(found[100:], (10, -1)).mean(1)
+    assert abs(means.mean() - 0.5492) < 4 * stats.sem(means) < 4e-3
+
+
+def test_wilson_loops_are_numpys_and_larger_ones_compile_nothing(page):
+    gauge = qcd.weak_field(page["Lattice"]((10, 4, 4, 10)), seed=1, strength=0.2)
+    page["wilson_loops"](gauge, 2)
+    with counting(binaries, "load") as kernels:
+        found = page["wilson_loops"](gauge, 8)
+    assert not kernels.call_count
+
+    def line(mu, length):
+        links = (stencils.rolled(gauge.to_numpy()[..., mu, :, :], mu, k) for k in range(length))
+        return functools.reduce(np.matmul, links)
+
+    for r, t in (1, 1), (3, 2), (8, 7):
+        up = line(3, t)
+        loops = (
+            np.vdot(
+                up @ stencils.rolled(line(mu, r), 3, t), line(mu, r) @ stencils.rolled(up, mu, r)
+            )
+            for mu in range(3)
+        )
+        assert found[r - 1, t - 1] == pytest.approx(sum(loops).real / 9 / 1600, abs=1e-14)

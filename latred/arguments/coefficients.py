@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latred.arguments.checks import Use
+from latred.seeds import key_of
 from latred.storage.foreign import host_values, is_on_gpu, storage_of
 from latred.storage.storage import Operand, Storage
 
 NUMBER_TYPES = frozenset(
     {int, float, complex, bool, np.float64, np.float32, np.complex128, np.complex64, np.int64}
 )
+
+
+class Seeds(NamedTuple):
+    """One seed on the host, or one for each member. Its keys are passed as the bits of numbers."""
+
+    given: Any
+    dtype: np.dtype[Any] = np.dtype(float)
 
 
 class Coefficient(NamedTuple):
@@ -96,6 +104,35 @@ def wrap(value: Any, what: str) -> Any:
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{what} is a {type(value).__name__}. Pass a number, or an array of them.")
     return array
+
+
+def wrap_seeds(value: Any, what: str) -> Seeds | Storage:
+    if isinstance(value, Seeds):
+        return value
+    if not is_on_gpu(value, what):
+        return Seeds(value)
+    keys = storage_of(value, what)
+    if keys.dtype != np.uint64 or not keys.is_dense:
+        raise TypeError(f"{what} is a GPU array of {keys.dtype}. Pass a contiguous one of uint64.")
+    return replace(keys, array=keys.array.view(float), dtype=np.dtype(float))
+
+
+def seed_keys(value: Any, members: int | None, what: str) -> int | list[int]:
+    seeds = value.given if isinstance(value, Seeds) else value
+    if members is None:
+        return key_of(seeds, what)
+    is_listed = isinstance(seeds, list) or (isinstance(seeds, np.ndarray) and seeds.ndim)
+    if not is_listed or len(seeds) != members:
+        raise wrong_seeds(what, members)
+    return [key_of(seed, what) for seed in seeds]
+
+
+def wrong_seeds(what: str, members: int | None) -> ValueError:
+    if members is None:
+        return ValueError(f"{what} has several seeds. Pass an array of one.")
+    return ValueError(
+        f"{what} needs a seed for each member of the batch. Pass a list of {members}."
+    )
 
 
 def is_wide(array: Storage) -> bool:

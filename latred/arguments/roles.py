@@ -118,6 +118,12 @@ def _out(out: Any, what: str) -> Storage:
     return storage_of(out, what)
 
 
+def _seeds_key(value: Any) -> Any:
+    if type(value) in (int, tuple, list, np.ndarray) or isinstance(value, np.integer):
+        return coefficients.Seeds
+    return _fields_key(value)
+
+
 def _integer_key(value: Any) -> Any:
     if type(value) is not int and not isinstance(value := scalar(value), int | np.integer):
         return None
@@ -142,3 +148,4 @@ SET = Role(_fields_key, _set)  # a list, or a field as a list of one
 OUTS = Role(_fields_key, _outs)
 NUMBERS = Role(_numbers_key, coefficients.wrap)
 SEGMENT_NUMBERS = Role(_numbers_key, _numbers_or_fields)  # a batch's may be fields
+SEEDS = Role(_seeds_key, coefficients.wrap_seeds)

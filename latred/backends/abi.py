@@ -125,6 +125,7 @@ Geometry = struct(
     global_extent=c_int64 * 4,
     behind=c_int64 * 4,  # how far reads reach into halos
     ahead=c_int64 * 4,
+    offset=c_int64 * 5,  # of a functor that leaves its one read's open
     half_volume_inverse=c_uint64,
     slices_inverse=c_uint64,
     extent_inverse=c_uint64 * 3,  # the first is that of a row of one parity

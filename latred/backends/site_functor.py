@@ -58,6 +58,13 @@ class SiteFunctor(Functor):
     def room(self) -> Room:
         return room_of(self.program, self._statements)
 
+    @lazy
+    def has_open_offset(self) -> bool:
+        """A mere shift takes its offset from the call, so that one kernel serves them all."""
+        return (
+            len(self.reads) == 1 and self.program.schedule.fetches and not self.program.site_flops
+        )
+
     def _arg_type(self, members: int) -> Any:
         halos = members * len(self.reals) * self.has_halos
         return abi.with_geometry(super()._arg_type(members), halos)
@@ -89,11 +96,13 @@ class SiteFunctor(Functor):
 
     def _print(self, members: list[str]) -> str:
         reads = self.reads if self.program.schedule.fetches else ()
+        reads = (reads[0]._replace(offset=(0,) * 5),) if self.has_open_offset else reads
         listed = (f"{{{read.slot}, {{{{{', '.join(map(str, read.offset))}}}}}}}" for read in reads)
         members = [
             *members,
             f"static constexpr int read_count = {len(reads)};",
             f"static constexpr bool has_halos = {flag(self.has_halos)};",
+            f"static constexpr bool has_open_offset = {flag(self.has_open_offset)};",
             "LATRED_INLINE static const Read& read(int k) { return reads[k]; }",
         ]
         table = f"LATRED_TABLE Read reads[] = {{{', '.join(listed) or '{}'}}};\n"

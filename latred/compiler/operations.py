@@ -55,6 +55,12 @@ def _function(name: str, cpp: str, is_ufunc: bool = True) -> Operation:
     return Operation(name, cpp, is_ufunc=is_ufunc, flops=1, cost=60, is_inexact=True, is_long=True)
 
 
+def _draw(name: str, cost: int) -> Operation:
+    call = f"draw<noises::{name.title()}>({{0}}, {{1}}, {{2}})"
+    on_lanes = f"Lanes::template {call}"
+    return Operation(name, f"noises::{call}", cost=cost, operator=on_lanes, is_inexact=True)
+
+
 # Masks
 AND = Operation("logical_and", "{0} & {1}", is_ufunc=True)
 OR = Operation("logical_or", "{0} | {1}", is_ufunc=True)
@@ -111,6 +117,11 @@ ARCTAN2 = _function("arctan2", "angle_of")
 SINH = _function("sinh", "hyperbolic_sine")
 COSH = _function("cosh", "hyperbolic_cosine")
 TANH = _function("tanh", "hyperbolic_tangent")
+
+# Random numbers, of a key, a site's number and a draw's
+UNIFORM = _draw("uniform", cost=90)
+NORMAL = _draw("normal", cost=160)
+DRAWS = UNIFORM, NORMAL
 
 # Parts and types
 REAL = Operation("real", is_free=True)

@@ -202,6 +202,16 @@ class SiteTrace(Trace):
             raise NeedsExtents
         return self.kind.extents[number]
 
+    def site_number(self) -> int:
+        self.axis("Random", 0)
+        if not self.kind.extents:
+            raise NeedsExtents
+        axes = [*range(len(self.kind.axes)), *[FIFTH_AXIS] * self._sketch.has_fifth]
+        number, *others = (Symbol(self, self.record(Coordinate(k)), False) for k in axes[::-1])
+        for axis, coordinate in zip(axes[-2::-1], others, strict=True):
+            number = number * self.kind.extents[axis] + coordinate
+        return number.read()
+
     # Afterwards
 
     def sketched(self, number: int) -> Value:

@@ -14,10 +14,13 @@ import numpy as np
 from latred.arguments.coefficients import (
     NUMBER_TYPES,
     Coefficient,
+    Seeds,
     dtype_of,
     needs_complex_fields,
+    seed_keys,
     shape_of,
 )
+from latred.backends import backend
 from latred.backends.plan import Area, Handover, Plan, Purpose
 from latred.engine.operation import CoefficientWriter
 from latred.float_mode import in_default_mode
@@ -64,7 +67,7 @@ def writer_for(
     if by_value and starts[-1] == 1 and all(_is_number(c) for c, _ in by_value):
         steps.append(_number_writer(by_value, tables[0][0].values))
     elif by_value:
-        steps.append(_table_writer(name, by_value, tables, starts, columns[-1]))
+        steps.append(_table_writer(name, by_value, tables, starts, columns[-1], plan.device))
     return in_sequence(steps)
 
 
@@ -104,6 +107,7 @@ def _table_writer(
     tables: Sequence[Table],
     starts: list[int],
     width: int,
+    device: str,
 ) -> CoefficientWriter:
     """A row for each member, which is filled here and then dealt out to the launches."""
     rows = [np.frombuffer(arg.values)[: members * width] for arg, members in tables]
@@ -112,13 +116,29 @@ def _table_writer(
     for c, column in by_value:
         cells = table.reshape(-1, width)[:, column : column + c.parts]
         target = cells.view((float, complex)[c.parts - 1])[:, 0]
-        steps.append(copier(name, c, target))
+        is_seed = isinstance(c.value, Seeds)
+        steps.append(_seed_writer(name, c, target, device) if is_seed else copier(name, c, target))
 
     def deal(args: Sequence[Any]) -> None:
         for row, start in zip(rows, starts, strict=False):
             row[:] = table[start * width : start * width + row.size]
 
     return in_sequence(steps + [deal] * (len(rows) > 1)) or deal
+
+
+def _seed_writer(name: str, seeds: Coefficient, target: Any, device: str) -> CoefficientWriter:
+    what, position, members = f"{name}: {seeds.label}", seeds.position, seeds.members
+    keys, is_capturing = target.view(np.uint64), backend(device).is_capturing
+
+    def write(args: Sequence[Any]) -> None:
+        if is_capturing():
+            raise ValueError(
+                f"{what} is on the host, so each replay of the graph would repeat its noise. Pass "
+                "a uint64 array of one element on the GPU, and change that between replays."
+            )
+        keys[...] = seed_keys(args[position], members, what)
+
+    return write
 
 
 def _is_number(coefficient: Coefficient) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from latred.arguments.checks import Use
-from latred.arguments.roles import NUMBERS, OUTS, SEGMENT_NUMBERS, Role
+from latred.arguments.roles import NUMBERS, OUTS, SEEDS, SEGMENT_NUMBERS, Role
 from latred.backends.plan import Area, Plan
 from latred.backends.work import Task
 from latred.engine.completion import Run
@@ -72,7 +72,7 @@ class Operation(ABC):
         self.coefficient_places = [
             (k, label)
             for k, label in enumerate(roles)
-            if roles[label] in (NUMBERS, SEGMENT_NUMBERS)
+            if roles[label] in (NUMBERS, SEGMENT_NUMBERS, SEEDS)
         ]
 
     def copy(self) -> Self:

@@ -20,6 +20,7 @@ from latred.geometry.domain import SUBSETS, Domain, Subset
 from latred.geometry.lattice import Lattice
 from latred.lazy import lazy
 from latred.sealed import Sealed
+from latred.seeds import Seed
 from latred.storage import devices
 from latred.storage.foreign import host_values, refuse_hidden, refuse_mask, storage_of
 from latred.storage.precision import Precision, decoded_type
@@ -95,7 +96,7 @@ class LatticeField(Field):
     def random(
         cls,
         lattice: Lattice,
-        seed: int | None = None,
+        seed: Seed | None = None,
         site_shape: Iterable[int] | int = (),
         real: bool = False,
         *,

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numbers
 import secrets
 from typing import Any, Literal, TypeAlias, get_args
 
 from latred.backends.sources import KERNELS
-from latred.scalars import scalar
+from latred.seeds import Seed, key_of
 from latred.site_kernel.kernel import SiteKernel
 from latred.storage.precision import MAX_PLAIN_SITE_REALS, check_site_size
 
@@ -19,7 +18,7 @@ _noise = SiteKernel(
 )
 
 
-def fill(field: Any, seed: int | None, kind: str) -> None:
+def fill(field: Any, seed: Seed | None, kind: str) -> None:
     if kind not in KINDS:
         raise ValueError(f"random: noise is {kind!r}. Use one of {', '.join(KINDS)}.")
     if kind == "z4" and field.dtype.kind != "c":
@@ -28,9 +27,5 @@ def fill(field: Any, seed: int | None, kind: str) -> None:
     if seed is None:
         seed = secrets.randbits(64)
         seed = seed if field.comm is None else field.comm.bcast(seed)
-    if not isinstance(seed := scalar(seed), int | numbers.Integral):
-        raise TypeError(f"random: seed is {seed!r}. Use an integer, or None for a fresh one.")
-    if not 0 <= int(seed) < 2**64:
-        raise ValueError(f"random: seed is {seed}. Use an integer from 0 to 2**64 - 1.")
-    high, low = divmod(int(seed), 2**32)
+    high, low = divmod(key_of(seed, "random: seed"), 2**32)
     _noise(field, KINDS.index(kind), low, high)

@@ -12,6 +12,7 @@ from latred.fields.lattice_field import LatticeField, checked_domain, numbers_of
 from latred.fields.shares import site_shape_of
 from latred.geometry.domain import Subset
 from latred.geometry.lattice import Lattice
+from latred.seeds import Seed
 from latred.storage.precision import Precision
 
 _ORIGIN = (0, 0, 0, 0)
@@ -41,7 +42,7 @@ class SpinorField(LatticeField):
     def random(  # type: ignore[override]
         cls,
         lattice: Lattice,
-        seed: int | None = None,
+        seed: Seed | None = None,
         precision: Precision = "double",
         device: str | None = None,
         spin: int = 4,

@@ -1,4 +1,4 @@
-"""The file that HDF5 writes to, which takes an earlier one's place and permissions."""
+"""The file that is being written, which takes an earlier one's place and permissions."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from latred.atomic import AtomicWrite
 class Draft(io.FileIO):
     """HDF5 cannot close a file after a failed write, so it is never told. Ask `check` instead."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], name: str = "save") -> None:
         self._target = Path(path).resolve()
         self._error: OSError | None = None
         if is_replacing := self._target.exists():
             self._target.open("r+b").close()  # a folder, or a protected file, is refused now
             if not self._target.is_file():
-                raise ValueError(f"save: {self._target} is not an ordinary file. Choose another.")
+                raise ValueError(f"{name}: {self._target} is not an ordinary file. Use another.")
         try:  # until it has the earlier file's permissions, it is private
             self._atomic = AtomicWrite(self._target, 0o600 if is_replacing else 0o666)
         except OSError as error:

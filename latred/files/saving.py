@@ -18,6 +18,8 @@ from latred.ranks.channel import agreed
 from latred.storage.foreign import communicator_of
 from latred.storage.owners import in_step
 
+_GAUGE_SUFFIXES = ".lime", ".ildg", ".scidac", ".nersc"
+
 
 def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
     """Write a field, a NumPy array, a number or a string, or lists and dicts of those, to a file.
@@ -28,6 +30,11 @@ def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
     file_name = check_path("save", comm, path)
+    if file_name.lower().endswith(_GAUGE_SUFFIXES):
+        raise ValueError(
+            f"save: {file_name!r} is named like a gauge file, but would be HDF5, which other codes "
+            "cannot read. Use latred.qcd.write_gauge, or a name that ends in .h5."
+        )
     contents: Entry = {}
     things: dict[str, Any] = {}
     summaries: dict[str, Summary] = {}

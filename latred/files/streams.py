@@ -7,14 +7,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latred.files.hdf5 import Reader, Writer
+from latred.files.hdf5 import Reader
 from latred.files.slabs import Box, Share, overlap, shape_of, slabs, within
 from latred.ranks.channel import agreed, channel_of
+
+
+class Writer(Protocol):
+    """It gets a dataset's slabs in order."""
+
+    def begin(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> None: ...
+    def write(self, box: Box, values: NDArray[Any], /) -> None: ...
+    def end(self) -> None: ...
 
 
 class Stream:

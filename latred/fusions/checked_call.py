@@ -8,7 +8,7 @@ from typing import Any
 
 from latred.arguments import checks
 from latred.arguments.checks import Use
-from latred.arguments.coefficients import Coefficient
+from latred.arguments.coefficients import Coefficient, wrong_seeds
 from latred.backends.segmentation import Segmentation
 from latred.compiler.arithmetic.nodes import Level
 from latred.compiler.scalars.program import Program
@@ -166,6 +166,8 @@ def coefficients_of(
                     x.name, position, x.parts(parts), value, shape + (x.value or ()), members
                 )
             )
+            if x.role == "seed" and isinstance(value, Storage) and value.size != (members or 1):
+                raise wrong_seeds(f"{name}: {x.name}", members)
             found[-1].check(name, x.role == "real")
     return found
 

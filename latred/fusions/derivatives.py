@@ -67,7 +67,9 @@ def _positions(name: str, formula: Formula, wrt: Names) -> tuple[int, ...]:
     for label in chosen if isinstance(chosen, list | tuple) and chosen else [wrt]:
         if label not in labels:
             raise ValueError(f"{name}: wrt is {label!r}. Name some of {', '.join(labels)}.")
-        if formula.parameters[labels.index(label)].role in CONSTANT_ROLES:
+        if (role := formula.parameters[labels.index(label)].role) == "seed":
+            raise TypeError(f"{name}: {label} is a seed, which has no gradient.")
+        if role in CONSTANT_ROLES:
             raise TypeError(
                 f"{name}: {label} is a constant, which has no gradient. Annotate it latred.Real."
             )

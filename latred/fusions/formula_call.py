@@ -8,8 +8,11 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, Self
 
-from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEGMENT_NUMBERS, Role
+import numpy as np
+
+from latred.arguments.roles import BATCH, CONSTANT, INTEGER, NUMBERS, SEEDS, SEGMENT_NUMBERS, Role
 from latred.compiler.kinds import CallKind
+from latred.compiler.trace.draws import Generator
 from latred.compiler.trace.parameters import CONSTANT_ROLES
 from latred.compiler.trace.primitives import real_only
 from latred.compiler.trace.symbols import Symbol, as_symbols
@@ -25,6 +28,7 @@ from latred.fusions.passes.planning import plan_passes
 from latred.fusions.planning import plan_calls
 from latred.fusions.tracing import with_outside_fields
 from latred.regions import WHOLE, Region
+from latred.seeds import key_of
 from latred.signatures import signature_of
 from latred.storage import devices
 from latred.storage.storage import Operand
@@ -35,7 +39,7 @@ class FormulaOperation(Operation):
 
     def __init__(self, name: str, formula: Formula, region: Region = WHOLE, **roles: Role) -> None:
         numbers = NUMBERS if region is WHOLE else SEGMENT_NUMBERS
-        taken = {"field": BATCH, "constant": CONSTANT, "integer": INTEGER}
+        taken = {"field": BATCH, "constant": CONSTANT, "integer": INTEGER, "seed": SEEDS}
         usual = {label: taken.get(role, numbers) for label, role, *_ in formula.parameters}
         super().__init__(name, usual | roles)
         self.formula, self.region, self.parameters = formula, region, formula.parameters
@@ -118,6 +122,9 @@ class FormulaOperation(Operation):
                 )
             if role == "real" and isinstance(arg, complex):
                 raise TypeError(f"{self.name}: {label} is complex, but this coefficient is real.")
+            if role == "seed" and not isinstance(arg, Generator):
+                key = np.uint64(key_of(arg, f"{self.name}: {label}")).view(float)
+                arg = Generator(Symbol(tape, tape.step_of(key), uniform=True))
             if role == "integer":
                 arg = INTEGER.wrap(arg, f"{self.name}: {label}").value
             inlined.append(real_only(arg) if role == "real" and isinstance(arg, Symbol) else arg)

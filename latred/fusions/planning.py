@@ -161,6 +161,8 @@ def _task(
     segmentation.pack(packed, domain, plan, segments=segments, **indices)
     if call.sites:
         packed.geometry.is_alone = reference.comm is None
+    if isinstance(functor, SiteFunctor) and functor.has_open_offset:
+        packed.geometry.offset[:] = functor.reads[0].offset
     return Task(
         functor, packed, distinct(members[0]), len(members), segmentation.map, segmentation.run
     )

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 import latred
-from latred import Array, SpinorField
+from latred import Array, LatticeField, SpinorField
 from latred.fusions.decorators import kernel
 from latred.qcd import gauge_file, ildg, links, milc, nersc
 from latred.qcd.gauge import plaquette
@@ -36,15 +36,15 @@ def read_gauge(
     """
     gauge, described = links.read("read_gauge", path, layout, device, comm, grid)
     if described.plaquette or described.link_trace:
-        found = plaquette(gauge), _mean_trace(gauge)
+        found = plaquette(gauge), mean_trace(gauge)
         with gauge_file.blaming(path):
             _verify_means(described, *found)
     return gauge
 
 
-def _verify_means(stated: Layout, mean_plaquette: float, mean_trace: float) -> None:
+def _verify_means(stated: Layout, mean_plaquette: float, trace: float) -> None:
     """NERSC's checksum is the same for any order of the links, and so for any extents."""
-    are_swapped = _fits(mean_plaquette, stated.link_trace) and _fits(mean_trace, stated.plaquette)
+    are_swapped = _fits(mean_plaquette, stated.link_trace) and _fits(trace, stated.plaquette)
     if are_swapped:  # as Qlat has written them
         return
     if stated.plaquette and not _fits(mean_plaquette, stated.plaquette):
@@ -53,9 +53,9 @@ def _verify_means(stated: Layout, mean_plaquette: float, mean_trace: float) -> N
             f"but it states {stated.plaquette.value}, so the extents or the links are wrong"
         )
     is_confirmed = stated.checksum and stated.plaquette
-    if stated.link_trace and not is_confirmed and not _fits(mean_trace, stated.link_trace):
+    if stated.link_trace and not is_confirmed and not _fits(trace, stated.link_trace):
         raise ValueError(
-            f"it is corrupt: its links have the LINK_TRACE {mean_trace:.10f}, but it states "
+            f"it is corrupt: its links have the LINK_TRACE {trace:.10f}, but it states "
             f"{stated.link_trace.value}"
         )
 
@@ -68,7 +68,7 @@ def _fits(found: float, stated: Mean | None) -> bool:
     )
 
 
-def _mean_trace(gauge: SpinorField) -> float:
+def mean_trace(gauge: LatticeField) -> float:
     return float(link_traces(gauge)) / (12 * gauge.lattice.volume)
 
 

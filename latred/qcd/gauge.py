@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 import latred
 from latred import Array, Lattice, LatticeField, Real, SpinorField, fma, shift
 from latred.fusions.decorators import kernel
+from latred.seeds import Seed
 from latred.storage.foreign import host_values
 
 SITE_SHAPE = (4, 3, 3)
@@ -38,7 +39,7 @@ def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -
 
 
 def weak_field(
-    lattice: Lattice, seed: int = 0, device: str | None = None, strength: float = 0.1
+    lattice: Lattice, seed: Seed = 0, device: str | None = None, strength: float = 0.1
 ) -> SpinorField:
     """Return random SU(3) links near the identity, with the same bits on any device and grid.
 
@@ -52,7 +53,7 @@ def weak_field(
 
 
 @latred.default_arithmetic()
-def plaquette(gauge: SpinorField) -> float:
+def plaquette(gauge: LatticeField) -> float:
     """Return Re tr U_p / 3, averaged over all sites and the six planes."""
     check_gauge("plaquette", gauge)
     return float(plaquettes(gauge)) / (18 * gauge.lattice.volume)

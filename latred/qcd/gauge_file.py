@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Path: TypeAlias = str | os.PathLike[str]
 Words: TypeAlias = NDArray[np.uint64]
+# From a checksum, the bytes that come before a file's links and those that follow them.
+Frame: TypeAlias = Callable[[tuple[int, ...]], tuple[bytes, bytes]]
 Header = TypeVar("Header")
 
 _UNITARITY_TOLERANCE = 1e-4  # far above the rounding of 32-bit links

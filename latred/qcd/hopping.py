@@ -15,6 +15,8 @@ from latred.fusions.decorators import kernel
 
 # γ_μ = [[0, b], [b†, 0]]. In space, b† = −b.
 _BLOCKS = np.array([[[0, 1j], [1j, 0]], [[0, -1], [1, 0]], [[1j, 0], [0, -1j]], [[1, 0], [0, 1]]])
+_GAMMAS = np.array([np.block([[0 * b, b], [b.conj().T, 0 * b]]) for b in _BLOCKS]) + 0  # with no −0
+GAMMA = np.frombuffer(_GAMMAS.tobytes(), complex).reshape(4, 4, 4)  # which nothing can change
 
 
 @kernel

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
+from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,11 +19,12 @@ from numpy.typing import NDArray
 
 from latred import SpinorField
 from latred.qcd import gauge_file, lime, links
-from latred.qcd.gauge_file import Checksum, Layout, NotUnderstood, Words
+from latred.qcd.gauge_file import Checksum, Frame, Layout, NotUnderstood, Words
 
 _MAX_XML_BYTES, _MAX_FIELDS = 1 << 20, 16
 _SCIDAC_EXTENTS, _SCIDAC_TYPE = "scidac-private-file-xml", "scidac-private-record-xml"
 _EXTENTS = {_SCIDAC_EXTENTS: "dims", "grid-format": "dimension"}  # the records, and their elements
+_NAMESPACE = "http://www.lqcd.org/ildg"
 _NAMES_OF_LINKS = re.compile("colou?r_?matrix|gauge", re.IGNORECASE)
 
 
@@ -64,7 +67,7 @@ def layout(file: BinaryIO) -> Layout:
 
 
 def _layout(header: IldgHeader) -> Layout:
-    checksum = Checksum(header.checksum, _checksum) if header.checksum else None
+    checksum = CHECKSUM._replace(stated=header.checksum) if header.checksum else None
     dtype = np.dtype(f">c{header.bits // 4}")
     return Layout("LIME", header.dims, dtype, header.rows, header.start, checksum)
 
@@ -217,3 +220,58 @@ def _checksum(stored: NDArray[Any], numbers: NDArray[Any]) -> Words:
     sites = stored.reshape(numbers.size, -1).view(np.uint8)
     crcs = np.fromiter((zlib.crc32(site.data) for site in sites), np.uint64, numbers.size)
     return gauge_file.rotated_xor(crcs, numbers)
+
+
+CHECKSUM = Checksum((0, 0), _checksum)
+
+
+def frame(path: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Frame:
+    """The records of both SciDAC and ILDG, in the order in which QIO reads them."""
+    letter, link_bytes = "FD"[dtype.itemsize == 16], 9 * dtype.itemsize
+    extents = {f"l{axis}": extent for axis, extent in zip("xyzt", dims, strict=True)}
+    of_file = _xml("scidacFile", version=1.1, spacetime=4, dims=" ".join(map(str, dims)), volfmt=0)
+    of_record = _xml(
+        "scidacRecord",
+        version=1.1,
+        date=f"{time.asctime(time.gmtime())} UTC",
+        recordtype=0,
+        datatype=f"QDP_{letter}3_ColorMatrix",
+        precision=letter,
+        colors=3,
+        spins=1,
+        typesize=link_bytes,
+        datacount=4,
+    )
+    of_links = _xml(
+        "ildgFormat",
+        _NAMESPACE,
+        version=1.0,
+        field="su3gauge",
+        precision=4 * dtype.itemsize,
+        **extents,
+    )
+    before = [
+        lime.record(_SCIDAC_EXTENTS, of_file, begins=True),
+        lime.record("scidac-file-xml", _xml("gauge", creator="latred"), ends=True),
+        lime.record(_SCIDAC_TYPE, of_record, begins=True),
+        lime.record("scidac-record-xml", _xml("links", creator="latred")),
+        lime.record("ildg-format", of_links),
+        lime.record(
+            "ildg-data-lfn", f"lfn://{quote(os.fsencode(os.path.basename(path)))}".encode()
+        ),
+        lime.header("ildg-binary-data", 4 * link_bytes * math.prod(dims)),
+    ]
+
+    def around(sums: tuple[int, ...]) -> tuple[bytes, bytes]:
+        text = _xml("scidacChecksum", version=1.0, suma=f"{sums[0]:x}", sumb=f"{sums[1]:x}")
+        return b"".join(before), lime.record("scidac-checksum", text, ends=True)
+
+    return around
+
+
+def _xml(tag: str, namespace: str = "", /, **entries: object) -> bytes:
+    root = ElementTree.Element(tag, {"xmlns": namespace} if namespace else {})
+    for name, value in entries.items():
+        ElementTree.SubElement(root, name).text = str(value)
+    text: bytes = ElementTree.tostring(root)
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + text

@@ -12,7 +12,7 @@ from latred.qcd.gauge_file import NotUnderstood, ends_at
 
 _HEADER = struct.Struct(">IHHQ128s")  # magic number, version, flags, payload length, type
 _MAGIC = 0x456789AB
-_ENDS_MESSAGE = 0x4000
+_BEGINS_MESSAGE, _ENDS_MESSAGE = 0x8000, 0x4000
 _OTHER_FORMATS = {
     b"BEGIN_HEADER": "the NERSC format",
     b"\x89HDF": "the HDF5 format",
@@ -49,18 +49,30 @@ def records(file: BinaryIO) -> Iterator[Record]:
         raise NotUnderstood(f"it is not a LIME file, and begins with {start[:16]!r}")
     while not ends_at(file, position):
         file.seek(position)
-        header = file.read(_HEADER.size)
-        if len(header) < _HEADER.size:
+        head = file.read(_HEADER.size)
+        if len(head) < _HEADER.size:
             raise ValueError(f"it is cut off in the record header at byte {position}")
-        magic, version, flags, length, name = _HEADER.unpack(header)
+        magic, version, flags, length, name = _HEADER.unpack(head)
         if (magic, version) != (_MAGIC, 1):
             raise ValueError(f"the record header at byte {position} is corrupt")
         kind = name.partition(b"\0")[0].decode("latin-1").strip()
-        record = Record(kind, position + _HEADER.size, length, bool(flags & _ENDS_MESSAGE))
-        if record.start + length > size:
+        found = Record(kind, position + _HEADER.size, length, bool(flags & _ENDS_MESSAGE))
+        if found.start + length > size:
             raise ValueError(
                 f"it is cut off: its {kind!a} record should have {length} bytes, but only "
-                f"{size - record.start} follow"
+                f"{size - found.start} follow"
             )
-        yield record
-        position = record.start + length + -length % 8
+        yield found
+        position = found.start + length + -length % 8
+
+
+def header(kind: str, length: int, begins: bool = False, ends: bool = False) -> bytes:
+    """That of a record, which may begin or end a message."""
+    flags = _BEGINS_MESSAGE * begins | _ENDS_MESSAGE * ends
+    return _HEADER.pack(_MAGIC, 1, flags, length, kind.encode())
+
+
+def record(kind: str, text: bytes, begins: bool = False, ends: bool = False) -> bytes:
+    """A whole one. Its text ends in a zero, as readers in C expect."""
+    length = len(text) + 1
+    return header(kind, length, begins, ends) + text.ljust(length + -length % 8, b"\0")

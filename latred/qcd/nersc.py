@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import platform
 import re
+import time
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred.qcd import gauge_file
-from latred.qcd.gauge_file import MAX_BLANKS, Checksum, Layout, Mean, NotUnderstood, Words
+from latred.qcd.gauge_file import MAX_BLANKS, Checksum, Frame, Layout, Mean, NotUnderstood, Words
 
 BEGINNING = re.compile(rb"(\xef\xbb\xbf)?\s*BEGIN_HEADER", re.IGNORECASE)
 _END = re.compile(rb"[\r\n][ \t]{0,80}END_HEADER([ \t\r]{0,80}[\r\n])?", re.IGNORECASE)
@@ -53,7 +55,7 @@ class _Header:
     def checksum(self) -> Checksum | None:
         match = self.get("CHECKSUM", "(?:0X)?(?:0*|F{8})([0-9A-F]{1,8})")
         stated = int(match[1], 16) if match else 0
-        return Checksum((stated,), _checksum, np.add) if stated else None
+        return CHECKSUM._replace(stated=(stated,)) if stated else None
 
     def mean(self, key: str) -> Mean | None:
         match = self.get(key, _NUMBER)
@@ -109,3 +111,34 @@ def _split(file: BinaryIO) -> tuple[bytes, range]:
 
 def _checksum(links: NDArray[Any], sites: NDArray[Any]) -> Words:
     return np.array([gauge_file.words_of(links).sum(dtype=np.uint64)])
+
+
+CHECKSUM = Checksum((0,), _checksum, np.add)
+
+
+def frame(dims: tuple[int, ...], dtype: np.dtype[Any], plaquette: float, trace: float) -> Frame:
+    date = f"{time.asctime(time.gmtime())} UTC"
+
+    def around(sums: tuple[int, ...]) -> tuple[bytes, bytes]:
+        entries = {
+            "HDR_VERSION": 1.0,
+            "DATATYPE": "4D_SU3_GAUGE_3x3",
+            "STORAGE_FORMAT": 1.0,
+            **{f"DIMENSION_{axis}": extent for axis, extent in enumerate(dims, 1)},
+            "LINK_TRACE": f"{trace:.15f}",
+            "PLAQUETTE": f"{plaquette:.15f}",
+            **{f"BOUNDARY_{axis}": "PERIODIC" for axis in range(1, 5)},
+            "CHECKSUM": f"{sums[0]:08x}",
+            "ENSEMBLE_ID": "unnamed",
+            "ENSEMBLE_LABEL": "unnamed",
+            "SEQUENCE_NUMBER": 0,
+            "CREATOR": "latred",
+            "CREATOR_HARDWARE": platform.machine(),
+            "CREATION_DATE": date,
+            "ARCHIVE_DATE": date,
+            "FLOATING_POINT": f"IEEE{4 * dtype.itemsize}BIG",
+        }
+        lines = "".join(f"{key} = {value}\n" for key, value in entries.items())
+        return f"BEGIN_HEADER\n{lines}END_HEADER\n".encode(), b""
+
+    return around

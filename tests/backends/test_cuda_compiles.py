@@ -66,6 +66,15 @@ def sites(*shape, precision="double"):
     return latred.LatticeField.zeros(LATTICE, shape, precision=precision, device="cuda")
 
 
+def tiny():
+    return latred.LatticeField.zeros(latred.Lattice((8, 4)), real=True, device="cuda")
+
+
+@latred.fused
+def noisy(rng: latred.Random, x):
+    x += rng.uniform() * rng.normal(x.shape)
+
+
 CALLS = {
     "update": lambda: blas.caxpy(1j, field("single"), field()),
     "reduction": lambda: blas.axpy_norm(1, field(), field()),
@@ -106,6 +115,8 @@ CALLS = {
     "large sites": lambda: stencils.matrix_product(*[sites(40, 40)] * 3),
     "matrices": lambda: latred.fused(lambda m: latred.expm(np.linalg.inv(m)))(sites(3, 3)),
     "derivatives": lambda: latred.vjp(latred.fused(lambda m: latred.expm(m)))(*[sites(3, 3)] * 2),
+    "draws": lambda: [noisy(1, x) for x in (sites(3, 3), tiny(), sites(12, 12))],
+    "shifts": lambda: [latred.shift(x, 0) for x in (field("half"), tiny(), sites(12, 12))],
     "site kernel": lambda: NEXT(field(), field("half")),
     "rows": lambda: sums_of_products(
         latred.LatticeField.zeros(latred.Lattice((8, 4)), (2, 2), device="cuda")

@@ -1,14 +1,17 @@
 """Neighbours in a fusion, against numpy.roll on whole arrays."""
 
+import itertools
+
 import numpy as np
 import pytest
 import stencils
-from common import bits, gaussian_integers, host, integer_fields
+from common import bits, counting, gaussian_integers, host, integer_fields
 from numpy.testing import assert_allclose, assert_array_equal
 from stencils import GAMMA, dagger, rolled
 
 import latred
 from latred import Lattice, LatticeField, Slices, SpinorField, blas, qcd, shift
+from latred.backends import binaries
 
 EVEN, ODD = Lattice((4, 2, 6, 4)), Lattice((6, 5, 3, 7))
 LATTICES = [
@@ -307,3 +310,24 @@ def test_what_differs_between_segments_is_not_shifted_across_them(device):
     assert_array_equal(found.to_numpy(), factors[:, None, None, None] * rolled(x.to_numpy(), 0))
     with pytest.raises(ValueError, match="a has a value for each slice"):
         scaled.over(Slices("t"))(factors, x, "t")
+
+
+@pytest.mark.slow_except("site0-double-full")
+@pytest.mark.parametrize(
+    ("site", "precision", "subset"),
+    [
+        ((), "double", "full"),
+        ((3, 3), "single", "odd"),
+        ((4, 3), "half", "full"),
+        ((12, 12), "double", "full"),
+    ],
+)
+def test_one_kernel_serves_every_shift_of_a_field(device, site, precision, subset):
+    how = {"precision": precision, "device": device, "subset": subset, "ls": 3}
+    x = LatticeField.random(Lattice((8, 2, 4, 6)), 1, site, **how)
+    values, _ = x.to_numpy(), shift(x, 0).to_numpy()
+    with counting(binaries, "load") as kernels:
+        for axis, steps in itertools.product(range(5), (1, -1, 2, -3, 4, 8, 1001)):
+            expected = np.roll(values, -steps, 0 if axis == 4 else 4 - axis)
+            assert_array_equal(shift(x, axis, steps).to_numpy(), expected)
+    assert not kernels.call_count

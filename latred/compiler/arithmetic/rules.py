@@ -225,6 +225,12 @@ class Arithmetic(Builder):
         angle = self.scalar(op.ARCTAN2, *sine, *wide)
         return (self.cast(angle, "float") if x[0].type == "float" else angle,)
 
+    @_rule_of_each(*op.DRAWS)
+    def draw(self, key: Number, site: Number, number: Number, operation: Operation) -> Number:
+        found = self.as_element((self.node(operation, *key, *site, *number, type="double"),))
+        may_reach_one = operation is op.UNIFORM and self.work == "float"
+        return self.apply(op.MINIMUM, found, self.constant(1 - 2**-24)) if may_reach_one else found
+
     # Masks
 
     @_rule_of_each(*(row for row in op.TABLE if row.compares))

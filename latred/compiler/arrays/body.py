@@ -14,6 +14,7 @@ from latred.compiler.arrays.overlap import Overlap
 from latred.compiler.arrays.pruning import pruned
 from latred.compiler.arrays.rolling import rolled
 from latred.compiler.kinds import SiteKind, SlotSites
+from latred.compiler.operations import DRAWS
 from latred.compiler.positions import Counter
 from latred.compiler.schedule import Outline, Schedule
 from latred.lazy import lazy
@@ -54,11 +55,11 @@ class Body:
         is_large = any(x.size * x.parts > MAX_SITE_REALS for x in arrays)
         is_long = is_large or sum(map(_unfused_cost, arrays)) > _STRAIGHT_COST
         reaches_out = self.has_shift or any(slot.halves for slot in self.slots)
-        has_matrices = any(isinstance(x.op, Matrices) for x in arrays)
+        needs_lanes = any(isinstance(x.op, Matrices) or x.op in DRAWS for x in arrays)
         efforts = [*((x, _effort(x)) for x in arrays), *((x, x.size) for x in roots)]
         return Outline(
             is_long,
-            may_be_staged=not (is_long or reaches_out or has_matrices),
+            may_be_staged=not (is_long or reaches_out or needs_lanes),
             has_momenta=bool(self.kind.phased_sites),
             is_wide=sum(n if _is_wide(x, is_long) else -n for x, n in efforts) > 0,
         )

@@ -94,7 +94,7 @@ _MASKS = op.AND, op.OR, op.NOT, op.IS_NAN, *(row for row in op.TABLE if row.comp
 _STEPS = op.SIGN, op.FLOOR, op.CEIL, op.RINT, op.FLOOR_DIVIDE, op.MINUS_ONE_TO, op.ONE, op.INDEX
 _SPELLED = op.MODULUS, op.EXP_TIMES, op.CAST, op.TERM, op.MERGED, op.ROUNDED, op.VALUE, op.TAG
 
-CONSTANT = frozenset(_MASKS + _STEPS)
+CONSTANT = frozenset(_MASKS + _STEPS + op.DRAWS)
 WITHOUT_RULE: dict[Operation, str] = (
     dict.fromkeys(CONSTANT, "it is constant wherever it has a derivative")
     | dict.fromkeys(_SPELLED, "it only spells out another operation, and is on no tape")

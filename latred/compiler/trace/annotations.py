@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     Complex: TypeAlias = Symbol | Any
     Array: TypeAlias = Symbol | Any
     Constant: TypeAlias = Any
+    Random: TypeAlias = Any
 else:
     Real, Complex, Array = (Annotated[Any, role] for role in ("real", "complex", "field"))
-    Constant = Annotated[Any, "constant"]
+    Constant, Random = Annotated[Any, "constant"], Annotated[Any, "seed"]
 
 _MARKS: tuple[tuple[Role, tuple[object, ...]], ...] = (
     ("real", (Real, float, "Real", "float")),
     ("complex", (Complex, complex, "Complex", "complex")),
+    ("seed", (Random, "Random")),
     ("constant", (Constant, "Constant")),
     ("integer", (int, "int")),
 )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-Role: TypeAlias = Literal["real", "complex", "field", "constant", "integer"]
-COEFFICIENT_ROLES, CONSTANT_ROLES = ("real", "complex"), ("constant", "integer")
+Role: TypeAlias = Literal["real", "complex", "seed", "field", "constant", "integer"]
+COEFFICIENT_ROLES, CONSTANT_ROLES = ("real", "complex", "seed"), ("constant", "integer")
 
 
 class Parameter(NamedTuple):

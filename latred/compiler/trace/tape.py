@@ -172,6 +172,10 @@ class Trace:
     def extent(self, axis: object) -> int:
         raise NeedsSites
 
+    def site_number(self) -> int:
+        """The step that has it, on the whole lattice, with x fastest and s slowest."""
+        raise NeedsSites
+
     def is_complex(self, value: Traceable) -> bool | None:
         """None if that is not known while tracing."""
         return None

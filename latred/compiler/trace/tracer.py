@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from latred.compiler.trace import algebra, numpy_functions  # noqa: F401, which fill FUNCTIONS
+from latred.compiler.trace.draws import Generator
 from latred.compiler.trace.steps import Coefficient
 from latred.compiler.trace.symbols import Result, Symbol, Variable, as_symbols
 from latred.compiler.trace.tape import Trace, current
@@ -56,7 +57,8 @@ def _argument(tape: Trace, position: int) -> Any:
         return value
     if role == "field":
         return Variable(tape, position)
-    return Symbol(tape, tape.record(Coefficient(position)), uniform=True)
+    symbol = Symbol(tape, tape.record(Coefficient(position)), uniform=True)
+    return Generator(symbol) if role == "seed" else symbol
 
 
 def flattened(returned: object) -> list[Any]:

@@ -20,6 +20,10 @@ struct Row {
     first.local[0] &= EvenOdd;
   }
 
+  LATRED_INLINE Offset offset_of(int read) const {
+    return offset_of_read<Op>(first.geometry, read);
+  }
+
   // That of its first site.
   LATRED_INLINE u32 number() const { return plane + first.local[1] * length; }
 
@@ -32,7 +36,7 @@ struct Row {
   LATRED_INLINE int alike_ahead() const {
     int behind = 0, ahead = 0;
     each<Op::read_count>([&](auto read) {
-      const int step = Op::read(read.value).offset.step[1];
+      const int step = offset_of(read.value).step[1];
       behind = greater(behind, -step), ahead = greater(ahead, step);
     });
     return first.local[1] < behind ? 0 : first.geometry.extent[1] - 1 - ahead - first.local[1];
@@ -42,7 +46,7 @@ struct Row {
   template <class Slot>
   LATRED_INLINE u32 start(int read, i64 segment) const {
     const Geometry& geometry = first.geometry;
-    const Offset offset = Op::read(read).offset;
+    const Offset offset = offset_of(read);
     const auto there = [&](int d) {
       return stepped(d < 4 ? first.local[d % 4] : first.slice, offset.step[d],
                      d < 4 ? geometry.extent[d % 4] : geometry.slices);
@@ -57,10 +61,8 @@ struct Row {
   }
 
   // A read leads so many places along that row, or one more if it `is_late`.
-  LATRED_INLINE static int steps(int read) { return Op::read(read).offset.step[0] >> EvenOdd; }
-  LATRED_INLINE static bool may_be_late(int read) {
-    return Op::read(read).offset.step[0] & EvenOdd;
-  }
+  LATRED_INLINE int steps(int read) const { return offset_of(read).step[0] >> EvenOdd; }
+  LATRED_INLINE bool may_be_late(int read) const { return offset_of(read).step[0] & EvenOdd; }
   LATRED_INLINE bool is_late(int read) const { return may_be_late(read) && first.local[0]; }
 
   // No step goes further than once round.
@@ -69,13 +71,13 @@ struct Row {
   }
 
   LATRED_INLINE bool leaves_rank(int read) const {
-    if (!Op::has_halos || !Op::read(read).offset.may_leave(first.geometry)) return false;
-    return first.shifted(Op::read(read).offset, read).is_remote();
+    if (!Op::has_halos || !offset_of(read).may_leave(first.geometry)) return false;
+    return first.shifted(offset_of(read), read).is_remote();
   }
 
   // Where a halo keeps the site that such a read leads to from site i of the call.
   LATRED_APART static i64 in_halo(const Geometry& geometry, i64 i, int read, const HaloRef& halo) {
-    return Site(geometry, i).shifted(Op::read(read).offset, read).in_halo(halo);
+    return Site(geometry, i).shifted(offset_of_read<Op>(geometry, read), read).in_halo(halo);
   }
 
   LATRED_INLINE i64 coordinate(int axis, int place, i64 steps) const {

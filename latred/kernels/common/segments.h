@@ -6,6 +6,7 @@
 
 #include "common/accumulators.h"
 #include "common/functions.h"
+#include "common/random.h"
 
 namespace latred {
 

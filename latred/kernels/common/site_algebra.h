@@ -53,6 +53,13 @@ struct Read {
 };
 
 template <class Op>
+LATRED_INLINE Offset offset_of_read(const Geometry& geometry, int read) {
+  if constexpr (!Op::has_open_offset) return Op::read(read).offset;
+  const auto& step = geometry.offset;
+  return {{int(step[0]), int(step[1]), int(step[2]), int(step[3]), int(step[4])}};
+}
+
+template <class Op>
 LATRED_INLINE const HaloRef* halo_of(const typename Op::Arg& arg, const Bound<Op>& bound,
                                      int slot) {
   if constexpr (Op::has_halos) return arg.halos + (bound.fields - arg.fields) + slot;

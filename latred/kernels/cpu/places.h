@@ -64,7 +64,7 @@ struct Places {
   __attribute__((noinline, flatten)) void find_read(const Geometry geometry, int number,
                                                     i64 segment, const i32 (*coordinates)[Tile],
                                                     const HaloRef* halo) {
-    const Offset offset = Op::read(number).offset;
+    const Offset offset = offset_of_read<Op>(geometry, number);
     i64* __restrict const found = of_read[number];
     if (!Op::has_coordinates || offset.is_zero()) {
       for (int lane = 0; lane < Tile; ++lane)

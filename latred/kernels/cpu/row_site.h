@@ -75,7 +75,7 @@ struct RowSite {
     using Stored = typename Slot<S>::Stored;
     constexpr int reals = Slot<S>::reals, run = lanes * reals;
     const Stored* const start = reinterpret_cast<const Stored*>(starts[read]);
-    const bool stays = !Op::read(read).offset.step[0];
+    const bool stays = !row.offset_of(read).step[0];
     const int from = stays ? place : row.wrapped(place + row.steps(read) + row.is_late(read));
     Wide<Stored> parts[reals];
     if (row.leaves_rank(read)) {

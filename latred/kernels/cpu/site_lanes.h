@@ -1,6 +1,7 @@
 // Values with a lane for each of some sites, and their way from the sites' memory and back.
 #pragma once
 
+#include "common/random.h"
 #include "cpu/lanes.h"
 
 namespace latred {
@@ -19,6 +20,22 @@ struct WideType<T, Count, false> {
     LATRED_INLINE T operator[](int l) const { return lane[l]; }
   };
 };
+
+// The low half of each word, times a factor. GCC would not see that one instruction does it.
+template <class Words>
+LATRED_INLINE Words low_product(Words x, u32 factor) {
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (sizeof x % 32 == 0) {
+    using Halves = typename Numbered<int, 8>::Type::Vector;
+    Halves runs[sizeof x / 32];
+    LATRED_MEMCPY(runs, &x, sizeof x);
+    for (Halves& run : runs) run = Halves(__builtin_ia32_pmuludq256(run, int(factor) + Halves{}));
+    LATRED_MEMCPY(&x, runs, sizeof x);
+    return x;
+  }
+#endif
+  return (x & 0xFFFFFFFF) * u64(factor);
+}
 
 // A vector of Work fills a register, unless that takes more than Most. A bool is a mask of that
 // width.
@@ -73,6 +90,16 @@ struct SiteLanes {
     LATRED_KEEP_LOOP
     for (int l = 0; l < count; ++l) result[l] = function(x[l]...);
     return result;
+  }
+
+  template <class Distribution>
+  LATRED_INLINE static Wide<double> draw(Wide<double> key, Wide<i64> site, Wide<i64> number) {
+    using Words = Wide<u64>;
+    const auto bits =
+        noises::philox(Words(site), Words(number), noises::stream_of_bodies, Words(key)[0],
+                       [](Words x, u32 factor) { return low_product(x, factor); });
+    return each<double>([](u64 first, u64 second) { return Distribution::of(first, second); },
+                        bits.first, bits.second);
   }
 
   template <class Function>

@@ -72,7 +72,7 @@ struct FetchingSite : ThreadSums<Op, Policy> {
       const i32 own = place<S>(read);
       __syncwarp();
       // Choosing between the field and its halo once for each lane is shorter than once a copy.
-      const bool may_be_remote = Op::has_halos && !Op::read(read).offset.is_zero();
+      const bool may_be_remote = Op::has_halos && !offset_of_read<Op>(arg.geometry, read).is_zero();
       const u64 start = u64(address<S>(own, first - Move::skipped));
       const auto start_of = [&](u32 k) {
         if (may_be_remote)
@@ -276,14 +276,15 @@ struct FetchingSite : ThreadSums<Op, Policy> {
   template <int S>
   LATRED_INLINE i64 place(int read) const {
     if constexpr (lists_places) {
-      if (Op::has_varying_offsets || !Op::read(read).offset.is_zero()) return listed_place(read);
+      if (Op::has_varying_offsets || !offset_of_read<Op>(arg.geometry, read).is_zero())
+        return listed_place(read);
     }
     return found_place<S>(Site(arg.geometry, number), read);
   }
 
   template <int S>
   LATRED_INLINE i64 found_place(const Site& here, int read) const {
-    const Offset offset = Op::read(read).offset;
+    const Offset offset = offset_of_read<Op>(arg.geometry, read);
     if (!Op::has_coordinates || offset.is_zero())
       return on_this_rank(Slot<S>::site_of(arg.geometry, number, unit.segment));
     const Neighbour there = here.template shifted<Op::has_halos>(offset, read);

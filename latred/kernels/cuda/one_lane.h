@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/no_lanes.h"
+#include "common/random.h"
 #include "cuda/ptx.h"
 
 namespace latred {
@@ -19,6 +20,11 @@ struct OneLane : NoLanes {
   template <class T>
   LATRED_INLINE static T fma(T a, T b, T c) {
     return ptx::fma(a, b, c);
+  }
+
+  template <class Distribution>
+  LATRED_INLINE static double draw(double key, i64 site, i64 number) {
+    return noises::draw<Distribution>(key, site, number);
   }
 
   template <class Function>

@@ -141,7 +141,7 @@ struct RowSite : ThreadSums<Op, Policy> {
     const u32 start = row.template start<Slot<S>>(read, unit.segment);
     const int steps = row.steps(read);
     if constexpr (Run == 1) {
-      const bool stays = !Op::read(read).offset.step[0];
+      const bool stays = !row.offset_of(read).step[0];
       sites[0].load(bound.fields[S],
                     start + (stays ? place : row.wrapped(place + steps + row.is_late(read))));
       return false;

@@ -44,6 +44,11 @@ struct SeveralLanes {
   LATRED_INLINE static Wide<T> fma(Wide<T> a, Wide<T> b, Wide<T> c) {
     return each<T>([](auto... x) { return latred::fma(x...); }, a, b, c);
   }
+  template <class Distribution>
+  LATRED_INLINE static Wide<double> draw(Wide<double> key, Wide<i64> site, Wide<i64> number) {
+    return each<double>([](auto... x) { return OneLane::draw<Distribution>(x...); }, key, site,
+                        number);
+  }
   template <class T, T (*Function)(T)>
   LATRED_INLINE static Wide<T> apart(Wide<T> x) {
     return each<T>([](T x) { return OneLane::apart<T, Function>(x); }, x);

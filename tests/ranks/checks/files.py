@@ -1,5 +1,7 @@
 """Saved fields and gauge files, read on any grid."""
 
+import itertools
+
 import numpy as np
 import pytest
 from gauge_writers import milc_bytes, nersc_bytes
@@ -67,3 +69,15 @@ def each_rank_reads_its_part_of_a_gauge_file(job):
         qcd.read_ildg(corrupt, job.device, job.comm)
     with pytest.raises(FileNotFoundError, match="missing" if job.rank == 1 else "on rank 1"):
         qcd.read_ildg(job.folder / "missing" if job.rank == 1 else intact, job.device, job.comm)
+
+
+@check
+def gauge_files_are_written_from_any_grid(job):
+    whole, path = qcd.weak_field(job.whole, 1, job.device), job.folder / "written"
+    for lattice, format in zip(job.lattices, itertools.cycle(["ildg", "nersc"])):
+        qcd.write_gauge(path, part := qcd.weak_field(lattice, 1, job.device), format)
+        job.same_bits(qcd.read_gauge(path).to_numpy(), whole.to_numpy())
+    with pytest.raises(ValueError, match="one rank's share"):
+        qcd.write_gauge(path, part.local)
+    with pytest.raises(ValueError, match="differ in format"):
+        qcd.write_gauge(path, part, "nersc" if job.rank else "ildg")

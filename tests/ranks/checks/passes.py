@@ -82,3 +82,16 @@ def gradients_have_one_ranks_bits(job):
     (of_k, of_x), (expected, whole) = gradients(Lattice(SMALL, job.comm)), gradients(Lattice(SMALL))
     job.equal(of_k, expected)
     job.is_part_of(of_x, whole)
+
+
+@check
+def draws_and_far_shifts_have_one_ranks_bits(job):
+    @latred.fused
+    def noisy(rng: latred.Random, x):
+        return x + shift(shift(rng.normal(3), 3), 0, -1)
+
+    whole = noisy((1, "a"), job.random(job.whole, 1))
+    for lattice in job.lattices:
+        job.is_part_of(part := noisy((1, "a"), job.random(lattice, 1)), whole)
+        for axis, steps in (0, 5), (1, -1), (2, 4), (3, -7):
+            job.is_part_of(shift(part, axis, steps), shift(whole, axis, steps))

@@ -1,0 +1,44 @@
+"""What a parameter that is annotated `latred.Random` stands for in a body."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from latred.compiler import operations as op
+from latred.compiler.operations import Operation
+from latred.compiler.positions import places_in
+from latred.compiler.trace.symbols import Symbol, apply
+from latred.compiler.trace.tape import expression
+
+
+class Generator:
+    """Each number depends only on the seed, the site, and how many were drawn there before it."""
+
+    def __init__(self, key: Symbol) -> None:
+        self._key, self._drawn = key, 0
+
+    def uniform(self, shape: int | Iterable[int] = ()) -> Any:
+        """Numbers that lie strictly between 0 and 1."""
+        return self._draw(op.UNIFORM, shape)
+
+    def normal(self, shape: int | Iterable[int] = ()) -> Any:
+        """Real Gaussian numbers, with mean 0 and variance 1."""
+        return self._draw(op.NORMAL, shape)
+
+    def _draw(self, operation: Operation, shape: Any) -> Any:
+        tape = self._key.tape
+        try:
+            extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        except TypeError:
+            extents = (-1,)
+        if min(extents, default=0) < 0:
+            raise TypeError(
+                f"{tape.name}: the shape of a draw is {shape!r}. Pass an integer or a tuple, and "
+                f"scale the numbers yourself.{expression()}"
+            )
+        tape.check_size(count := math.prod(extents))
+        numbers, self._drawn = self._drawn + places_in(extents), self._drawn + count
+        return apply(operation, self._key, Symbol(tape, tape.site_number(), False), numbers)
