@@ -89,7 +89,7 @@ def hash_of(lines, device, ranks=None):
     kept = (x for x in nodes if isinstance(x, ast.FunctionDef) or "latred.vjp" in ast.unparse(x))
     script = "\n".join([imports, *map(ast.unparse, kept), _FOR_A_HASH.format(lines)])
     run = children.python("-c", script, ranks=ranks, RANKS=ranks, LATRED_DEVICE=device)
-    assert run.returncode == 0 and run.stdout, run.stderr
+    assert (run.returncode, len(run.stdout)) == (0, 65), run.stderr
     return run.stdout
 
 

@@ -53,6 +53,8 @@ def steps_of(name: str, transform: Transform, arrays: Any) -> Steps:
         return steps
 
     watch, place = Watch(transform), ranks_among([arrays])
+    if watch.reaches_fields:  # of which a transform can only look at the numbers
+        watch.give_up()
     try:
         run = partial(_traced, name, transform)
         tape, digest = history.traced(run, transform, watch, bool(place))

@@ -195,7 +195,8 @@ def test_seeds_sites_and_draws_are_independent(device):
     assert min(stats.kstest(x, "uniform").pvalue for x in streams) > 1e-4
     squares = (np.histogram2d(*x, 16, [(0, 1)] * 2)[0] for x in itertools.combinations(streams, 2))
     chances = [stats.chisquare(counts.ravel()).pvalue for counts in squares]
-    assert min(chances) > 1e-5 and stats.kstest(chances, "uniform").pvalue > 1e-3
+    assert min(chances) > 1e-5
+    assert stats.kstest(chances, "uniform").pvalue > 1e-3
 
 
 @pytest.mark.slow
@@ -207,7 +208,7 @@ def test_the_ising_energy_is_onsagers(device):
             half[...] = np.where(rng.uniform() < np.exp(-2 * beta * half * around), -half, half)
         return blas.re_dot_product(spins, shift(spins, 0) + shift(spins, 1)) / 64**2
 
-    spins = zeros(device, Lattice((64, 64))) + 1
+    spins = LatticeField.from_numpy(Lattice((64, 64)), np.ones((64, 64)), device=device)
     energies = [sweep((1, k), 0.5, spins.even, spins.odd, spins) for k in range(21_000)]
     means = np.reshape(energies[1000:], (40, -1)).mean(1)
     assert abs(means.mean() - 1.745565) < 4 * stats.sem(means) < 4e-3

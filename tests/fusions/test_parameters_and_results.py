@@ -156,7 +156,7 @@ def test_returns_that_are_refused(device):
     product = latred.fused(lambda x, y: x * y)
     for call, message in (
         (lambda: product(x.data, y.data), "plain arrays"),
-        (lambda: product(x.even, y.odd), "returned value needs fields with the same sites"),
+        (lambda: product(x.even, y.odd), "lacks the parity for a returned value"),
         (lambda: product(x, y, out=x.site[0]), r"site shape \(\)"),
         (lambda: product(x, y, out=x.data), "out is a plain array"),
         (lambda: product(x, y, out=(x, y)), "1 results, but out has 2"),

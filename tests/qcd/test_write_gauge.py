@@ -1,5 +1,8 @@
 """Written gauge files, as PyQUDA reads them and byte by byte."""
 
+import importlib.util
+
+import children
 import numpy as np
 import pytest
 import stencils
@@ -27,18 +30,36 @@ def test_a_file_has_the_links_and_reads_back(device, tmp_path, format, precision
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("pyquda_io"), reason="needs PyQUDA's readers")
 @pytest.mark.parametrize(("format", "precision"), KINDS)
 def test_pyquda_reads_it_and_confirms_its_checks(tmp_path, format, precision):
-    pytest.importorskip("pyquda_io")
-    from pyquda_io import chroma, ildg, nersc
-
-    gauge = qcd.weak_field(LATTICE, 1, "cpu")
-    qcd.write_gauge(path := str(tmp_path / "links"), gauge, format, precision)
-    for read in [chroma.readQIOGauge, ildg.readGauge] if format == "ildg" else [nersc.readGauge]:
-        dims, links = read(path)[:2]
-        assert tuple(dims) == LATTICE.dims
-        error = 0 if precision == "double" else 1e-6  # as it makes them unitary again
+    """In a process of its own, since it starts MPI."""
+    script = """
+import sys, numpy, pyquda_comm
+from pyquda_io import chroma, ildg, nersc
+pyquda_comm.initGrid("default", [1, 1, 1, 1])
+readers = [chroma.readQIOGauge, ildg.readGauge] if sys.argv[1] == "ildg" else [nersc.readGauge]
+numpy.save(sys.argv[2] + ".npy", [read(sys.argv[2])[1] for read in readers])
+"""
+    qcd.write_gauge(tmp_path / "links", gauge := qcd.weak_field(LATTICE, 1), format, precision)
+    run = children.python("-c", script, format, tmp_path / "links")
+    assert run.returncode == 0, run.stderr
+    error = 0 if precision == "double" else 1e-6  # as it makes them unitary again
+    for links in np.load(tmp_path / "links.npy"):
         assert_allclose(np.moveaxis(links, 0, 4), gauge.to_numpy(), 0, error)
+
+
+def test_a_nersc_header_has_the_checksum_and_the_means_of_its_links(tmp_path):
+    qcd.write_gauge(tmp_path / "links", qcd.weak_field(LATTICE, 1), "nersc")
+    text, _, data = (tmp_path / "links").read_bytes().partition(b"END_HEADER\n")
+    header = dict(line.split(" = ") for line in text.decode().splitlines()[1:])
+    assert int(header["CHECKSUM"], 16) == sum(np.frombuffer(data, ">u4").tolist()) % 2**32
+
+    U = np.moveaxis(np.frombuffer(data, ">c16").reshape(8, 6, 2, 4, 4, 3, 3), 4, 0)
+    paths = [[U[m] @ stencils.rolled(U[n], m) for n in range(4)] for m in range(4)]
+    loops = sum(np.vdot(paths[m][n], paths[n][m]).real for m, n in stencils.PLANES)
+    expected = loops / 18 / 384, np.trace(U, 0, -2, -1).real.mean() / 3
+    assert_allclose([float(header["PLAQUETTE"]), float(header["LINK_TRACE"])], expected, 1e-13)
 
 
 def test_chromas_file_is_written_again_with_its_bytes_and_checksum(device, gauge_data, tmp_path):

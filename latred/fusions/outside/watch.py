@@ -45,6 +45,10 @@ class Watch:
         """Whether what is traced under it may serve a later call."""
         return self.holds is not _never
 
+    @property
+    def reaches_fields(self) -> bool:
+        return bool(self._holders)
+
     def give_up(self) -> None:
         self.holds = _never
 
