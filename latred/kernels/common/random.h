@@ -18,13 +18,12 @@ template <class Words, class Times>
 LATRED_INLINE Bits<Words> philox(Words site, Words element, u64 stream, u64 key, Times times) {
   Words c0 = site, c1 = site >> 32, c2 = element, c3 = stream + Words{};
   u64 key0 = key, key1 = key >> 32;
-  LATRED_UNROLL_FULLY
-  for (int round = 0; round < 10; ++round) {
+  each<10>([&](auto) {
     const Words p0 = times(c0, 0xD2511F53), p1 = times(c2, 0xCD9E8D57);
     c0 = (p1 >> 32) ^ c1 ^ key0, c1 = p1;
     c2 = (p0 >> 32) ^ c3 ^ key1, c3 = p0;
     key0 += 0x9E3779B9, key1 += 0xBB67AE85;
-  }
+  });
   return {c1 << 32 | (c0 & 0xFFFFFFFF), c3 << 32 | (c2 & 0xFFFFFFFF)};
 }
 

@@ -124,6 +124,7 @@ struct RowSite {
 
   LATRED_INLINE Wide<i64> coordinate(int axis, i64 steps) const {
     if (axis) return Lanes::spread(row.coordinate(axis, 0, steps));
+    if (!steps) return row.coordinate(0, place, 0) + (counting<i64>() << EvenOdd);
     return Lanes::template each<i64>([&](i64 l) { return row.coordinate(0, place + l, steps); },
                                      counting<i64>());
   }
