@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -78,7 +79,7 @@ class _Link:
         self._formula: Formula = fusion._formula
         self._results = WeakKeyDictionary[Formula, dict[Hashable, tuple[list[_Result], bool]]]()
         self._floats = torch.float32, torch.float64, torch.complex64, torch.complex128
-        self._wrappers: dict[Hashable, Callable[[Any], Storage]] = {}
+        self._wrappers: dict[Hashable, tuple[dict[str, Any], Callable[[Any], Storage]]] = {}
         self._pullbacks: dict[Hashable, _Link] = {}
 
     def checked(self, parameter: Parameter, value: Any) -> Any:
@@ -112,11 +113,12 @@ class _Link:
             value = value.resolve_conj().resolve_neg().contiguous()
         if not (value.is_cpu and value.dtype in self._floats):
             return self._wrapped(parameter, value)
-        array = np.from_dlpack(value.detach())  # which spares the checks that it has had
-        key = parameter.role, array.shape, array.strides, array.dtype
-        if (wrap := self._wrappers.get(key)) is None:
-            wrap = self._wrappers[key] = self._wrapped(parameter, array).wrapper()
-        return wrap(array)
+        if (found := self._wrappers.get(key := (parameter.role, value.shape, value.dtype))) is None:
+            array = np.from_dlpack(value.detach())
+            found = array.__array_interface__, self._wrapped(parameter, array).wrapper()
+            self._wrappers[key] = found
+        interface = found[0] | {"data": (value.data_ptr(), False)}  # which spares the checks
+        return found[1](np.asarray(SimpleNamespace(__array_interface__=interface, owner=value)))
 
     def _wrapped(self, parameter: Parameter, array: Any) -> Storage:
         name = f"{self._formula.name}: {parameter.name}"
