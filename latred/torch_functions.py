@@ -88,6 +88,8 @@ class _Link:
         if parameter.role == "field":
             if not is_tensor:
                 raise TypeError(f"{what} is a {type(value).__name__}. Pass a PyTorch tensor.")
+            if value.dtype not in self._floats:
+                raise TypeError(f"{what} is {value.dtype}. Convert it to float32 or float64.")
             if value.shape[self._batched :][: len(sites)] != sites:
                 raise ValueError(
                     f"{what} has the shape {tuple(value.shape)}. It must start with "
@@ -111,7 +113,7 @@ class _Link:
             value = self._torch.zeros(value.shape, dtype=value.dtype, device=value.device)
         if value.is_conj() or value.is_neg() or not value.is_contiguous():
             value = value.resolve_conj().resolve_neg().contiguous()
-        if not (value.is_cpu and value.dtype in self._floats):
+        if not value.is_cpu:
             return self._wrapped(parameter, value)
         if (found := self._wrappers.get(key := (parameter.role, value.shape, value.dtype))) is None:
             array = np.from_dlpack(value.detach())

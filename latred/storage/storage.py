@@ -306,7 +306,7 @@ class Storage:
         """All that a prepared call depends on but the addresses."""
         layout = self.shape, self.array.strides, self.writable, self.device, self.address % 16
         if self.site_shape is None and self.comm is None:
-            return layout, self.array.dtype
+            return layout, self.array.dtype, self.origin  # of which its gradient is too
         domain = self.domain and (self.domain.lattice.traits, self.domain[1:])
         sites = self.site_shape, self.parts, self.is_fixed, self.in_planes, domain, id(self.comm)
         return _as_text((layout, self.array.dtype, sites))

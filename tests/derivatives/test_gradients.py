@@ -77,6 +77,26 @@ def test_the_norm_at_any_scale(xp, scale):
     assert_allclose(host(found), bool(scale) * x[:, ::2] / np.linalg.norm(x[:, ::2]), 1e-14)
 
 
+def test_a_gradient_is_the_kind_of_array_that_it_is_of(torch, device, xp):
+    arrays = (
+        xp.ones(4),
+        torch.ones(4, dtype=torch.float64, device=device),
+        latred.as_field(xp.ones(4)),
+    )
+    for x in arrays * 2:
+        found = grad(blas.norm2)(x)
+        assert (type(found), blas.norm1(found)) == (type(x), 8)
+
+
+@pytest.mark.slow
+def test_a_gradient_of_a_gradient_of_the_exponential(device):
+    x, y, v = (LatticeField.random(LATTICE, seed, (3, 3), device=device) for seed in range(3))
+    overlap = fused(lambda x, y: blas.re_dot_product(latred.expm(x), y))
+    size = fused(lambda x, y: blas.norm2(grad(overlap)(x, y)))
+    expected = (size(x + 1e-6 * v, y) - size(x - 1e-6 * v, y)) / 2e-6
+    assert blas.re_dot_product(grad(size)(x, y), v) == pytest.approx(expected, rel=1e-7)
+
+
 def test_a_sum_that_the_body_uses(device):
     x, y = fields(device, 2)
     found = grad(fused(lambda x, y: blas.re_dot_product(x / blas.norm(x), y)))(x, y)

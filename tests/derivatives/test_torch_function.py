@@ -111,6 +111,8 @@ def test_bad_input_is_refused(torch, leaf):
         action(phi.T, 0.5)
     with pytest.raises(TypeError, match="Pass a PyTorch tensor"):
         action(np.zeros((6, 4)), 0.5)
+    with pytest.raises(TypeError, match=r"phi is torch\.float16"):
+        action(phi.half(), 0.5)
     with pytest.raises(ValueError, match="kappa is a coefficient, but has axes"):
         action(phi, leaf(1))
     before = phi.detach().clone()
