@@ -5,6 +5,8 @@ batch, with one value of each coefficient or one for each member. A reduction ta
 on the fields' device, or a tuple of them, that receives the result with no wait.
 """
 
+from typing import TYPE_CHECKING
+
 from latred.blas.fused_reductions import (
     axpbyz_norm,
     axpy_cg_norm,
@@ -37,6 +39,7 @@ from latred.blas.reductions import (
     re_dot_product,
     re_dot_product_norm_a,
     triple_cg_reduction,
+    vdot,
     xpy_heavy_quark_residual_norm,
 )
 from latred.blas.updates import (
@@ -119,6 +122,7 @@ __all__ = [
     "re_dot_product_norm_a",
     "triple_cg_reduction",
     "triple_cg_update",
+    "vdot",
     "xmy_norm",
     "xpay",
     "xpay_c_dot_zy",
@@ -129,3 +133,17 @@ __all__ = [
 ]
 
 _publish(__name__)
+
+_OURS_FOR = {
+    "dot": "vdot(x, y), which conjugates x",
+    "dotc": "vdot(x, y)",
+    "nrm2": "norm(x)",
+    "scal": "ax(alpha, x)",
+    "asum": "norm1(x), which for complex fields adds the moduli",
+}
+
+if not TYPE_CHECKING:  # where it would make any name exist
+
+    def __getattr__(name):
+        advice = f" Use blas.{_OURS_FOR[name]}." if name in _OURS_FOR else ""
+        raise AttributeError(f"module 'latred.blas' has no attribute {name!r}.{advice}")

@@ -10,6 +10,7 @@ from latred.compiler.trace.annotations import Array
 from latred.compiler.trace.primitives import (
     by_precision,
     dot,
+    dot_of_its_kind,
     finish,
     largest,
     magnitudes,
@@ -35,6 +36,12 @@ def re_dot_product(x: Array, y: Array) -> float:
 def c_dot_product(x: Array, y: Array) -> complex:
     """Return ⟨x,y⟩ = Σ conj(x)·y."""
     return total(dot(x, y))
+
+
+@built_in("", higher=None)
+def vdot(x: Array, y: Array) -> complex:
+    """Return ⟨x,y⟩ as NumPy's vdot does: a float for real fields. The precisions may differ."""
+    return total(dot_of_its_kind(x, y))
 
 
 @built_in("norm2")

@@ -139,6 +139,7 @@ BY_PRECISION = Operation("by_precision")
 # The terms of reductions, and their results
 RE_DOT = Operation("re_dot")
 DOT = Operation("dot")
+VDOT = Operation("vdot")  # which is real for real operands
 ONE = Operation("one")
 INDEX = Operation("index", "index")
 MAGNITUDES = Operation("magnitudes")

@@ -209,3 +209,20 @@ def test_dense_input_allocates_nothing_of_its_size(device, xp, name):
             with xp.cuda.using_allocator(pool.malloc):
                 contract.run(fields)
             assert pool.total_bytes() < allowance
+
+
+def test_vdot_is_numpys_in_its_value_and_its_type(xp):
+    x, y = integers(np.random.default_rng(0), (2, 67))
+    for a, b, kind in (x, y.astype(np.complex64), complex), (x.real.astype("f"), y.real, float):
+        found = blas.vdot(xp.asarray(a), xp.asarray(b))
+        assert (found, type(found)) == (np.vdot(a, b), kind)
+    gradient = latred.vjp(blas.vdot)(xp.asarray(x), xp.asarray(y), 1 + 2j)
+    assert_array_equal(host(gradient), (1 - 2j) * y)
+
+
+@pytest.mark.parametrize(
+    ("usual", "ours"), [("dot", "vdot"), ("nrm2", "norm"), ("scal", "ax"), ("asum", "norm1")]
+)
+def test_a_usual_name_points_to_ours(usual, ours):
+    with pytest.raises(AttributeError, match=rf"Use blas\.{ours}\("):
+        getattr(blas, usual)

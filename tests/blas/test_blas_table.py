@@ -16,7 +16,7 @@ def row_of(contract):
         operation.__doc__.splitlines()[0].replace("|", r"\|"),
         operation.quda or "–",
         str(contract.passes),
-        "either" if contract.name == "copy" else ", ".join(contract.higher) or "–",
+        "either" if contract.name in ("copy", "vdot") else ", ".join(contract.higher) or "–",
     )
     return f"| {' | '.join(cells)} |"
 

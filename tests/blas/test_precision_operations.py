@@ -36,7 +36,7 @@ def sample():
     """
     mixed = 0
     for name, contract in CONTRACTS.items():
-        k = blas.__all__.index(name)
+        k = sorted(blas.__all__, key=lambda x: x == "vdot").index(name)
         pinned, wide = PRECISIONS[2 - k % 3], (WILSON, COARSE)[k // 3 % 2]
         yield case(name, "half", "half", STAGGERED if pinned == "half" else wide)
         if contract.mixes:

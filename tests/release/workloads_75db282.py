@@ -199,7 +199,7 @@ _SOLVERS = {
 WORKLOADS = {
     **{
         f"blas.{name} {p}": partial(operation, name, precision=p)
-        for k, name in enumerate(blas.__all__)
+        for k, name in enumerate(name for name in blas.__all__ if name != "vdot")  # which is newer
         for p in ("double", PRECISIONS[1 + k % 3])
     },
     **{f"{f.__name__} {p}": partial(f, precision=p) for f in _BY_PRECISION for p in PRECISIONS},

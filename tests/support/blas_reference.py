@@ -85,7 +85,7 @@ class Contract(NamedTuple):
     @property
     def mixes(self):
         """The pairs of different precisions that it takes: the others', and the higher fields'."""
-        pairs = itertools.permutations if self.name == "copy" else itertools.combinations
+        pairs = itertools.permutations if self.name in ("copy", "vdot") else itertools.combinations
         return list(pairs(PRECISIONS, 2)) if self.higher else []
 
 
@@ -125,6 +125,7 @@ max_deviation x y | | deviation(x, y) | 2 | y
 re_dot_product x y | | re_dot(x, y) | 2 |
 re_dot_product_norm_a x y | | re_dot(x, y), n2(x) | 2 |
 c_dot_product x y | | dot(x, y) | 2 |
+vdot x y | | dot(x, y) if x.dtype.kind == 'c' else re_dot(x, y) | 2 | y
 c_dot_product_norm_a x y | | dot(x, y), n2(x) | 2 |
 c_dot_product_norm_b x y | | dot(x, y), n2(y) | 2 |
 c_dot_product_norm_ab x y | | dot(x, y), n2(x), n2(y) | 2 |

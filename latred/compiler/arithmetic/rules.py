@@ -287,6 +287,10 @@ class Arithmetic(Builder):
         product = self.multiply(self.conjugate(self.widened(x)), self.widened(y))
         return self.re_dot(x, y) + self.imag(product)
 
+    @_rule(op.VDOT)
+    def vdot(self, x: Number, y: Number) -> Number:
+        return self.dot(x, y)[: max(len(x), len(y))]
+
     @_rule(op.ONE)
     def one(self, like: Number) -> Number:
         return (self.node(op.CAST, self.literal(1.0), type="double", level=like[0].level),)

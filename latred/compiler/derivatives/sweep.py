@@ -31,7 +31,8 @@ NUMBER = 0  # in place of parities
 Pieces = dict[bytes, Piece]
 
 _PASSING = op.AS_ELEMENT, op.WIDENED, op.NUMBER, op.REAL_ONLY, op.REAL, op.COMPLEXIFIED
-_PRODUCTS = op.MULTIPLY, op.SQUARE, op.FMA, op.DOT, op.RE_DOT
+_INNER_PRODUCTS = op.DOT, op.VDOT, op.RE_DOT
+_PRODUCTS = op.MULTIPLY, op.SQUARE, op.FMA, *_INNER_PRODUCTS
 _SIGNED: dict[StepOp, tuple[complex, ...]] = {
     op.ADD: (1, 1),
     op.SUBTRACT: (1, -1),
@@ -237,8 +238,9 @@ class Sweep:
         for side, (k, other) in enumerate(((a, b), (b, a))):
             if k in forward.active:
                 factor = forward.term(other).at(self._spread(other, shape)[targets])
-                factor = factor if step in (op.DOT, op.RE_DOT) else factor.conjugated()
-                yield k, self._times(c.conjugated() if (step, side) == (op.DOT, 0) else c, factor)
+                factor = factor if step in _INNER_PRODUCTS else factor.conjugated()
+                is_conjugated = step in _INNER_PRODUCTS and not side
+                yield k, self._times(c.conjugated() if is_conjugated else c, factor)
 
     def _times(self, a: Term, b: Term) -> Term:
         """Element by element."""

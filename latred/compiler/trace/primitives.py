@@ -22,6 +22,11 @@ def dot(x: Any, y: Any) -> Any:
     return apply(op.DOT, x, y)
 
 
+def dot_of_its_kind(x: Any, y: Any) -> Any:
+    """The same, which is real if both are."""
+    return apply(op.VDOT, x, y)
+
+
 def site_sum(term: Any) -> Any:
     """Add a term over a site's elements, in component order."""
     return apply(Reduction.SITE_SUM, term)

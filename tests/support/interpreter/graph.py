@@ -46,6 +46,7 @@ _OWN = {
     op.WIDENED: lambda x: x.astype(np.result_type(x, float)),
     op.RE_DOT: lambda x, y: (x.conj() * y).real,
     op.DOT: lambda x, y: x.conj() * y + 0j,
+    op.VDOT: lambda x, y: x.conj() * y,
     op.ONE: lambda x: np.ones(x.shape),
     op.MAGNITUDES: lambda x: abs(x.real) + 1j * abs(x.imag) if np.iscomplexobj(x) else abs(x),
     op.TERM: _term,
