@@ -17,7 +17,7 @@ Seed: TypeAlias = int | tuple[Any, ...] | list[Any]
 def key_of(seed: Any, what: str) -> int:
     """An integer is its own key. That of a tuple is a hash, and so is part of the numbers' bits."""
     if type(seed) is not int:
-        if isinstance(seed, np.ndarray) and seed.size == 1 and seed.dtype.str[1:] == "u8":
+        if type(seed) is np.ndarray and seed.size == 1 and seed.dtype.str[1:] == "u8":
             seed = seed.item()
         if isinstance(seed := _plain(seed, what), list):
             text = json.dumps(seed, separators=(",", ":"))
@@ -31,7 +31,7 @@ def key_of(seed: Any, what: str) -> int:
 
 def _plain(seed: Any, what: str) -> int | str | list[Any]:
     seed = scalar(seed)
-    if isinstance(seed, tuple | list | np.ndarray):
+    if isinstance(seed, tuple | list):
         return [_plain(part, what) for part in seed]
     if isinstance(seed, numbers.Integral):
         return int(seed)

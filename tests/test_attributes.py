@@ -34,7 +34,7 @@ def public_objects():
 def public_classes():
     """Without those that have no objects of latred's, and errors and constants."""
     modules = latred, blas, block, qcd, solvers, timeslice, tuning
-    found = {getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
+    found = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
     classes = {kind for kind in found if inspect.isclass(kind)} - {latred.Fusion, latred.Reducer}
     return {kind for kind in classes if not issubclass(kind, Exception | enum.Enum)}
 
