@@ -83,7 +83,7 @@ def _stacked(*sets: list[SpinorField]) -> list[Any]:
 
 def blas_call(name: str, setting: Setting) -> Case:
     function = getattr(blas, name)
-    roles = [role for _, role, _ in function._formula.parameters]
+    roles = [role for _, role, *_ in function._formula.parameters]
     fields = setting.fields(roles.count("field"))
     unused = iter(fields)
     args = [_COEFFICIENTS.get(role) or next(unused) for role in roles]

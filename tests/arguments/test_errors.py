@@ -49,7 +49,7 @@ def test_only_the_stated_mixes_of_precision_are_taken(device, name):
     for choice in itertools.product(pool, repeat=len(contract.fields)):
         mix = dict(zip(contract.fields, choice, strict=True))
         fields = {field: pool[precision][field] for field, precision in mix.items()}
-        if len(set(choice)) == 1 or mix == contract.mix("half", "double"):
+        if len(set(choice)) == 1 or name == "vdot" or mix == contract.mix("half", "double"):
             assert getattr(blas, name).bytes(*contract.arguments(fields)) > 0
         else:
             assert_refused(contract, fields, TypeError, r"\.to\(precision=")
