@@ -85,6 +85,7 @@ def test_the_vjp_of_an_operator_is_its_adjoint(device):
     assert_allclose(vjp(applied)(x, y).to_numpy(), expected.to_numpy(), 0, 1e-13)
 
 
+@pytest.mark.slow
 def test_a_force_in_a_body_has_the_bits_of_one_outside(device):
     action, U = fused(lambda U: plaquette(IN_BODIES, U)), links(device)
 

@@ -50,6 +50,7 @@ def test_an_alias_gets_the_partial_derivative_and_an_unused_field_zeros(device):
     assert_array_equal(unused.to_numpy(), np.zeros((6, 4, 2), complex), strict=True)
 
 
+@pytest.mark.slow
 def test_a_real_field_has_a_real_gradient_and_a_complex_coefficient_a_complex_one(device):
     @fused
     def overlap(a: Complex, x, y):
@@ -97,6 +98,7 @@ def test_a_gradient_of_a_gradient_of_the_exponential(device):
     assert blas.re_dot_product(grad(size)(x, y), v) == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_a_sum_that_the_body_uses(device):
     x, y = fields(device, 2)
     found = grad(fused(lambda x, y: blas.re_dot_product(x / blas.norm(x), y)))(x, y)
@@ -112,6 +114,7 @@ def test_a_full_field_in_a_call_on_one_parity(device):
     assert_array_equal(of_x.to_numpy(), np.roll(wide(y.odd), -1, 1))
 
 
+@pytest.mark.slow
 def test_a_field_that_is_shared_along_s_gets_the_sum(device):
     (x,), (_, y) = fields(device, 1), fields(device, 2, ls=3)
     of_x, of_y = grad(hopping, ("x", "y"))(1.0, x, y)
@@ -120,6 +123,7 @@ def test_a_field_that_is_shared_along_s_gets_the_sum(device):
     assert_array_equal(of_y.to_numpy(), [np.roll(wide(x), 1, 1)] * 3)
 
 
+@pytest.mark.slow
 def test_a_field_that_is_shared_over_a_box_gets_the_sum(device):
     boxes, (y,) = Aggregates(LATTICE, (2, 3)), fields(device, 1)
     x = LatticeField.random(boxes.coarse, 1, (2,), device=device)
@@ -135,6 +139,7 @@ def test_a_coefficient_has_a_gradient_for_each_slice(device):
     assert_array_equal(of_y.to_numpy(), k[:, None, None] * np.roll(wide(x), 1, 1))
 
 
+@pytest.mark.slow
 def test_each_member_of_a_batch_has_its_own(device):
     *xs, y = fields(device, 4)
     of_k, of_y = grad(hopping, ("k", "y"))(2.0, xs, y)
@@ -150,6 +155,7 @@ def test_results_go_to_out(device, xp):
     assert number == np.vdot(wide(x), wide(out)).real
 
 
+@pytest.mark.slow
 def test_the_cotangent_of_a_sum_compiles_nothing():
     pullback = vjp(fused(lambda x: (2 * x, latred.sum(x), blas.norm2(x))))
     x, c = fields("cpu", 2)
@@ -170,6 +176,7 @@ def test_a_gradient_of_a_gradient(device):
     assert_array_equal(grad(along)(x, v).to_numpy(), expected)
 
 
+@pytest.mark.slow
 def test_values_from_outside_are_constants_and_may_change(device):
     x, y = fields(device, 2)
     setting = {"scale": 2, "field": y}
@@ -179,6 +186,7 @@ def test_values_from_outside_are_constants_and_may_change(device):
     assert_array_equal(gradient(x).to_numpy(), 3 * wide(x))
 
 
+@pytest.mark.slow
 def test_the_layout_and_the_order_change_no_bit(device):
     action = fused(lambda x: blas.norm2(np.exp(x @ shift(x, 0)) / blas.norm(x)))
     x = LatticeField.random(LATTICE, 1, (2, 2), device=device)

@@ -52,7 +52,7 @@ def outcome(body, device, cotangents):
     return [x.to_numpy() if isinstance(x, LatticeField) else x for x in found]
 
 
-@pytest.mark.parametrize("seed", slow_after(1, SEEDS))
+@pytest.mark.parametrize("seed", slow_after(0, SEEDS))
 def test_a_vjp_is_the_derivative_along_any_direction(device, seed, monkeypatch):
     body, generator = SmoothWriter(seed).body(), np.random.default_rng(seed)
     print(body.source, body._replace(source=...), sep="\n")

@@ -95,6 +95,7 @@ def test_a_tuple_is_hashed_and_may_have_been_saved(device, tmp_path):
     assert len({bits(uniform(x, like).to_numpy()) for x in alike}) == len(alike)
 
 
+@pytest.mark.slow
 def test_shifts_inlined_fusions_and_passes_keep_their_draws(device):
     @fused
     def body(rng: Random, other: Random, x):
@@ -107,6 +108,7 @@ def test_shifts_inlined_fusions_and_passes_keep_their_draws(device):
     assert_array_equal(last.to_numpy(), drawn(1) - drawn(2**64 - 1))
 
 
+@pytest.mark.slow
 def test_a_gradient_draws_what_its_function_would(device):
     @fused
     def action(rng: Random, x):
@@ -182,6 +184,7 @@ def test_bad_draws_are_refused():
         uniform(1, np.zeros(4))
 
 
+@pytest.mark.slow
 def test_seeds_sites_and_draws_are_independent(device):
     """Each pair of streams is uniform on a square, and each stream on its own."""
     lattice, streams = Lattice((8, 4096)), []

@@ -108,7 +108,7 @@ def spinors(device, count, **how):
     return [SpinorField.random(LATTICE, seed, device=device, **how) for seed in range(count)]
 
 
-@pytest.mark.slow_except("D-double", "schur.normal-single")
+@pytest.mark.slow_except("D-double")
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize("name", ["D", "dagger", "normal", "hop", "schur", "schur.normal"])
 def test_an_operator_has_the_bits_that_it_has_outside(device, name, precision):
@@ -173,6 +173,7 @@ def test_iterations_of_cg_share_three_kernels(device):
     assert rr == blas.norm2(r) < 1e-18
 
 
+@pytest.mark.slow
 def test_minimal_residual_steps_never_wait(device):
     D = wilson(device)
 

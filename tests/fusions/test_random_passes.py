@@ -40,7 +40,7 @@ def outcome(body, device):
     return [x.to_numpy() if isinstance(x, LatticeField) else x for x in (*fields, *(results or ()))]
 
 
-@pytest.mark.parametrize("seed", slow_after(2, SEEDS))
+@pytest.mark.parametrize("seed", slow_after(1, SEEDS))
 def test_a_body_does_what_numpy_does_however_it_is_cut(device, seed, monkeypatch):
     body = Writer(seed).body()
     print(body.source, body._replace(source=...), sep="\n")

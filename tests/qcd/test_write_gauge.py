@@ -73,6 +73,7 @@ def test_chromas_file_is_written_again_with_its_bytes_and_checksum(device, gauge
     assert first == second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["planes", "lexicographic", "single", "half"])
 def test_any_kind_of_gauge_field_is_written(device, tmp_path, kind):
     gauge = qcd.weak_field(LATTICE, 1, device)
