@@ -62,3 +62,11 @@ class SiteKind(NamedTuple):
     extents: tuple[int, ...] = ()
     subsets: tuple[str, ...] = ()
     cut_axes: frozenset[int] = frozenset()
+
+    @property
+    def has_fifth(self) -> bool:
+        return any(slot.has_fifth for slot in self.slots)
+
+    @property
+    def odd_axes(self) -> frozenset[int]:
+        return frozenset(axis for axis, extent in enumerate(self.extents) if extent % 2)

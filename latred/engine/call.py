@@ -96,7 +96,8 @@ def _call_by_kind(
         if (prepared := workspace.prepared.get(kind)) is None:
             prepared, settled = _first_of_kind(operation, values, outs, kind, workspace)
             has_key &= settled.lasts and not any(field.owner for field in settled.outside)
-            arrays = kind_of(values := [*values, *settled.outside], outs)[0]
+            if settled.outside:
+                arrays = kind_of(values := [*values, *settled.outside], outs)[0]
     except Exception:
         refuse_on_all_ranks(operation, args)
         raise
@@ -119,7 +120,8 @@ def _first_of_kind(
 ) -> tuple[PreparedCall, Settled]:
     """A call with fields from outside always comes here, since they are part of its kind."""
     settled = operation.settled(values)
-    of_all = kind_of(values := [*values, *settled.outside], outs)[1]
+    values = [*values, *settled.outside]
+    of_all = kind_of(values, outs)[1] if settled.outside else kind[-1]
     shared = kind if settled.program is None else (settled.program, of_all)
     if (prepared := workspace.prepared.get(shared)) is None:
         prepared = prepare(operation, settled, values, outs, workspace.scratch)[0]

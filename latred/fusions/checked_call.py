@@ -56,9 +56,7 @@ class CheckedCall:
 
     @property
     def uses(self) -> list[Use]:
-        """All of the caller's memory that the kernel touches."""
-        scalars = [use for coefficient in self.coefficients for use in coefficient.use]
-        return self.field_uses + scalars + checks.result_uses(self.outs)
+        return all_uses(self.field_uses, self.coefficients, self.outs)
 
     @property
     def in_one_launch(self) -> bool:
@@ -137,6 +135,13 @@ def check_call(
     checks.same_device(name, call.uses)
     checks.outputs(name, [half for use in call.uses for half in _by_halves(use, traced)])
     return call
+
+
+def all_uses(
+    fields: list[Use], coefficients: Sequence[Coefficient], outs: Sequence[Any] | None
+) -> list[Use]:
+    """All of the caller's memory that a call touches."""
+    return fields + [use for x in coefficients for use in x.use] + checks.result_uses(outs)
 
 
 def is_batch(formula: Formula, values: Sequence[Any]) -> bool:

@@ -10,14 +10,7 @@ import numpy as np
 
 from latred.compiler import operations as op
 from latred.compiler.arithmetic import nodes as scalar
-from latred.compiler.arithmetic.nodes import (
-    FLOATS,
-    Accumulator,
-    Level,
-    Node,
-    Output,
-    reachable,
-)
+from latred.compiler.arithmetic.nodes import FLOATS, Accumulator, Level, Node, Output, reachable
 from latred.compiler.arithmetic.rules import Arithmetic
 from latred.compiler.arrays import contractions
 from latred.compiler.arrays.contractions import Contraction
@@ -82,7 +75,7 @@ class SiteLowering:
         self._name, self._parameters, self._kind = name, parameters, kind
         self._scalar = Arithmetic(name, kind.call.work)
         self.graph = Graph(self._scalar)
-        self.has_fifth = any(slot.has_fifth for slot in kind.slots)
+        self.has_fifth = kind.has_fifth
         self.loaded = [
             Value(self.graph.load(k, math.prod(slot.shape), slot.parts), slot.shape, slot.has_fifth)
             for k, slot in enumerate(kind.slots)

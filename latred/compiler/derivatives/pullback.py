@@ -149,7 +149,7 @@ def _gradient(sweep: Sweep, writer: Writer, places: _Places, leaf: int, argument
         found[EVEN] = sweep.joined(halves)
     zero = [] if found else [writer.record(steps.Constant(0.0))]
     total = reduce(partial(writer.record, op.ADD), [*found.values(), *zero])
-    if has_fifth is False and any(slot.has_fifth for slot in tape.kind.slots):
+    if has_fifth is False and tape.kind.has_fifth:
         total = writer.record(op.AS_ELEMENT, sweep.on_all_slices(total))
         shifts = (steps.Shift(FIFTH_AXIS, k) for k in range(tape.kind.extents[FIFTH_AXIS]))
         total = reduce(partial(writer.record, op.ADD), (writer.record(x, total) for x in shifts))
@@ -173,8 +173,7 @@ class _Places:
             k: Supply(PARITIES_OF[kind.subsets[x]], False) if are_placed[x] else Supply()  # type: ignore[index]
             for k, x in slots.items()
         }
-        odd_axes = frozenset(axis for axis, extent in enumerate(kind.extents) if extent % 2)
-        self._supplies = supplies(tape.steps, given, odd_axes)
+        self._supplies = supplies(tape.steps, given, kind.odd_axes)
         fields = (k for k, x in enumerate(own, start) if isinstance(x.op, steps.Same | steps.Read))
         held = [self._supplies[k].parities for k in fields if not self._supplies[k].is_free]
         self._half = next((parities for parities in held if parities != BOTH), BOTH)

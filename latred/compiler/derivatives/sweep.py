@@ -55,8 +55,7 @@ class Sweep:
         self._writer, self._forward, self._covered = writer, forward, covered
         self._tape, self._leaves = writer.tape, leaves
         self._cotangents: dict[int, dict[int, Pieces]] = {}
-        self._has_fifth = any(slot.has_fifth for slot in self._tape.kind.slots)
-        self._odd_axes = frozenset(k for k, n in enumerate(self._tape.kind.extents) if n % 2)
+        self._has_fifth, self._odd_axes = self._tape.kind.has_fifth, self._tape.kind.odd_axes
 
     def seed(self, step: int, parities: int, cotangent: Term) -> None:
         """That of a result, on the sites that it has."""

@@ -14,7 +14,7 @@ from latred.compiler.derivatives.terms import Factor, Term, transposed, uniforml
 from latred.compiler.positions import Places, places_in
 from latred.compiler.site_trace import SiteTrace
 from latred.compiler.trace import steps
-from latred.compiler.trace.digests import Forms, described
+from latred.compiler.trace.digests import described
 from latred.compiler.trace.steps import Gather, Reduction, Shape, StepOp
 from latred.compiler.trace.symbols import Symbol
 
@@ -28,7 +28,8 @@ class Piece(NamedTuple):
 
 class Writer:
     def __init__(self, tape: SiteTrace) -> None:
-        self.tape, self._known, self._forms = tape, dict[Hashable, int](), Forms[int]()
+        self.tape, self._known = tape, dict[Hashable, int]()
+        self._forms, self._form_numbers = list[int](), dict[Hashable, int]()
 
     def record(self, step: StepOp, *inputs: int) -> int:
         if (key := (described(step), inputs)) not in self._known:
@@ -149,12 +150,18 @@ class Writer:
         return step if self.shape(step) == shape else self.gathered(step, np.zeros(shape, int))
 
     def _form(self, term: Term) -> list[tuple[int, bool, bool]]:
-        for number, (step, inputs) in enumerate(
-            self.tape.steps[len(self._forms) :], len(self._forms)
-        ):
-            self._forms.note(number, step, inputs)
+        for step, inputs in self.tape.steps[len(self._forms) :]:
+            self._forms.append(self._form_of_step(step, [self._forms[k] for k in inputs]))
         factors = term.word + term.weights
         return [(self._forms[x.step], x.is_conjugated, x.is_transposed) for x in factors]
+
+    def _form_of_step(self, step: StepOp, inputs: list[int]) -> int:
+        """A number that is equal for steps which differ only in where they load."""
+        if isinstance(step, steps.Shift):
+            return inputs[0]
+        if isinstance(step, Gather) and step.places.size:
+            step = Gather(step.places - step.places.min())
+        return self._form_numbers.setdefault((described(step), *inputs), len(self._form_numbers))
 
     def _product(self, term: Term, shape: Shape) -> int:
         factors = list(map(self._value, term.weights))

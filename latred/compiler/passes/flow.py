@@ -164,7 +164,7 @@ class Flow:
 
     @property
     def has_fifth(self) -> bool:
-        return any(slot.has_fifth for slot in self.trace.kind.slots)
+        return self.trace.kind.has_fifth
 
     def _for_sites(self, value: Value) -> Value:
         """What is made of an array of sums is worked out once, and the sites load it."""

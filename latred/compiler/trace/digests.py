@@ -5,18 +5,16 @@ from __future__ import annotations
 import hashlib
 import numbers
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from latred.compiler.operations import Operation
 from latred.compiler.tables import Table
-from latred.compiler.trace.steps import Constant, Converted, Gather, Read, Shift, StepOp, Store
+from latred.compiler.trace.steps import Constant, Converted, Read, StepOp, Store
 from latred.compiler.trace.tape import Trace
-
-Key = TypeVar("Key")
 
 
 def program_digest(tape: Trace, with_numbers: bool = True) -> bytes:
@@ -47,22 +45,6 @@ def meaning_digest(tape: Trace) -> bytes:
 def described(op: StepOp) -> object:
     """Equal for steps that do the same to equal inputs."""
     return _described(op, _exact)
-
-
-class Forms(dict[Key, int]):
-    """A number for each step, which is equal for those that differ only in where they load."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-
-    def note(self, key: Key, op: Any, inputs: Sequence[Key]) -> None:
-        if isinstance(op, Shift):
-            self[key] = self[inputs[0]]
-            return
-        if isinstance(op, Gather) and op.places.size:
-            op = Gather(op.places - op.places.min())
-        form = described(op), *(self[x] for x in inputs)
-        self[key] = self._numbers.setdefault(form, len(self._numbers))
 
 
 def _described(op: StepOp, of_numbers: Callable[[Any], object]) -> object:

@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.arguments.coefficients import Coefficient
 from latred.backends.plan import Area, Placeholder, Target
@@ -20,7 +19,7 @@ from latred.compiler.passes.tapes import Delivery, Given, Operand, Pass
 from latred.compiler.site_trace import SiteTrace
 from latred.engine.records import offsets_of
 from latred.engine.results import ResultRoute
-from latred.fusions.checked_call import CheckedCall, check_call
+from latred.fusions.checked_call import CheckedCall, all_uses, check_call
 from latred.fusions.formula import Formula
 from latred.fusions.functors import Functors
 from latred.fusions.passes.formulas import Entries, formula_of
@@ -53,8 +52,7 @@ class Whole:
     @property
     def uses(self) -> list[Use]:
         fields = [use for uses in self.member_uses for use in uses]
-        scalars = [use for coefficient in self.coefficients for use in coefficient.use]
-        return fields + scalars + checks.result_uses(self.outs)
+        return all_uses(fields, self.coefficients, self.outs)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
