@@ -1,1 +1,1 @@
-"""The asv suite, the speed targets, comparisons with peers, and a model of many ranks."""
+"""The asv suite. `harness` says how it measures, and `tables` writes the manual's figures."""

@@ -1,38 +1,37 @@
-"""Slices, momenta and boxes, beside a copy and a peer: python -m benchmarks.regions DEVICE"""
+"""Slices, momenta and boxes, beside a copy and a peer."""
 
-import argparse
 import itertools
 from functools import partial
 
 import numpy as np
 
-from latred import Aggregates, Lattice, LatticeField, Slices, block
-from latred.bench import timing
-from latred.storage import devices
+from benchmarks.bodies.sites import spin_pairs
+from benchmarks.harness import DEVICE, ON_GPU, dims_of, family, random_fields, timed
+from latred import Aggregates, LatticeField, Slices, block
+from latred.storage.devices import library
 
-from .site_algebra import spin_pairs
-
+SPINOR, PEER = (4, 3), "PyTorch" if ON_GPU else "NumPy"
 MOMENTA = [p for p in itertools.product(range(-2, 3), repeat=3) if np.dot(p, p) <= 4]
 
 
-def field(lattice, seed, precision, device, site=(4, 3)):
-    kind = {"precision": precision, "device": device, "noise": "uniform"}
-    return LatticeField.random(lattice, seed, site, **kind)
-
-
-def peer_of(device):
-    """The peer's library, and a function that gives it an array."""
-    if device == "cpu":
+def peer():
+    """The peer's library, and a function that gives it an array of the device."""
+    xp = library(DEVICE)
+    if not ON_GPU:
         return np, np.ascontiguousarray
     import torch
 
-    return torch, lambda array: torch.as_tensor(np.ascontiguousarray(array), device=device)
+    return torch, lambda array: torch.from_dlpack(xp.ascontiguousarray(xp.asarray(array)))
 
 
-def correlators(dims, momenta, device, precision="double"):
+def whole(field):
+    """As `to_numpy`, but on the device."""
+    return library(DEVICE).asarray(field.to_numpy())
+
+
+def correlators(setting, momenta):
     """The peer gets fields in lexicographic order, and its phases, beforehand."""
-    (xp, give), lattice = peer_of(device), Lattice(dims)
-    x, y = (field(lattice, seed, precision, device) for seed in (1, 2))
+    (xp, give), dims, (x, y) = peer(), dims_of(setting), random_fields(setting, SPINOR, SPINOR)
     a, b = (give(f.to_numpy().reshape(dims[3], -1, 4, 3)) for f in (x, y))
     places = np.indices(dims[2::-1]).reshape(3, -1)[::-1] / np.array(dims[:3])[:, None]
     phases = give(np.exp(-2j * np.pi * np.array(momenta or [[0] * 3]) @ places).astype(x.dtype))
@@ -54,25 +53,22 @@ def correlators(dims, momenta, device, precision="double"):
     return ours, [by_sites, by_elements, by_slices], 2 * x.nbytes
 
 
-def products(dims, device):
-    give, lattice = peer_of(device)[1], Lattice(dims)
-    xs, ys = ([field(lattice, 32 * k + n, "single", device) for n in range(32)] for k in (0, 1))
-    a, b = (give(np.stack([f.to_numpy().reshape(dims[3], -1) for f in fs], 1)) for fs in (xs, ys))
+def products(setting):
+    give, slices, fields = peer()[1], dims_of(setting)[3], random_fields(setting, *[SPINOR] * 64)
+    xs, ys = fields[:32], fields[32:]
+    a, b = (give(np.stack([whole(f).reshape(slices, -1) for f in fs], 1)) for fs in (xs, ys))
     ours = partial(block.c_dot_product.over(Slices()), xs, ys)
     return ours, [lambda: a.conj() @ b.mT], 64 * xs[0].nbytes
 
 
-def transfer(dims, device, restricts, precision="single"):
+def transfer(setting, restricts):
     """The peer gets its fields cut into boxes and chiralities, and conjugated, beforehand."""
-    give, lattice = peer_of(device)[1], Lattice(dims)
-    boxes = Aggregates(lattice, (4, 4, 4, 4))
-    fine, *basis = (field(lattice, seed, precision, device) for seed in range(25))
-    coarse = field(boxes.coarse, 25, precision, device, (2, 24))
+    give, (fine, *basis) = peer()[1], random_fields(setting, *[SPINOR] * 25)
+    boxes = Aggregates(fine.lattice, (4, 4, 4, 4))
+    coarse = LatticeField.random(boxes.coarse, 25, (2, 24), precision=fine.precision, device=DEVICE)
 
     def tiled(f):
-        split = f.to_numpy().reshape(
-            *(n for size in boxes.coarse.dims[::-1] for n in (size, 4)), 2, 6
-        )
+        split = whole(f).reshape(*(n for size in boxes.coarse.dims[::-1] for n in (size, 4)), 2, 6)
         return split.transpose(0, 2, 4, 6, 8, 1, 3, 5, 7, 9).reshape(-1, 256 * 6)
 
     v, f = give(np.stack([*map(tiled, basis)], 1)), give(tiled(fine)[..., None])
@@ -82,32 +78,18 @@ def transfer(dims, device, restricts, precision="single"):
     return partial(boxes.prolong, fine, basis, coarse), [lambda: c @ v], 25 * fine.nbytes
 
 
-def cases(device):
-    large, small = ((16,) * 4,) * 2 if device == "cpu" else ((32, 32, 32, 64), (24,) * 4)
-    return {
-        "16 spin pairs a slice, one momentum": partial(correlators, large, [(1, 0, 0)], device),
-        "The same with 33 momenta": partial(correlators, large, MOMENTA, device),
-        "32×32 products a slice": partial(products, small, device),
-        "restrict, 24 vectors": partial(transfer, small, device, True),
-        "prolong, 24 vectors": partial(transfer, small, device, False),
-    }
+_LARGE, _SMALL = ("32³×64 double", "24⁴ single") if ON_GPU else ("16⁴ double", "16⁴ single")
+_CASES = {
+    f"16 spin pairs a slice, {_LARGE}": partial(correlators, _LARGE, None),
+    "The same with one momentum": partial(correlators, _LARGE, [(1, 0, 0)]),
+    "The same with 33 momenta": partial(correlators, _LARGE, MOMENTA),
+    f"32×32 products a slice, {_SMALL}": partial(products, _SMALL),
+    f"`restrict` with 24 vectors and 4⁴ boxes, {_SMALL}": partial(transfer, _SMALL, True),
+    "`prolong`, the same": partial(transfer, _SMALL, False),
+}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=["cpu", "cuda"])
-    parser.add_argument("--seconds", type=float, default=0.03, help="for each round of a case")
-    options = parser.parse_args()
-    device, seconds = devices.resolve(options.device), options.seconds
-    peer = "NumPy" if device == "cpu" else "PyTorch"
-    print(f"| Case | µs | × copy | {peer}, µs | × {peer} |\n|---|---|---|---|---|")
-    for label, make in cases(device).items():
-        call, forms, size = make()
-        times = timing.side_by_side({"latred": [call], peer: forms}, device, seconds)
-        ours, copy = times["latred"], size / timing._copy_rate(device, size, seconds)
-        cells = f"{1e6 * ours:.0f} | {copy / ours:.2f} | {1e6 * times[peer]:.0f}"
-        print(f"| {label} | {cells} | {times[peer] / ours:.2f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+@family(_CASES, runners=["copy", PEER])
+def track_regions(case, _):
+    ours, theirs, moved = _CASES[case]()
+    return timed({"latred": [ours], PEER: theirs}, moved)

@@ -1,119 +1,159 @@
-"""Stencils written as fusions: on a GPU beside QUDA's times, and on a CPU beside NumPy and SciPy.
+"""Stencils of lattice QCD, in both layouts, beside JAX, and on a CPU beside NumPy and SciPy too."""
 
-python -m benchmarks.stencils DEVICE
-"""
-
-import argparse
-import csv
-import itertools
-import re
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import latred
-from benchmarks import stencil_peers as peers
-from latred import Lattice, LatticeField, qcd
-from latred.bench import timing
-from latred.storage import devices
-from tests.support import stencils
+from benchmarks.bodies import actions, stencils
+from benchmarks.harness import (
+    DEVICE,
+    ON_GPU,
+    family,
+    installed,
+    random_fields,
+    settings_of,
+    timed,
+)
+from benchmarks.peers import planes
+from benchmarks.peers import stencils as peers
+from latred import blas, qcd
 
-with Path(__file__).with_name("quda_stencils_h100.csv").open() as _file:
-    QUDA = {tuple(row[:3]): 1e-6 * float(row[3]) for row in list(csv.reader(_file))[1:]}
-LATTICES = {"8^4": (8,) * 4, "16^4": (16,) * 4, "24^4": (24,) * 4, "32^3x64": (32, 32, 32, 64)}
+SETTINGS = settings_of(["24⁴", "32³×64"] if ON_GPU else ["16⁴"])
+PEERS = ["JAX"] * bool(installed("jax")) + ["NumPy"] * (not ON_GPU)
+STEP = 0.01  # of the flow
 
 laplace, staggered_hop, plaquette, charge, flow_stage = (
-    latred.fused(getattr(stencils, name)._formula.function, fma=True)
+    latred.fused(getattr(stencils, name).__wrapped__, fma=True)
     for name in ("laplace", "staggered_hop", "plaquette", "charge", "flow_stage")
 )
+
+
+def weak_links(setting):
+    (site,) = random_fields(setting, ())
+    return qcd.weak_field(site.lattice, 1, DEVICE).to(site.precision)
+
+
+def packed(field, parity):
+    """The sites of one parity, with half the extent along x."""
+    array = field.to_numpy()
+    chosen = np.indices(array.shape[:4], np.int8).sum(0) % 2 == parity
+    return array[chosen].reshape(*array.shape[:3], -1, *array.shape[4:])
+
+
+class Stencil(NamedTuple):
+    fields: Sequence
+    ours: Callable  # makes latred's call from such fields
+    theirs: Callable  # makes a peer's call from its `on`
+    result: Callable  # fetches latred's
+    sparse: Callable | None = None  # makes SciPy's call
+
+
+def wilson_hop(setting, adds):
+    def ours(out, x, hops):
+        if adds:
+            return partial(stencils.hop_and_add, out.odd, x.even, hops, x.odd, 4.1, -1)
+        return partial(stencils.hop, out.odd, x.even, hops, -1)
+
+    def theirs(on):
+        arrays = [packed(hops, 1), packed(x, 0), *[packed(x, 1)] * adds]
+        return partial(on.compiled(peers.hop), *map(on.load, arrays))
+
+    out, x, hops = fields = random_fields(setting, (4, 3), (4, 3), (8, 3, 3))
+    return Stencil(fields, ours, theirs, lambda: packed(out, 1))
+
+
+def hopping(setting, spins, is_staggered=False):
+    def ours(out, U, x):
+        if is_staggered:
+            return partial(staggered_hop, out.site[0], U, x.site[0])
+        return partial(laplace, out, U, x)
+
+    def sparse():
+        matrix = peers.csr_hops(U.to_numpy(), *((4, -1, 0) if is_staggered else (3, 1, -6)))
+        columns = x.to_numpy().reshape(-1, spins, 3).mT.reshape(-1, spins)
+        return partial(matrix.dot, columns.squeeze().copy())
+
+    def theirs(on):
+        function = on.compiled(peers.staggered_hop if is_staggered else peers.laplace)
+        return partial(function, on.load(U.to_numpy()), on.load(x.to_numpy()))
+
+    (out, x), U = random_fields(setting, (spins, 3), (spins, 3)), weak_links(setting)
+    return Stencil((out, U, x), ours, theirs, out.to_numpy, sparse)
+
+
+def observable(setting, fusion, peer):
+    def theirs(on):
+        return partial(on.compiled(peer), on.load(U.to_numpy()))
+
+    U = weak_links(setting)
+    return Stencil([U], partial(partial, fusion), theirs, partial(fusion, U))
+
+
+def flow(setting):
+    def ours(U, spare, X):
+        return partial(stencils.flow_step, U, spare, X, STEP, flow_stage)
+
+    def theirs(on):
+        return partial(peers.flow_step, on.compiled(peers.flow_stage), on.load(U.to_numpy()), STEP)
+
+    U, spare, _ = fields = [weak_links(setting) for _ in range(3)]
+    return Stencil(fields, ours, theirs, spare.to_numpy)
+
+
+CASES = {
+    "The Wilson hop onto one parity": partial(wilson_hop, adds=False),
+    "The hop with an added field": partial(wilson_hop, adds=True),
+    "The 3-D Laplacian on 4×3 sites": partial(hopping, spins=4),
+    "The 3-D Laplacian on 1×3 sites": partial(hopping, spins=1),
+    "A staggered hop": partial(hopping, spins=1, is_staggered=True),
+    "The plaquette": partial(observable, fusion=plaquette, peer=actions.plaquette),
+    "The clover charge": partial(observable, fusion=charge, peer=peers.charge),
+    "A step of the Wilson flow": flow,
+}
+
+
+@family(CASES, SETTINGS, ["latred in planes", *PEERS, *["SciPy"] * (not ON_GPU)])
+def track_stencils(case, setting):
+    fields, ours, theirs, result, sparse = CASES[case](setting)
+    forms = {"latred": [ours(*fields)]}
+    forms["latred in planes"] = [ours(*(field.to(layout="planes") for field in fields))]
+    # The peers' fields pass through the host, which takes long on the larger lattice.
+    names = PEERS if setting in SETTINGS[:2] else []
+    libraries = {name: planes.library(name, fields[0].dtype) for name in names}
+    calls = {name: theirs(on) for name, on in libraries.items()}
+    forms["latred"][0]()
+    for name, on in libraries.items():
+        planes.check(calls[name](), result())
+        forms[name] = [lambda on=on, call=calls[name]: on.finished(call())]
+    if sparse and not ON_GPU:
+        forms["SciPy"] = [sparse()]
+    return timed(forms)
 
 
 @latred.fused
 def wilson_and_dot(out, x, hops):
     stencils.wilson(out, x, hops, 4.1, -1)
-    return latred.blas.c_dot_product(x, out)
+    return blas.c_dot_product(x, out)
 
 
 @latred.fused
 def laplace_and_dot(out, U, x):
     """As in the README, without fused multiply-adds."""
     stencils.laplace(out, U, x)
-    return latred.blas.re_dot_product(x, out)
+    return blas.re_dot_product(x, out)
 
 
-def cases(lattice, precision, layout, device):
-    """By QUDA's names: the fusion, its arguments, and what makes a CPU peer's forms."""
-    links = qcd.weak_field(lattice, 1, device).to(precision)
-    U, spare, X = (links.to(layout=layout) for _ in range(3))
-
-    def random(*site):
-        x = LatticeField.random(
-            lattice, 1, site, precision=precision, device=device, noise="uniform"
-        )
-        return x.to(layout=layout)
-
-    def numpy(name):
-        return lambda: peers.link_forms(np, links.to_numpy(), name)
-
-    def scipy(x, *hops):
-        def forms():
-            columns = x.to_numpy().reshape(lattice.volume, -1, 3).mT.reshape(3 * lattice.volume, -1)
-            return [partial(peers.csr_hops(links.to_numpy(), *hops).dot, columns.squeeze().copy())]
-
-        return forms
-
-    hops, out, x = random(8, 3, 3), random(4, 3), random(4, 3)
-    yield "dslash", stencils.hop, (out.odd, x.even, hops, -1), None
-    yield "dslash_xpay", stencils.hop_and_add, (out.odd, x.even, hops, x.odd, 4.1, -1), None
-    yield "wilson", stencils.wilson, (out, x, hops, 4.1, -1), None
-    yield "wilson_and_dot", wilson_and_dot, (out, x, hops), None
-    yield "axpy_norm", latred.blas.axpy_norm, (1e-3, x, out), None
-    yield "c_dot_product", latred.blas.c_dot_product, (x, out), None
-    yield "laplace3d", laplace, (out, U, x), scipy(x, 3, 1, -6)
-    yield "laplace3d_and_dot", laplace_and_dot, (out, U, x), None
-    out, x = random(1, 3), random(1, 3)
-    yield "laplace3d_1spin", laplace, (out, U, x), scipy(x, 3, 1, -6)
-    yield "staggered", staggered_hop, (out.site[0], U, x.site[0]), scipy(x, 4, -1, 0)
-    yield "plaquette", plaquette, (U,), numpy("plaquette")
-    yield "qcharge", charge, (U,), numpy("charge")
-    yield (
-        "wilson_flow_step",
-        stencils.flow_step,
-        (U, spare, X, 0.01, flow_stage),
-        numpy("flow_step"),
-    )
+_WITH_SUMS = {
+    "The Wilson operator": lambda out, x, hops, U: (stencils.wilson, out, x, hops, 4.1, -1),
+    "The same with ⟨x, Dx⟩": lambda out, x, hops, U: (wilson_and_dot, out, x, hops),
+    "The README's Laplacian": lambda out, x, hops, U: (laplace_and_dot, out, U, x),
+}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("device", choices=["cpu", "cuda"])
-    add(
-        "--only",
-        default="",
-        help="a regular expression for rows such as 'qcharge 8^4 single planes'",
-    )
-    add("--seconds", type=float, default=0.05, help="for each form of a case")
-    options = parser.parse_args()
-    device = devices.resolve(options.device)
-    sizes = list(LATTICES)[:2] if device == "cpu" else list(LATTICES)[2:]
-    print("| Case | µs | × copy | × the peer |\n|---|---|---|---|")
-    for size, precision, layout in itertools.product(
-        sizes, ("double", "single"), ("sites", "planes")
-    ):
-        for name, call, args, peer in cases(Lattice(LATTICES[size]), precision, layout, device):
-            if not re.search(options.only, label := f"{name} {size} {precision} {layout}"):
-                continue
-            forms = {"ours": [partial(call, *args)]}
-            forms |= {"peer": peer()} if peer and device == "cpu" else {}
-            times = timing.side_by_side(forms, device, options.seconds)
-            theirs = times.get("peer") if device == "cpu" else QUDA.get((name, size, precision))
-            moved = call.bytes(*args) if hasattr(call, "bytes") else 12 * args[0].nbytes
-            copy = moved / timing._copy_rate(device, moved, options.seconds)
-            cells = (f"{time / times['ours']:.2f}" if time else "" for time in (copy, theirs))
-            print(f"| {label} | {1e6 * times['ours']:.0f} | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+@family(_WITH_SUMS, SETTINGS, ["copy"])
+def track_stencils_with_sums(case, setting):
+    fusion, *args = _WITH_SUMS[case](*random_fields(setting, (4, 3), (4, 3), (8, 3, 3), (4, 3, 3)))
+    return timed({"latred": [partial(fusion, *args)]}, fusion.bytes(*args))

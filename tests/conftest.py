@@ -78,7 +78,7 @@ def cupy():
 
 @pytest.fixture
 def gauge_data():
-    """The folder with the real gauge files that the README lists."""
+    """The folder with the real gauge files that docs/contributing.md lists."""
     folder = os.environ.get("LATRED_TEST_DATA")
     if not folder:
         pytest.skip("LATRED_TEST_DATA does not name the folder with the sample gauge fields")

@@ -6,12 +6,12 @@ import functools
 import children
 import numpy as np
 import pytest
-import stencils
 from common import counting
 from numpy.testing import assert_allclose
 from scipy import stats
 from test_package import EXAMPLE, RECIPES
 
+from benchmarks.bodies import stencils
 from latred import qcd
 from latred.backends import binaries
 

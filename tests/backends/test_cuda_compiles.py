@@ -4,11 +4,11 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import stencils
 from families import relaxing
 from reducers import Fragments
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Policy, blas, block, qcd, timeslice, tuning
 
 pytest.importorskip("cupy")

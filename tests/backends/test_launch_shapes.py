@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-import stencils
 from common import bits, gaussian_integers
 from numpy.testing import assert_array_equal
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, LatticeField, SpinorField, blas, block, timeslice
 from latred.backends import backend
 from latred.workspace import scope

@@ -7,13 +7,13 @@ import weakref
 
 import numpy as np
 import pytest
-import stencils
 from children import run
 from common import captured, counting
 from families import FAMILIES, Work, outcome
 from numpy.testing import assert_array_equal
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, Segments, SpinorField, blas, block, qcd, timeslice, workspace
 from latred.compiler.trace.tape import Trace
 from latred.engine.prepared import PreparedCall

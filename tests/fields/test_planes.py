@@ -5,10 +5,10 @@ import pickle
 import families
 import numpy as np
 import pytest
-import stencils
 from common import bits
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, LatticeField, SpinorField, blas, qcd, solvers
 
 LATTICE = Lattice((4, 2, 6, 4))

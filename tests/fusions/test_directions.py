@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from common import gaussian_integers
 from numpy.testing import assert_array_equal
-from stencils import rolled
 
 import latred
+from benchmarks.bodies.stencils import rolled
 from latred import Lattice, LatticeField, shift
 from latred.compiler.arrays import body as bodies
 from latred.compiler.arrays import rolling

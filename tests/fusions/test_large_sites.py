@@ -5,9 +5,9 @@ import pytest
 import scipy.linalg
 from common import bits, gaussian_integers
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import dagger, rolled
 
 import latred
+from benchmarks.bodies.stencils import dagger, rolled
 from latred import Aggregates, Lattice, LatticeField, Slices, blas, shift
 
 LATTICE = Lattice((6, 5, 1, 3))  # which fills no block

@@ -4,14 +4,14 @@ import hashlib
 
 import numpy as np
 import pytest
-import stencils
 from common import bits, gaussian_integers
 from interpreter.calls import EAGER_LOOPS, STRAIGHT, Call, Way
 from interpreter.memory import Field
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import rolled
 
 import latred
+from benchmarks.bodies import stencils
+from benchmarks.bodies.stencils import rolled
 from latred import Lattice, LatticeField, Slices, qcd, shift
 from latred.compiler.scalars.nodes import Loop
 

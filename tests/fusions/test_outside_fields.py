@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from common import bits, counting, integer_fields, wide
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import rolled
 
 import latred
+from benchmarks.bodies.stencils import rolled
 from latred import Lattice, LatticeField, Real, SpinorField, blas, fused, qcd, shift
 from latred.fusions import formula
 

@@ -19,10 +19,10 @@ from typing import NamedTuple
 import children
 import numpy as np
 import pytest
-import stencils
 from common import counting, host
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Constant, Real, blas, fused, workspace
 from latred.backends import backend
 from latred.engine.prepared import PreparedCall

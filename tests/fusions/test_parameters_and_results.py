@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from common import bits, captured, host, integer_fields
 from numpy.testing import assert_array_equal
-from stencils import GAMMA, dagger, rolled
 
 import latred
+from benchmarks.bodies.stencils import GAMMA, dagger, rolled
 from latred import Constant, Lattice, LatticeField, Real, Slices, SpinorField, blas, shift
 from latred.engine.prepared import PreparedCall
 

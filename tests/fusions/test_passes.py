@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from common import allocating_less_than, bits, captured, counting, host, integer_fields, wide
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import dagger, rolled, staples
 
 import latred
+from benchmarks.bodies.stencils import dagger, rolled, staples
 from latred import Aggregates, Lattice, LatticeField, Real, Slices, blas, fused, shift
 from latred.backends.cpu import launcher
 from latred.storage import devices

@@ -4,12 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-import stencils
+import random_stencils
 from common import bits, counting, gaussian_integers, host, integer_fields
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import GAMMA, dagger, rolled
 
 import latred
+from benchmarks.bodies import stencils
+from benchmarks.bodies.stencils import GAMMA, dagger, rolled
 from latred import Lattice, LatticeField, Slices, SpinorField, blas, qcd, shift
 from latred.backends import binaries
 
@@ -35,8 +36,8 @@ def test_random_bodies_with_nested_shifts(device, seed):
     arrays = [whole(lattice, 1, 2, 3), whole(lattice, 2, 3).real, whole(lattice, 3, 3, 3)]
     precisions = np.random.default_rng(seed).choice(PRECISIONS[:2], 3).tolist()
     x, y, m = map(LatticeField.from_numpy, [lattice] * 3, arrays, precisions, [device] * 3)
-    out, expected = x.zeros_like("double"), stencils.random_reference(seed, *arrays)
-    total, dot = stencils.random_stencil(seed, len(lattice.dims))(out, x, y, m)
+    out, expected = x.zeros_like("double"), random_stencils.random_reference(seed, *arrays)
+    total, dot = random_stencils.random_stencil(seed, len(lattice.dims))(out, x, y, m)
     assert_array_equal(out.to_numpy(), expected)
     assert_array_equal(total, expected.reshape(-1, 2, 3).sum(0))
     assert dot == np.vdot(arrays[0], expected)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from common import bits, gaussian_integers
 from numpy.testing import assert_allclose, assert_array_equal
-from stencils import rolled
 
 import latred
+from benchmarks.bodies.stencils import rolled
 from latred import Lattice, LatticeField, shift
 
 LATTICE = Lattice((4, 2, 2, 6))

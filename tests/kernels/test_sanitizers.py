@@ -47,7 +47,8 @@ def test_cpu_kernels_are_clean_under_the_sanitizers():
 
 
 ON_THE_GPU = """
-import cupy, families, latred, stencils
+import cupy, families, latred
+from benchmarks.bodies import stencils
 from latred import blas, block, qcd
 
 cupy.cuda.set_allocator(None)  # so that each array has bounds of its own

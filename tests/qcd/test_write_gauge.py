@@ -5,11 +5,11 @@ import importlib.util
 import children
 import numpy as np
 import pytest
-import stencils
 from common import allocating_less_than
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, LatticeField, SpinorField, qcd
 
 LATTICE = Lattice((4, 2, 6, 8))

@@ -14,12 +14,12 @@ from unittest.mock import patch
 import numpy as np
 import pretend_nccl
 import pytest
-import stencils
 from checks import job as jobs
 from checks.bodies import started
 from common import host
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, blas, block, qcd, solvers, timeslice
 from latred.cli import main as command
 from latred.ranks import nccl

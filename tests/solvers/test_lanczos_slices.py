@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import stencils
 from common import bits
 from numpy.testing import assert_allclose
 from scipy.linalg import eigvalsh
 
 import latred
+from benchmarks.bodies import stencils
 from latred import Lattice, LatticeField, Slices, SpinorField, qcd, solvers
 
 pytestmark = pytest.mark.slow

@@ -4,9 +4,9 @@ import itertools
 from types import SimpleNamespace
 
 import numpy as np
-from stencils import GAMMA, PLANES, dagger
 
 import latred
+from benchmarks.bodies.stencils import GAMMA, PLANES, dagger
 
 IN_BODIES = SimpleNamespace(
     shift=latred.shift,

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 TIMEOUT_SECONDS = 400
+_TESTS = Path(__file__).parents[1]
 
 # In a container, tests run as root, and with more ranks than Open MPI sees cores. Jobs that run
 # side by side would all be bound to the first ones.
@@ -32,7 +33,7 @@ _MPICH_ANYWHERE = {
 
 def _spawn(command, environment):
     """The settings are added to this process's; None removes one."""
-    ours = [path for path in sys.path if Path(path).is_relative_to(Path(__file__).parents[1])]
+    ours = [path for path in sys.path if Path(path).is_relative_to(_TESTS)] + [str(_TESTS.parent)]
     paths = os.pathsep.join([*ours, *filter(None, [os.environ.get("PYTHONPATH")])])
     merged = os.environ | {"PYTHONPATH": paths} | environment
     return subprocess.Popen(

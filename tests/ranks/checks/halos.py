@@ -4,10 +4,11 @@ import math
 from unittest.mock import patch
 
 import numpy as np
-import stencils
+import random_stencils
 from common import gaussian_integers
 
 import latred
+from benchmarks.bodies import stencils
 from checks.bodies import SHIFT
 from checks.job import DIMS, check
 from latred import (
@@ -111,7 +112,10 @@ def random_stencils_ignore_the_grid(job):
     """They reach up to 15 sites, which is past the next rank, and round the lattice."""
     arrays = [gaussian_integers(k, *DIMS[::-1], *s) for k, s in enumerate([(2, 3), (3,), (3, 3)])]
     for seed in range(3):
-        stencil, expected = stencils.random_stencil(seed), stencils.random_reference(seed, *arrays)
+        stencil, expected = (
+            random_stencils.random_stencil(seed),
+            random_stencils.random_reference(seed, *arrays),
+        )
         for lattice in job.lattices:
             parts = [array[lattice.local_slices] for array in arrays]
             x, y, m = (LatticeField.from_numpy(lattice, p, device=job.device) for p in parts)

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 import numpy as np
-import stencils
 from wilson_reference import wilson_matrix
 
 import latred
+from benchmarks.bodies import stencils
 from checks.job import check
 from latred import (
     Lattice,
