@@ -83,6 +83,10 @@ class Flow:
         fresh: Any = {"cost": 0, "parities": 0, "stored_in": None, "precision": ""} | changes
         return replace(like, op=op, inputs=inputs, number=next(self._numbers), **fresh)
 
+    def copy_of(self, value: Value, parities: int, precision: str) -> Value:
+        """The same numbers, as a value that can be kept apart from this one."""
+        return self._new(value, op.AS_ELEMENT, value, parities=parities, precision=precision)
+
     def _once(self, value: Value) -> Value:
         what = value.op if isinstance(value.op, Original) else described(value.op)
         key = what, value.inputs, value.varies, value.parities

@@ -99,7 +99,7 @@ def _products(placing: Placing, loaded: Collection[Value]) -> dict[Value, int]:
     found, bits = dict[Value, int](), (1 << k for k in itertools.count())
     for value in in_order(placing.makers):
         own = next(bits) if isinstance(value.op, Einsum) else 0
-        found[value] = reduce(or_, (found.get(x, 0) for x in value.inputs if x not in loaded), own)
+        found[value] = reduce(or_, (found[x] for x in value.inputs if x not in loaded), own)
     return found
 
 

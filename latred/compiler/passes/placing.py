@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from dataclasses import field as member
 from typing import NamedTuple
 
-from latred.compiler import operations as op
 from latred.compiler.passes.flow import Flow, Held
 from latred.compiler.passes.parities import each_of
 from latred.compiler.passes.values import Original, Value
@@ -172,8 +171,7 @@ class Placing:
             return
         if task.value not in self.makers and task.field is not None:
             precision = self._fields[task.field].precision  # so that it is rounded only once
-            copy = replace(task.value, op=op.AS_ELEMENT, inputs=(task.value,), stored_in=None)
-            copy.parities, copy.precision = task.parities, precision
+            copy = self._flow.copy_of(task.value, task.parities, precision)
             self.makers[copy] = Task(copy, task.parities, reads=task.reads, place=task.place)
             self.passes[task.place].append(self.makers[copy])
             task.value, task.reads = copy, {copy: Reading(task.parities)}
