@@ -25,6 +25,12 @@ def default_arithmetic() -> Iterator[None]:
     """Keep subnormals and round to nearest, in this thread, as latred's own calls do.
 
     It serves as a decorator too, for Python arithmetic between the calls of a solver.
+
+    Examples
+    --------
+    >>> with latred.default_arithmetic():
+    ...     float(np.float64(1e-300) * 1e-20)
+    1e-320
     """
     if is_default():
         yield

@@ -15,6 +15,7 @@ from latred import blas
 from latred.arguments import checks
 from latred.arguments.checks import Use
 from latred.compiler.trace.annotations import Array, Complex, Real
+from latred.docstrings import with_parameters
 from latred.fusions.decorators import built_in, variant
 from latred.regions import Slices
 from latred.scalars import scalar
@@ -22,6 +23,16 @@ from latred.storage.foreign import storage_of
 from latred.storage.storage import Storage
 
 __all__ = ["ax", "axpby", "c_dot_product", "caxpby", "copy", "norm2", "re_dot_product", "swap"]
+
+_PARAMETERS = {
+    **dict.fromkeys("xy", ("LatticeField", "In any precision.")),
+    **dict.fromkeys("ab", ("float or array_like", "One value, or one for each time slice.")),
+    **dict.fromkeys(("alpha", "beta"), ("complex or array_like", "One value, or one a slice.")),
+    "axis": ("int or str", 'A number or a letter. "s", or 4, is the fifth dimension.'),
+    "out": ("array", "It receives the results on the fields' device, and the host does not wait."),
+    "t": ("int", "The slice's number on the whole lattice."),
+    "direction": ('{"to_3d", "from_3d"}', "Whether x or y is written."),
+}
 
 
 @built_in("", higher=None)
@@ -62,40 +73,114 @@ _COPY = variant(blas.copy, "timeslice.copy")
 _SWAP = variant(_exchange, "timeslice.swap")
 
 
+@with_parameters(_PARAMETERS)
 def norm2(x: Array, axis: int | str = "t", *, out: Any = None) -> Any:
-    """Return ‖x(t)‖² for each slice."""
+    """Return ‖x(t)‖² for each slice.
+
+    Returns
+    -------
+    numpy.ndarray
+        One value for each slice of the whole lattice.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((2, 3)), np.ones((3, 2)))
+    >>> timeslice.norm2(x), timeslice.norm2(x, axis="x")
+    (array([2., 2., 2.]), array([3., 3.]))
+    """
     return _NORM2.along(axis)(x, out=out)
 
 
+@with_parameters(_PARAMETERS)
 def re_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
-    """Return Re⟨x(t),y(t)⟩ for each slice."""
+    """Return Re⟨x(t),y(t)⟩ for each slice.
+
+    Returns
+    -------
+    numpy.ndarray
+        One value for each slice of the whole lattice.
+
+    Examples
+    --------
+    >>> x, y = (LatticeField.from_numpy(Lattice((2, 3)), np.full((3, 2), v)) for v in (1.0, 2.0))
+    >>> timeslice.re_dot_product(x, y)
+    array([4., 4., 4.])
+    """
     return _RE_DOT.along(axis)(x, y, out=out)
 
 
+@with_parameters(_PARAMETERS)
 def c_dot_product(x: Array, y: Array, axis: int | str = "t", *, out: Any = None) -> Any:
-    """Return ⟨x(t),y(t)⟩ for each slice."""
+    """Return ⟨x(t),y(t)⟩ for each slice.
+
+    Returns
+    -------
+    numpy.ndarray
+        One value for each slice of the whole lattice.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((2, 3)), np.full((3, 2), 1j))
+    >>> timeslice.c_dot_product(x, 1j * x)
+    array([0.+2.j, 0.+2.j, 0.+2.j])
+    """
     return _C_DOT.along(axis)(x, y, out=out)
 
 
+@with_parameters(_PARAMETERS)
 def ax(a: Real, x: Array) -> None:
-    """x(t) = aₜ x(t)"""
+    """x(t) = aₜ x(t)
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((2, 3)), np.ones((3, 2)))
+    >>> timeslice.ax([1, 2, 3], x)
+    >>> x.to_numpy()[:, 0]
+    array([1., 2., 3.])
+    """
     _AX(a, x)
 
 
+@with_parameters(_PARAMETERS)
 def axpby(a: Real, x: Array, b: Real, y: Array) -> None:
-    """y(t) = aₜ x(t) + bₜ y(t)"""
+    """y(t) = aₜ x(t) + bₜ y(t)
+
+    Examples
+    --------
+    >>> x, y = (LatticeField.from_numpy(Lattice((2, 3)), np.full((3, 2), v)) for v in (1.0, 2.0))
+    >>> timeslice.axpby([1, 2, 3], x, 10, y)
+    >>> y.to_numpy()[:, 0]
+    array([21., 22., 23.])
+    """
     _AXPBY(a, x, b, y)
 
 
+@with_parameters(_PARAMETERS)
 def caxpby(alpha: Complex, x: Array, beta: Complex, y: Array) -> None:
-    """y(t) = αₜ x(t) + βₜ y(t)"""
+    """y(t) = αₜ x(t) + βₜ y(t)
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((2, 3)), np.ones((3, 2), complex))
+    >>> timeslice.caxpby([1j, 2j, 3j], x, 1, y := x.copy())
+    >>> y.to_numpy()[:, 0]
+    array([1.+1.j, 1.+2.j, 1.+3.j])
+    """
     _CAXPBY(alpha, x, beta, y)
 
 
+@with_parameters(_PARAMETERS)
 def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> None:
     """Copy slice t of y to x ("to_3d"), or x to that slice ("from_3d").
 
     x lies on a lattice of time extent 1. Over ranks, only those that hold slice t do anything.
+
+    Examples
+    --------
+    >>> y = LatticeField.from_numpy(Lattice((2, 3)), np.arange(6.0).reshape(3, 2))
+    >>> timeslice.copy(1, "to_3d", x := LatticeField.zeros(Lattice((2, 1)), real=True), y)
+    >>> x.to_numpy()
+    array([[2., 3.]])
     """
     name, t = "timeslice.copy", scalar(t)
     if direction not in ("to_3d", "from_3d"):
@@ -130,8 +215,17 @@ def copy(t: int, direction: Literal["to_3d", "from_3d"], x: Array, y: Array) -> 
         _COPY(*((flats, pieces) if to_flat else (pieces, flats)))
 
 
+@with_parameters(_PARAMETERS)
 def swap(t: int, x: Array, y: Array) -> None:
-    """Exchange slice t of x and of y."""
+    """Exchange slice t of x and of y.
+
+    Examples
+    --------
+    >>> x, y = (LatticeField.from_numpy(Lattice((2, 3)), np.full((3, 2), v)) for v in (1.0, 2.0))
+    >>> timeslice.swap(1, x, y)
+    >>> x.to_numpy()[:, 0]
+    array([1., 2., 1.])
+    """
     name, t = "timeslice.swap", scalar(t)
     uses = [Use(label, _spinor(name, label, v), True, 0) for label, v in (("x", x), ("y", y))]
     checks.same_sites(name, uses)

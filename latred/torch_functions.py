@@ -28,10 +28,31 @@ _KNOWN = {"constant": CONSTANT, "integer": INTEGER}
 
 
 def torch_function(f: Any, lattice: Lattice, batched: bool = False) -> Callable[..., Any]:
-    """A fusion that stores nothing, as a differentiable function of PyTorch tensors.
+    """A fusion as a differentiable function of PyTorch tensors.
 
-    A field is a tensor of the shape (t, z, y, x, *site), after one more axis if `batched`. A
-    coefficient is a number, or a tensor with no axes. The results are tensors on the same device.
+    Parameters
+    ----------
+    f : Fusion
+        It stores nothing.
+    lattice : Lattice
+        The lattice of its fields.
+    batched : bool, optional
+        Whether each field has one more axis in front.
+
+    Returns
+    -------
+    callable
+        It takes each field as a tensor `(t, z, y, x, *site)`, and each coefficient as a number or a
+        tensor with no axes. Its results are tensors on the same device.
+
+    Examples
+    --------
+    >>> import torch
+    >>> action = latred.torch_function(latred.fused(lambda x: latred.sum(x**2)), Lattice((3,)))
+    >>> x = torch.arange(3.0, requires_grad=True)
+    >>> action(x).backward()
+    >>> x.grad
+    tensor([0., 2., 4.])
     """
     inner = formula_of("torch_function", f)
     if f._region is not WHOLE:

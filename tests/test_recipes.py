@@ -115,6 +115,14 @@ def test_a_chain_goes_on_elsewhere_as_if_it_had_never_stopped(device, tmp_path):
     assert hash_of(until(4, "stopped.h5"), **elsewhere(device)) == whole != half
 
 
+def test_a_chain_refuses_anothers_checkpoint_and_an_odd_extent(page):
+    assert len(list(page["chain"]("own.h5", page["gauge"], 1))) == 1
+    with pytest.raises(AssertionError, match=r"another chain: beta = 5\.7"):
+        next(page["chain"]("own.h5", page["gauge"], 2, beta=6.5))
+    with pytest.raises(AssertionError, match="odd extent"):
+        next(page["chain"]("odd.h5", qcd.weak_field(page["Lattice"]((4, 4, 4, 5))), 1))
+
+
 def test_the_heat_bath_has_the_published_plaquette(page):
     start = qcd.weak_field(page["Lattice"]((8, 8, 8, 8)), strength=0.4)
     found = [qcd.plaquette(U) for U in page["chain"]("long.h5", start, 700)]

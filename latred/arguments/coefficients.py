@@ -81,7 +81,7 @@ class Coefficient(NamedTuple):
                 part = "the field's .data.real" if is_field else "its real part"
                 raise TypeError(
                     f"{name}: {self.label} is complex, but this coefficient is real. "
-                    f"Pass {part}, or use the operation's complex form."
+                    f"Pass {part}, or use the operation's complex form, as caxpy is axpy's."
                 )
             if self.use:
                 raise needs_complex_fields(name, self.label)

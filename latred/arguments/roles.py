@@ -73,8 +73,9 @@ def _field(value: Any, what: str) -> Storage:
         return value._storage
     if type(value) is not np.ndarray and isinstance(value, numbers.Number):
         raise TypeError(
-            f"{what} is a {type(value).__name__}. Pass a field or an array. For a coefficient of "
-            "your own fusion, annotate it latred.Real or latred.Complex; for an index, int."
+            f"{what} is a number. Pass a field or an array. For a coefficient of your own fusion, "
+            "annotate it latred.Real or latred.Complex; for a seed, latred.Random; for an "
+            "index, int."
         )
     return storage_of(value, what)
 

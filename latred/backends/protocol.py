@@ -16,7 +16,17 @@ from latred.storage.storage import Storage
 
 
 class CompileError(ValueError):
-    """A kernel did not compile. The message holds the compiler's."""
+    """A kernel did not compile. The message holds the compiler's.
+
+    Examples
+    --------
+    >>> broken = latred.SiteKernel("not C++", "f", x="write")
+    >>> try:
+    ...     broken(SpinorField.zeros(Lattice((2, 2, 2, 2))))
+    ... except latred.CompileError as error:
+    ...     print("error" in str(error))
+    True
+    """
 
     @classmethod
     def from_log(cls, compiler: str, log: str) -> CompileError:

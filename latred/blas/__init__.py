@@ -7,6 +7,7 @@ on the fields' device, or a tuple of them, that receives the result with no wait
 
 from typing import TYPE_CHECKING
 
+from latred.blas.docstrings import complete as _complete
 from latred.blas.fused_reductions import (
     axpbyz_norm,
     axpy_cg_norm,
@@ -133,6 +134,7 @@ __all__ = [
 ]
 
 _publish(__name__)
+_complete({name: globals()[name] for name in __all__})
 
 _OURS_FOR = {
     "dot": "vdot(x, y), which conjugates x",

@@ -4,6 +4,7 @@ A matrix has shape (N, M): its row indexes x and its column y. With fields as co
 Y += X·A and inner products are X†Y. No length needs a compilation of its own.
 """
 
+from latred.block.docstrings import complete as _complete
 from latred.block.products import c_dot_product, h_dot_product, h_dot_product_anorm, re_dot_product
 from latred.block.updates import (
     axpy,
@@ -47,3 +48,4 @@ __all__ = [
 ]
 
 _publish(__name__)
+_complete({name: globals()[name] for name in __all__})

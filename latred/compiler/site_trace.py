@@ -172,7 +172,8 @@ class SiteTrace(Trace):
         if not self._has_sites:
             raise TypeError(
                 f"{self.name}: a fusion works on whole fields, and plain arrays have no site to "
-                f"look into. Give them one with as_field(array, site_shape=...).{expression()}"
+                f"look into. Give them one with as_field(array, site_shape=...). To add up all "
+                f"the elements, use latred.sum.{expression()}"
             )
         step = value.read()
         return self._values[step].shape
@@ -189,7 +190,10 @@ class SiteTrace(Trace):
 
     def axis(self, function: str, axis: object) -> int:
         if not self.kind.axes:
-            cause = f"latred.{function} needs fields on a lattice, not plain arrays"
+            cause = (
+                f"latred.{function} needs fields on a lattice, not plain arrays. Make them with "
+                "LatticeField.from_numpy"
+            )
             raise self._sketch.error(cause)
         number = int(axis_number(self.name, self.kind.axes, axis))
         if number == FIFTH_AXIS and (self.batches_along_s or not self._sketch.has_fifth):

@@ -7,7 +7,14 @@ from typing import Any
 
 
 class Pending:
-    """What `operation.start(...)` returns. It may be dropped without a wait."""
+    """What `operation.start(...)` returns. It may be dropped without a wait.
+
+    Examples
+    --------
+    >>> pending = blas.norm2.start(np.ones(3))
+    >>> pending.wait()
+    3.0
+    """
 
     __slots__ = ("__weakref__", "_finish", "_result")
 

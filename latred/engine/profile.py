@@ -24,7 +24,22 @@ class Account(NamedTuple):
 
 @dataclass
 class Tally(Sealed):
-    """One operation's totals. `passes` go over the fields, and in `waits` the host needed a sum."""
+    """One operation's totals in a Profile.
+
+    Attributes
+    ----------
+    calls, seconds, bytes
+        The number of its calls, their time, and the bytes that they read and wrote.
+    passes : int
+        How often they went over the fields.
+    waits : int
+        How often the host needed a sum.
+
+    Examples
+    --------
+    >>> latred.Tally(seconds=0.5, bytes=10**9).gigabytes_per_second
+    2.0
+    """
 
     calls: int = 0
     seconds: float = 0.0
@@ -36,11 +51,20 @@ class Tally(Sealed):
 
     @property
     def gigabytes_per_second(self) -> float:
+        """The bandwidth that the calls reached."""
         return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
 
 
 class Profile(dict[str, Tally]):
-    """Maps each operation's name to its Tally, and prints as a table."""
+    """Maps each operation's name to its Tally, and prints as a table.
+
+    Examples
+    --------
+    >>> with latred.profile() as profile:
+    ...     blas.zero(np.ones(3))
+    >>> list(profile)
+    ['zero']
+    """
 
     __slots__ = ("__weakref__",)
 
@@ -69,6 +93,18 @@ def profile() -> Iterator[Profile]:
     """Time this thread's operations. Each waits for the GPU, so that its time is its own.
 
     Checking and compiling are left out, and so are calls that a CUDA graph captures.
+
+    Yields
+    ------
+    Profile
+        It fills as the `with` block runs.
+
+    Examples
+    --------
+    >>> with latred.profile() as profile:
+    ...     total = blas.norm2(np.ones(100))
+    >>> profile["norm2"].calls, profile["norm2"].bytes
+    (1, 800)
     """
     tallies = Profile()
     with scope(observers=(*context.observers, tallies._add)):

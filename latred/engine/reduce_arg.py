@@ -47,13 +47,30 @@ def _slot(number: int) -> property:
 
 
 class ReduceArg:
-    """A call that is checked, planned and bound once, and launched often.
+    """A call that is checked and compiled once, and launched often. `Fusion.reduce_arg` makes one.
 
     It keeps its fields alive. X, Y, Z, W and V are the arrays of the first five distinct ones, in
-    the order of the arguments (for half and quarter, their codes). `reducer` is the functor, whose
-    `.source` is its C++. `length` counts each segment's items: elements, or sites. Blocks leave
-    their accumulators in `partial`, and the last one writes the results to `complete`. `packed` is
-    the structure that the kernel gets, byte for byte.
+    the order of the arguments. For half and quarter, they are the codes.
+
+    Attributes
+    ----------
+    reducer
+        The functor, whose `.source` is its C++.
+    length : int
+        The number of elements, or of sites, in each segment.
+    partial : array
+        Where the blocks of threads leave their accumulators.
+    complete
+        Where the last block writes the results.
+    packed
+        The structure that the kernel gets, byte for byte.
+
+    Examples
+    --------
+    >>> x, y = np.ones(2), np.zeros(2)
+    >>> step = blas.axpy_norm.reduce_arg(1.0, x, y)
+    >>> step.launch(), step.launch(2.0), step.Y
+    (2.0, 18.0, array([3., 3.]))
     """
 
     # Sealed would check each of a launch's assignments, and slow it.
@@ -105,8 +122,13 @@ class ReduceArg:
     def launch(self, *coefficients: Any) -> Any:
         """Run the whole call on the caller's memory, and return its results.
 
-        The coefficients come in the order of the parameters. With none, the last ones stay, and
-        an array among them is read anew. So are the values that the body takes from outside.
+        The values that the body takes from outside are read anew.
+
+        Parameters
+        ----------
+        *coefficients
+            In the order of the parameters. With none, the last ones stay, and an array among them
+            is read anew.
         """
         arguments = self._with(coefficients) if coefficients else self._arguments
         operation = self._now() if self._now else self._operation

@@ -69,6 +69,19 @@ def stack(fields: Iterable[Any], axis: int = 0) -> Any:
     """A new field whose sites are those of the fields, stacked along a new axis of the site.
 
     It has the highest of their precisions, and is complex if one of them is.
+
+    Parameters
+    ----------
+    fields : iterable of Field
+        They have the same sites and site shape.
+    axis : int, optional
+        Where the new axis stands among the site's.
+
+    Examples
+    --------
+    >>> links = [LatticeField.zeros(Lattice((4, 4)), (3, 3)) for _ in range(2)]
+    >>> latred.stack(links).site_shape
+    (2, 3, 3)
     """
     given = list(fields)
     uses = [Use(f"fields[{k}]", x) for k, x in enumerate(SET.wrap(given, "stack: fields"))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Number
 from typing import Any, ClassVar, Literal, Self, cast, get_args
 
 import numpy as np
@@ -36,11 +37,25 @@ _REFLECTED: dict[object, str] = {
 
 @traced_in_bodies
 class Field(Operand, Sealed):
-    """Sites × components, in one precision on one device.
+    """An array of sites, in one precision and on one device.
 
-    `Field(array)` wraps an array without a copy. Its last axes, of shape `site_shape`, form a
-    site; without one it has no sites. With `comm`, it is this rank's part of a longer array,
-    and all ranks must make the field together.
+    Fields can be added, subtracted and scaled, in place too, and `y[...] = x` assigns.
+
+    Parameters
+    ----------
+    array : array_like
+        A NumPy, CuPy or DLPack array, which is wrapped without a copy.
+    site_shape : int or tuple of int, optional
+        The last axes, which form a site. Half precision and work on whole sites need it.
+    comm : mpi4py communicator, optional
+        The array is then this rank's part of a longer one, and all ranks must make the field
+        together.
+
+    Examples
+    --------
+    >>> x = latred.Field(np.ones((5, 3)), site_shape=3)
+    >>> x.sites, blas.norm2(2 * x)
+    (5, 60.0)
     """
 
     _settable: ClassVar[tuple[str, ...]] = ("data",)
@@ -65,6 +80,7 @@ class Field(Operand, Sealed):
 
     @property
     def precision(self) -> Precision:
+        """One of "double", "single", "half" and "quarter"."""
         return cast(Precision, self._storage.precision)
 
     @property
@@ -74,6 +90,7 @@ class Field(Operand, Sealed):
 
     @property
     def device(self) -> str:
+        """Where the numbers lie: "cpu", "cuda" or "cuda:N"."""
         return devices.public_name(self._storage.device)
 
     @property
@@ -88,15 +105,17 @@ class Field(Operand, Sealed):
 
     @property
     def site_shape(self) -> tuple[int, ...] | None:
+        """The shape of the array at each site, or None for a plain array."""
         return self._storage.site_shape
 
     @property
     def sites(self) -> int:
-        """The sites on this rank."""
+        """The number of sites on this rank."""
         return self._storage.sites
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the field takes on this rank."""
         return self._storage.nbytes
 
     @property
@@ -162,7 +181,27 @@ class Field(Operand, Sealed):
         *,
         layout: Layout | None = None,
     ) -> Self:
-        """Return a copy, in another precision or layout, or on another device."""
+        """Return a copy, in another precision or layout, or on another device.
+
+        Parameters
+        ----------
+        precision : str, optional
+            One of "double", "single", "half" and "quarter".
+        device : str, optional
+            One of "cpu", "cuda" and "cuda:N".
+        layout : {"sites", "planes"}, optional
+            In planes, the sites run fastest. Only double and single have that choice.
+
+        Returns
+        -------
+        Field
+            It keeps whatever is not given.
+
+        Examples
+        --------
+        >>> SpinorField.zeros(Lattice((2, 2, 2, 2))).to("half").nbytes
+        832
+        """
         if str(precision).startswith(("cpu", "cuda")):
             raise ValueError(f'to: the first argument is a precision. Use device="{precision}".')
         source = self._storage
@@ -194,10 +233,17 @@ class Field(Operand, Sealed):
         return (layout or self.layout) == "planes" and precision in ("double", "single")
 
     def copy(self) -> Self:
+        """Return a copy."""
         return self.to()
 
     def zeros_like(self, precision: Precision | None = None, device: str | None = None) -> Self:
-        """Return zeros with the same sites and ranks."""
+        """Return zeros with the same sites and ranks.
+
+        Parameters
+        ----------
+        precision, device : str, optional
+            By default they are this field's.
+        """
         model, device = self._storage, device and devices.resolve(device)
         return self._of(model.blank(precision, device, model.in_planes))
 
@@ -273,11 +319,33 @@ class Field(Operand, Sealed):
     def __setitem__(self, index: Any, source: Any) -> None:
         if source is not self[index]:  # which it is after `y[...] += x`
             source = scalar(source)
-            (arithmetic.fill if np.isscalar(source) else blas.copy)(self, source)
+            if np.isscalar(source):
+                arithmetic.fill(self, source)
+            else:
+                blas.copy(self, self._on_each_site(source))
+
+    def _on_each_site(self, value: Any) -> Any:
+        """A number, or the array of one site, is repeated as in NumPy. The rest stays as it is."""
+        if not isinstance(value, Number | np.ndarray) and not is_cupy(value):
+            return value
+        shape, ours = np.shape(value), self.site_shape or ()
+        fits = all(n in (1, m) for n, m in zip(shape[::-1], ours[::-1], strict=False))
+        if len(shape) > len(ours) or not fits:
+            return value
+        site, device = host_values(value, "the array of a site"), self._storage.device
+        dtype = np.result_type(self.dtype, 1j if site.dtype.kind == "c" else 1)
+        with devices.current(device):
+            xp = devices.library(device)
+            return xp.broadcast_to(xp.asarray(site, dtype), self.shape)
 
     def _combined(self, operation: Any, *operands: Any) -> Self:
         """A new field, in the higher of two fields' precisions."""
-        fields = [storage_of(x, f"{operation.__name__}: an operand") for x in operands]
+        spread = [self._on_each_site(x) for x in operands]
+        fields = [
+            storage_of(x, f"{operation.__name__}: an operand")
+            for x, same in zip(operands, spread, strict=True)
+            if x is same
+        ]
         subsets = {x._domain.subset for x in operands if getattr(x, "_domain", None)}
         if subsets == {"even", "odd"}:
             raise ValueError(
@@ -287,7 +355,7 @@ class Field(Operand, Sealed):
             )
         found = [p for p in PRECISIONS if any(field.precision == p for field in fields)]
         result = self.zeros_like(found[-1] if found else None)
-        operation(*operands, result)
+        operation(*spread, result)
         return result
 
     def __add__(self, other: Any) -> Self:
@@ -316,11 +384,11 @@ class Field(Operand, Sealed):
         return self * -1.0
 
     def __iadd__(self, other: Any) -> Self:
-        arithmetic.add(self, other, self)
+        arithmetic.add(self, self._on_each_site(other), self)
         return self
 
     def __isub__(self, other: Any) -> Self:
-        arithmetic.subtract(self, other, self)
+        arithmetic.subtract(self, self._on_each_site(other), self)
         return self
 
     def __imul__(self, factor: Any) -> Self:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from numbers import Number
 from typing import Any, TypeVar
 
 from latred.compiler.trace.symbols import as_symbols
 from latred.compiler.trace.tape import current, untraced
+from latred.storage.storage import Operand
 
 Class = TypeVar("Class", bound=type)
 
@@ -54,6 +56,10 @@ _ATTRIBUTES = [
     "any",
     "all",
     "clip",
+    "argmax",
+    "argmin",
+    "cumsum",
+    "round",
     "ravel",
     "flatten",
     "reshape",
@@ -61,6 +67,7 @@ _ATTRIBUTES = [
     "swapaxes",
     "diagonal",
 ]
+_WAY_OUT = "Use latred.fused, or its .to_numpy() or .data."
 _READERS = ["data", "to", "to_numpy", "codes", "scales", "__reduce__"]
 
 
@@ -86,9 +93,10 @@ def _method(name: str, own: Callable[..., Any] | None) -> Callable[..., Any]:
             return self if name.startswith("__i") and name[3:-2] in _BINARY else found
         if own:
             return own(self, *args, **named)
-        if args:
+        # Another library's array may know what to do.
+        if args and (name in ("__eq__", "__ne__") or not isinstance(args[0], Operand | Number)):
             return NotImplemented
-        raise TypeError(f"a field has no {name} outside a fusion. Use its .to_numpy() or .data.")
+        raise TypeError(f"a field has no {name} outside a fusion. {_WAY_OUT}")
 
     return functools.wraps(own)(method) if own else method
 
@@ -104,7 +112,10 @@ class _Attribute:
             return self._own.__get__(field, kind)
         if field is None:
             return self
-        raise AttributeError(f"'{kind.__name__}' object has no attribute '{self._name}'")
+        raise AttributeError(
+            f"'{kind.__name__}' object has no attribute '{self._name}' outside a fusion. "
+            + _WAY_OUT
+        )
 
 
 def _reader(own: Any) -> Any:

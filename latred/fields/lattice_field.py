@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from latred import blas
+from latred.docstrings import with_parameters
 from latred.fields import noise as _noise
+from latred.fields.docstrings import PARAMETERS
 from latred.fields.field import Field
 from latred.fields.in_bodies import traced_in_bodies
 from latred.fields.shares import site_shape_of
@@ -33,10 +35,27 @@ Sliced = TypeVar("Sliced", bound="LatticeField")
 class LatticeField(Field):
     """A real or complex field on a lattice, with any site shape.
 
-    In even-odd order, `.data` is (parity, t, z, y, x/2, *site), as in PyQUDA, and an "even" or
-    "odd" `subset` has no parity axis. In lexicographic order it is (t, z, y, x, *site). A fifth
-    dimension of extent `ls` comes just before t.
-    `LatticeField(lattice, array)` wraps such an array without a copy.
+    In even-odd order, `.data` has the shape `(parity, t, z, y, x/2, *site)`, as in PyQUDA. In
+    lexicographic order it has the shape `(t, z, y, x, *site)`.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        The sites, and how they are spread over ranks.
+    array : array_like
+        It has the shape of `.data`, and is wrapped without a copy.
+    subset : {"full", "even", "odd"}, optional
+        The sites that the field holds. An even or odd field has no parity axis.
+    ls : int, optional
+        The extent of a fifth dimension, whose axis comes just before t.
+
+    Examples
+    --------
+    >>> spins = np.ones((4, 5, 3))
+    >>> field = LatticeField(Lattice((5, 4)), spins)
+    >>> field *= 2
+    >>> latred.sum(field), spins[0, 0]
+    (array([40., 40., 40.]), array([2., 2., 2.]))
     """
 
     _domain: Domain
@@ -78,6 +97,7 @@ class LatticeField(Field):
         )
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def zeros(
         cls,
         lattice: Lattice,
@@ -89,10 +109,17 @@ class LatticeField(Field):
         subset: Subset = "full",
         ls: int | None = None,
     ) -> Self:
-        """Zeros, with one number at each site unless `site_shape` says otherwise."""
+        """Zeros, with one number at each site unless `site_shape` says otherwise.
+
+        Examples
+        --------
+        >>> LatticeField.zeros(Lattice((4, 6)), (3, 3)).shape
+        (2, 6, 2, 3, 3)
+        """
         return cls._zeros(checked_domain(lattice, subset, ls), site_shape, real, precision, device)
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def random(
         cls,
         lattice: Lattice,
@@ -110,12 +137,18 @@ class LatticeField(Field):
 
         "gaussian" has mean |z|² = 1, "uniform" has each part in (−1, 1), "z2" is ±1, and "z4" is
         ±1 or ±i.
+
+        Examples
+        --------
+        >>> blas.norm2(LatticeField.random(Lattice((4, 6)), seed=1, noise="z2"))
+        24.0
         """
         field = cls._zeros(checked_domain(lattice, subset, ls), site_shape, real, precision, device)
         _noise.fill(field, seed, noise)
         return field
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def point_source(
         cls,
         lattice: Lattice,
@@ -128,9 +161,14 @@ class LatticeField(Field):
         device: str | None = None,
         ls: int | None = None,
     ) -> Self:
-        """Zeros, but for a 1 in one component at a global site: (x, y, z, t), and with `ls` s too.
+        """Zeros, but for a 1 in one component at one site. By default, those are the first.
 
-        By default, those are the first of each.
+        With `ls`, the site's coordinates end with s.
+
+        Examples
+        --------
+        >>> LatticeField.point_source(Lattice((4,)), (2,), real=True).to_numpy()
+        array([0., 0., 1., 0.])
         """
         field = cls._zeros(checked_domain(lattice, "full", ls), site_shape, real, precision, device)
         return field._with_unit(site, component)
@@ -154,6 +192,7 @@ class LatticeField(Field):
         return self
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def from_numpy(
         cls,
         lattice: Lattice,
@@ -164,9 +203,14 @@ class LatticeField(Field):
         *,
         ls: int | None = None,
     ) -> Self:
-        """Copy this rank's part, or one parity of it, from a (t, z, y, x, *site) array.
+        """Copy this rank's part, or one parity of it, from an array `(t, z, y, x, *site)`.
 
         A real array gives a real field. With `ls`, the first axis is a fifth dimension.
+
+        Examples
+        --------
+        >>> LatticeField.from_numpy(Lattice((4,)), np.arange(4.0)).odd.to_numpy()
+        array([0., 1., 0., 3.])
         """
         domain, values = checked_domain(lattice, subset, ls), numbers_of(a)
         sites = domain.natural_shape
@@ -193,7 +237,13 @@ class LatticeField(Field):
         device: str | None = None,
         subset: Subset | None = None,
     ) -> Self:
-        """Return zeros with the same lattice, site shape and ranks."""
+        """Return zeros with the same lattice, site shape and ranks.
+
+        Parameters
+        ----------
+        precision, device, subset : str, optional
+            By default they are this field's.
+        """
         model = self._storage
         if subset is not None:
             domain = checked_domain(self.lattice, subset, self.ls)
@@ -201,7 +251,7 @@ class LatticeField(Field):
         return self._of(model.blank(precision, device and devices.resolve(device), model.in_planes))
 
     def to_numpy(self) -> NDArray[Any]:
-        """Return this rank's part as (t, z, y, x, *site), behind any fifth dimension.
+        """Return this rank's part as `(t, z, y, x, *site)`, behind any fifth dimension.
 
         The sites that a parity field does not hold are zero.
         """
@@ -216,10 +266,12 @@ class LatticeField(Field):
 
     @property
     def lattice(self) -> Lattice:
+        """The Lattice that the field lies on."""
         return self._domain.lattice
 
     @property
     def subset(self) -> Subset:
+        """The sites that the field holds: "full", "even" or "odd"."""
         return self._domain.subset
 
     @property

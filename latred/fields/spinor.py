@@ -7,7 +7,9 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
+from latred.docstrings import with_parameters
 from latred.fields import noise as _noise
+from latred.fields.docstrings import PARAMETERS
 from latred.fields.lattice_field import LatticeField, checked_domain, numbers_of
 from latred.fields.shares import site_shape_of
 from latred.geometry.domain import Subset
@@ -19,11 +21,24 @@ _ORIGIN = (0, 0, 0, 0)
 
 
 class SpinorField(LatticeField):
-    """A complex LatticeField, with spin × colour components at each site."""
+    """A complex LatticeField, with spin × colour components at each site.
+
+    Parameters
+    ----------
+    lattice, array, subset, ls
+        As for LatticeField. The last two axes of the array are usually spin and colour.
+
+    Examples
+    --------
+    >>> x = SpinorField.random(Lattice((4, 4, 4, 8)), seed=1)
+    >>> x.site_shape, x.even.sites
+    ((4, 3), 256)
+    """
 
     _is_always_complex = True
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def zeros(  # type: ignore[override]
         cls,
         lattice: Lattice,
@@ -39,6 +54,7 @@ class SpinorField(LatticeField):
         return cls._zeros(domain, (spin, color), False, precision, device)
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def random(  # type: ignore[override]
         cls,
         lattice: Lattice,
@@ -57,6 +73,7 @@ class SpinorField(LatticeField):
         return field
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def point_source(  # type: ignore[override]
         cls,
         lattice: Lattice,
@@ -76,6 +93,7 @@ class SpinorField(LatticeField):
         return field._with_unit(None if site is _ORIGIN else site, component)
 
     @classmethod
+    @with_parameters(PARAMETERS)
     def from_numpy(
         cls,
         lattice: Lattice,
@@ -108,10 +126,12 @@ class SpinorField(LatticeField):
 
     @property
     def spin(self) -> int:
+        """The length of a site's first axis."""
         return (*(self.site_shape or ())[:-1], 1)[0]
 
     @property
     def color(self) -> int:
+        """The length of a site's last axis."""
         return (self.site_shape or (1,))[-1]
 
 

@@ -14,8 +14,24 @@ from latred.storage.precision import Precision
 def as_field(obj: Any, comm: Any = None, site_shape: Iterable[int] | int | None = None) -> Field:
     """Wrap a NumPy, CuPy, DLPack or PyQUDA object without a copy.
 
-    With `comm`, the array is this rank's part, of any length, and reductions cover all ranks.
-    `site_shape` names its last axes as a site, which per-site operations and half precision need.
+    Parameters
+    ----------
+    obj : array_like
+        A field is returned as it is.
+    comm : mpi4py communicator, optional
+        The array is then this rank's part, of any length, and reductions cover all ranks.
+    site_shape : int or tuple of int, optional
+        The last axes, which form a site. Half precision and work on whole sites need it.
+
+    Returns
+    -------
+    Field
+        A PyQUDA field comes with its lattice.
+
+    Examples
+    --------
+    >>> latred.as_field(np.ones((100, 3), np.complex64), site_shape=3).to("quarter").nbytes
+    1000
     """
     if isinstance(obj, Field) and comm is None and site_shape is None:
         return obj
@@ -26,5 +42,18 @@ def as_field(obj: Any, comm: Any = None, site_shape: Iterable[int] | int | None 
 
 
 def zeros_like(x: Any, precision: Precision | None = None, device: str | None = None) -> Any:
-    """Return a field of zeros with the sites and ranks of x."""
+    """Return a field of zeros with the sites and ranks of x.
+
+    Parameters
+    ----------
+    x : Field or array
+        The model.
+    precision, device : str, optional
+        By default they are those of x.
+
+    Examples
+    --------
+    >>> latred.zeros_like(np.ones(3), "single").to_numpy()
+    array([0., 0., 0.], dtype=float32)
+    """
     return as_field(x).zeros_like(precision, device)

@@ -173,6 +173,7 @@ class Reader:
             yield
         except (OSError, KeyError, RuntimeError, TypeError) as fault:
             cause = "cut off" if "truncated" in str(fault) else "altered, or is not an HDF5 file"
-            raise ValueError(f"cannot load {self._path}: it is {cause} ({fault}).") from None
+            other = " For a gauge file, use qcd.read_gauge." * ("signature" in str(fault))
+            raise ValueError(f"cannot load {self._path}: it is {cause} ({fault}).{other}") from None
         except ValueError as fault:
             raise ValueError(f"cannot load {self._path}: {fault}.") from None

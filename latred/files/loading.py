@@ -31,8 +31,28 @@ def load(
 ) -> Any:
     """Return what `save` wrote, bit for bit, on any device and any ranks.
 
-    With `comm`, all its ranks call it. Fields are spread over them, lattices as `grid` says, and
-    every rank gets the NumPy arrays. A cut-off or altered file raises ValueError on all.
+    Parameters
+    ----------
+    path : path-like
+        The file.
+    comm : mpi4py communicator, optional
+        All its ranks call `load`. Fields are spread over them, and every rank gets the NumPy
+        arrays.
+    grid : tuple of int, optional
+        The number of ranks along each axis, x first. By default all are along t.
+    device : str, optional
+        One of "cpu", "cuda" and "cuda:N". A GPU is preferred by default.
+
+    Raises
+    ------
+    ValueError
+        On all ranks, if the file is cut off or altered.
+
+    Examples
+    --------
+    >>> latred.save("state.h5", {"step": 3, "x": SpinorField.zeros(Lattice((4, 4, 4, 4)))})
+    >>> latred.load("state.h5")["x"].site_shape
+    (4, 3)
     """
     check_communicator("load", comm)
     file_name = check_path("load", comm, path)

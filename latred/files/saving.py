@@ -22,11 +22,23 @@ _GAUGE_SUFFIXES = ".lime", ".ildg", ".scidac", ".nersc"
 
 
 def save(path: str | bytes | os.PathLike[Any], thing: Any) -> None:
-    """Write a field, a NumPy array, a number or a string, or lists and dicts of those, to a file.
+    """Write fields and other data to an HDF5 file, which needs the `hdf5` extra.
 
     If fields are spread over ranks, all of those call it. What is not spread must be the same on
-    all, but other ranks than 0 may pass None for it, or leave it out of a dict. An earlier file is
-    replaced only once the new one is whole.
+    all, but other ranks than 0 may pass None for it, or leave it out of a dict.
+
+    Parameters
+    ----------
+    path : path-like
+        An earlier file is replaced only once the new one is whole.
+    thing
+        A field, a NumPy array, a number or a string, or lists and dicts of those.
+
+    Examples
+    --------
+    >>> latred.save("values.h5", [np.arange(3), "three"])
+    >>> latred.load("values.h5")
+    [array([0, 1, 2]), 'three']
     """
     comm = next(filter(lambda comm: comm is not None, map(communicator_of, _leaves(thing))), None)
     file_name = check_path("save", comm, path)

@@ -1,1 +1,1 @@
-"""The family of operations that are written as Python functions, and traced into one kernel."""
+"""The family of operations that are written as Python functions, and compiled into kernels."""

@@ -31,13 +31,33 @@ else:
     def fused(function=None, *, fma=False):
         """Turn a function on fields into kernels, with as few passes over them as pay.
 
-        Parameters annotated `Real` or `Complex` are coefficients, those annotated `int` or
-        `Constant` are known while tracing, and the others are fields, of any mix of precisions
-        and site shapes. In the body, a field is the NumPy array of one site, and `latred.shift`
-        reaches others. `y += ...` and `y[...] = ...` store, and `blas` calls are inlined. The
-        function may use and return reductions, and return values, which become new fields.
+        In the body, a field is the NumPy array of one site, and `latred.shift` reaches others. `y
+        += ...` and `y[...] = ...` store, and `blas` calls are inlined. The function may use and
+        return reductions, and return values, which become new fields.
 
-        With `@fused(fma=True)`, its contractions are chains of fused multiply-adds.
+        Parameters
+        ----------
+        function : callable
+            Its parameters annotated `Real` or `Complex` are coefficients, and those annotated
+            `Random` take a seed. Those annotated `int` or `Constant` are known while it is
+            compiled. The others are fields, of any mix of precisions and site shapes.
+        fma : bool, optional
+            With `@fused(fma=True)`, contractions are chains of fused multiply-adds.
+
+        Returns
+        -------
+        Fusion
+            It is called as the function is.
+
+        Examples
+        --------
+        >>> @latred.fused
+        ... def relax(a: latred.Real, x, y):
+        ...     y += a * (x - y)
+        ...     return blas.norm2(y)
+        >>> x, y = np.ones(4), np.zeros(4)
+        >>> relax(0.5, x, y), y
+        (1.0, array([0.5, 0.5, 0.5, 0.5]))
         """
         if function is None:
             return functools.partial(fused, fma=fma)
@@ -59,13 +79,7 @@ def built_in(
         if first_try:
             cheap = Formula(function.__name__, first_try, names)
             fusion = _after_trying(caller(FormulaOperation(cheap.name, cheap)), fusion)
-        notes = ["Lists of fields are a batch."]
-        if hasattr(fusion, "__signature__"):
-            notes.append("With `out`, results go there and nothing waits.")
-        notes += [f"{label} may have a higher precision." for label in names or ()]
-        if quda:
-            notes.append(f"QUDA calls it {quda}.")
-        fusion.quda, fusion.__doc__ = quda, "\n".join([inspect.getdoc(function) or "", "", *notes])
+        fusion.quda = quda
         return fusion
 
     return cast(Decorator, decorate)

@@ -27,10 +27,24 @@ Names = str | Sequence[str] | None
 
 
 def grad(f: Any, wrt: Names = None) -> Fusion[..., Any]:
-    """The gradient of a fusion that stores nothing and returns one real number, as a fusion.
+    """The gradient of a fusion, as a fusion of the same arguments.
 
-    `wrt` is a parameter's name, or a tuple of names, which gives a tuple. The default is the first
-    field. The gradient of S is ∂S/∂Re + i ∂S/∂Im, as in PyTorch.
+    The gradient of S is ∂S/∂Re + i ∂S/∂Im, as in PyTorch.
+
+    Parameters
+    ----------
+    f : Fusion
+        It stores nothing, and returns one real number.
+    wrt : str or tuple of str, optional
+        The name of a parameter of f. A tuple of names gives a tuple of gradients. The default is
+        the first field.
+
+    Examples
+    --------
+    >>> action = latred.fused(lambda x: latred.sum(x * latred.shift(x, 0)))
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.grad(action)(x).to_numpy()
+    array([4., 2., 4., 2.])
     """
     formula = formula_of("grad", f)
     found: Fusion[..., Any] = derived(f"grad({formula.name})", formula, wrt, None, f._region)
@@ -38,10 +52,25 @@ def grad(f: Any, wrt: Names = None) -> Fusion[..., Any]:
 
 
 def vjp(f: Any, wrt: Names = None) -> Fusion[..., Any]:
-    """A fusion of f's arguments and one cotangent for each of its results.
+    """A fusion of f's arguments, and then of one cotangent for each of its results.
 
     It returns the gradient of Σ Re⟨cotangent, result⟩, which for a linear operator applies the
-    adjoint. `wrt` is as for `grad`.
+    adjoint.
+
+    Parameters
+    ----------
+    f : Fusion
+        It stores nothing.
+    wrt : str or tuple of str, optional
+        The name of a parameter of f. A tuple of names gives a tuple of gradients. The default is
+        the first field.
+
+    Examples
+    --------
+    >>> forward = latred.fused(lambda x: latred.shift(x, 0))
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.vjp(forward)(x.zeros_like(), x).to_numpy()
+    array([3., 0., 1., 2.])
     """
     formula = formula_of("vjp", f)
     if not hasattr(f, "_for_cotangents"):  # whose parameters are not yet known

@@ -64,6 +64,8 @@ def new_field(name: str, value: Value, reference: Storage, uses: Sequence[Use]) 
             f"{name}: a returned value becomes a field on the call's lattice, but these are plain "
             "arrays. Return only reductions, and store with y[...] = value."
         )
+    if 0 in value.shape:
+        raise ValueError(f"{name}: a returned value has the shape {value.shape}, which is empty.")
     precision = precision_for(uses)
     in_planes = all(use.storage.in_planes for use in uses)
     kind = precision, value.array.parts == 2, reference.device, False, in_planes

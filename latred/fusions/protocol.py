@@ -24,7 +24,14 @@ _O: TypeAlias = object
 
 
 class Fusion(Protocol[P, R_co]):
-    """A function that runs as kernels. But for `over`, its methods take a call's arguments."""
+    """What `fused` returns, and what the `blas` operations are: a function that runs as kernels.
+
+    Examples
+    --------
+    >>> x = np.ones(100)
+    >>> blas.axpy_norm.bytes(2.0, x, x.copy()), blas.norm2.start(x).wait()
+    (2400, 100.0)
+    """
 
     __name__: str
 
@@ -34,25 +41,79 @@ class Fusion(Protocol[P, R_co]):
     def __call__(self, *args: Any, out: Any) -> Any: ...
 
     def over(self, region: Region) -> Fusion[..., Any]:
-        """The same operation, with a result for each slice of a Slices, or box of an Aggregates."""
+        """The same operation, with a result for each part of the lattice.
+
+        Parameters
+        ----------
+        region : Slices or Aggregates
+            The parts.
+        """
 
     def start(self, *args: Any, **named: Any) -> Pending:
-        """Make the call without waiting for the device or for other ranks."""
+        """Make the call without waiting for the device or for other ranks.
+
+        Parameters
+        ----------
+        *args, **named
+            The arguments of a call.
+
+        Returns
+        -------
+        Pending
+            Its `wait` gives the results.
+        """
 
     def flops(self, *args: Any) -> int:
-        """The floating-point operations of the call."""
+        """The floating-point operations of a call, which is not made.
+
+        Parameters
+        ----------
+        *args
+            The arguments of a call.
+        """
 
     def bytes(self, *args: Any) -> int:
-        """The bytes that the call reads and writes."""
+        """The bytes that a call reads and writes.
+
+        Parameters
+        ----------
+        *args
+            The arguments of a call.
+        """
 
     def passes(self, *args: Any) -> int:
-        """The number of sweeps over the lattice that the call makes."""
+        """The number of passes over the lattice that a call makes.
+
+        Parameters
+        ----------
+        *args
+            The arguments of a call.
+        """
 
     def source(self, *args: Any) -> str:
-        """The C++ functors of the call."""
+        """The C++ that is generated for a call.
+
+        Parameters
+        ----------
+        *args
+            The arguments of a call.
+        """
 
     def reduce_arg(self, *args: Any, out: Any = None) -> ReduceArg:
-        """The prepared call, to launch as often as you like."""
+        """Check and compile a call, to launch as often as you like.
+
+        Parameters
+        ----------
+        *args
+            The arguments of a call.
+        out : array or tuple of arrays, optional
+            Where each launch writes its results.
+
+        Returns
+        -------
+        ReduceArg
+            Nothing has run yet.
+        """
 
 
 class Batchable(Fusion[P, R_co], Protocol[P, R_co, B_co]):

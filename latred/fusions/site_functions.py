@@ -24,10 +24,22 @@ from latred.storage.storage import Operand
 
 
 def shift(value: Array, axis: int | str, steps: int = 1) -> Any:
-    """The value at the site `steps` further along `axis`, on the periodic lattice.
+    """The value at another site of the periodic lattice.
 
-    `axis` is a number or a letter; "s" is the fifth dimension. Inside a fusion the value is any
-    expression, and the result is still one kernel. Outside, it is a field, and so is the result.
+    Parameters
+    ----------
+    value : Field or a value in a fusion
+        Inside a fusion it is any expression. Outside, it is a field, and so is the result.
+    axis : int or str
+        A number or a letter. "s", or 4, is the fifth dimension.
+    steps : int, optional
+        How much further along the axis that site lies. It may be negative.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.shift(x, "t").to_numpy()
+    array([1., 2., 3., 0.])
     """
     tape = current.get()
     name, axis, steps = "shift" if tape is None else tape.name, scalar(axis), scalar(steps)
@@ -58,12 +70,36 @@ def _shifted(field: Any, axis: Any, steps: int) -> Any:
 
 
 def extent(axis: int | str) -> int:
-    """Inside a fusion, the whole lattice's extent along an axis, as a Python integer."""
+    """Inside a fusion, the whole lattice's extent along an axis, as a Python integer.
+
+    Parameters
+    ----------
+    axis : int or str
+        A number or a letter. "s", or 4, is the fifth dimension.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.fused(lambda x: latred.sum(x / latred.extent("t")))(x)
+    1.5
+    """
     return users_tape("extent").extent(axis)
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once. For complex values it is a chain of four real ones."""
+    """a·b + c, rounded once. For complex values it is a chain of four real ones.
+
+    Parameters
+    ----------
+    a, b, c
+        Values in a fusion.
+
+    Examples
+    --------
+    >>> x = np.array([1 + 2.0**-30])
+    >>> latred.fused(lambda x: latred.sum(latred.fma(x, 2 - x, -1.0)))(x) == -(2.0**-60)
+    True
+    """
     a, b, c = map(_traced, (a, b, c))
     if any(isinstance(x, Symbol) for x in (a, b, c)):
         return apply(op.FMA, a, b, c)
@@ -73,17 +109,41 @@ def fma(a: Any, b: Any, c: Any) -> Any:
 
 
 def expm(m: Array) -> Any:
-    """The exponential of the square matrix at each site, or of each matrix in its last two axes."""
+    """The exponential of the square matrix at each site, or of each matrix in its last two axes.
+
+    Parameters
+    ----------
+    m : Field or a value in a fusion
+        Real or complex matrices.
+
+    Examples
+    --------
+    >>> m = LatticeField.from_numpy(Lattice((2,)), [[[0.0, 3.0], [0.0, 0.0]]] * 2)
+    >>> latred.expm(m).to_numpy()[0]
+    array([[1., 3.],
+           [0., 1.]])
+    """
     if not isinstance(m := _traced(m), Symbol) and current.get():
         m = Symbol(tape := users_tape("expm"), tape.record(Constants(tape.constants(m))), False)
     return matrix_function(m, op.EXPM) if isinstance(m, Symbol) else _expm_of_field(m)
 
 
 def take(table: Any, index: Any) -> Any:
-    """Row `index` of a constant array, for an integer that varies over the sites.
+    """A row of a constant array, chosen by an integer that varies over the sites.
 
-    The index counts modulo the table's length, and one that is not whole gives NaN. Outside a
-    fusion it is a field, and so is the result.
+    Parameters
+    ----------
+    table : array_like
+        The constant.
+    index : Field or a value in a fusion
+        It counts modulo the table's length, and one that is not whole gives NaN. Outside a fusion
+        it is a field, and so is the result.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.take([10.0, 20.0, 30.0], x).to_numpy()
+    array([10., 20., 30., 10.])
     """
     if current.get() is None:
         return _take_of_field(np.asarray(table), index)

@@ -23,14 +23,31 @@ MAX_LOCAL_VOLUME = 2**31
 
 @dataclass(frozen=True, init=False, repr=False)
 class Lattice:
-    """A periodic lattice with the axes (t), (x, t), (x, y, t) or (x, y, z, t), the first fastest.
+    """A periodic lattice with the axes (t), (x, t), (x, y, t) or (x, y, z, t).
 
-    With an mpi4py communicator, `grid` gives the number of ranks along each axis; by default all
-    are along t. Ranks are numbered with t fastest. `local_dims` are the extents of this rank's
-    part, and `origin` is where it starts.
+    Parameters
+    ----------
+    dims : tuple of int
+        The extents, of which the first runs fastest.
+    comm : mpi4py communicator, optional
+        The ranks that share the lattice. They are numbered with t fastest.
+    grid : tuple of int, optional
+        The number of ranks along each axis, x first. By default all are along t.
+    order : {"even-odd", "lexicographic"}, optional
+        The order of a field's sites. The default is even-odd if the first extent is even.
 
-    `order` is that of a field's sites: "even-odd", the default if the first extent is even, or
-    "lexicographic".
+    Attributes
+    ----------
+    dims, comm, grid, order
+        As above.
+    origin : tuple of int
+        Where this rank's part starts.
+
+    Examples
+    --------
+    >>> lattice = Lattice((4, 4, 4, 8))
+    >>> lattice.volume, lattice.order
+    (512, 'even-odd')
     """
 
     dims: tuple[int, ...]
@@ -46,9 +63,9 @@ class Lattice:
         grid: Iterable[int] | None = None,
         order: Order | None = None,
     ) -> None:
+        extents = _extents("dims", dims)
         check_communicator("Lattice", comm)
         ranks, rank = (1, 0) if comm is None else (comm.Get_size(), comm.Get_rank())
-        extents = _extents("dims", dims)
         split = (1,) * (len(extents) - 1) + (ranks,) if grid is None else _extents("grid", grid)
         if len(split) != len(extents):
             raise ValueError(f"Lattice: grid is {split}, but dims is {extents}. Give as many.")
@@ -87,14 +104,17 @@ class Lattice:
 
     @property
     def local_dims(self) -> tuple[int, ...]:
+        """The extents of this rank's part."""
         return tuple(map(operator.floordiv, self.dims, self.grid))
 
     @property
     def volume(self) -> int:
+        """The number of sites, on all ranks together."""
         return math.prod(self.dims)
 
     @property
     def local_volume(self) -> int:
+        """The number of sites on this rank."""
         return math.prod(self.local_dims)
 
     @property

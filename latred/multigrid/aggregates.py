@@ -19,17 +19,44 @@ from latred.storage.storage import Storage
 
 @dataclass(frozen=True, init=False, repr=False)
 class Aggregates(Boxes):
-    """Boxes of one `shape`, x first, that tile a lattice. None may cross a rank.
+    """Boxes of one shape that tile a lattice, for multigrid.
 
-    `.coarse` is their lattice, in the given `order`. `operation.over(aggregates)` returns
-    LatticeFields on it, and an argument on it has one value for all the sites of a box. Nothing
-    here sends a message.
+    `operation.over(aggregates)` returns LatticeFields on the coarse lattice, and an argument on
+    that lattice has one value for all the sites of a box. Nothing here sends a message.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        The fine lattice.
+    shape : tuple of int
+        The extents of a box, x first. No box may cross a rank.
+    order : {"lexicographic", "even-odd"}, optional
+        The order of the coarse lattice's sites.
+
+    Attributes
+    ----------
+    coarse : Lattice
+        The lattice that has a site for each box.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> boxes = latred.Aggregates(x.lattice, (2,))
+    >>> blas.norm2.over(boxes)(x).to_numpy()
+    array([ 1., 13.])
     """
 
     def orthonormalize(self, basis: Fields, chiral: bool = False) -> None:
-        """Gram-Schmidt within each box, in place; if `chiral`, for each half of the spins apart.
+        """Gram-Schmidt within each box, in place.
 
         Where a vector depends on the earlier ones, to within its precision, it becomes zero.
+
+        Parameters
+        ----------
+        basis : list of LatticeField
+            Fields on the fine lattice.
+        chiral : bool, optional
+            Whether to treat the upper and the lower half of the spins apart.
         """
         name = "Aggregates.orthonormalize"
         if vectors := SET.wrap(basis, f"{name}: basis"):
@@ -42,13 +69,30 @@ class Aggregates(Boxes):
     def restrict(self, coarse: Array, basis: Fields, fine: Array) -> None:
         """coarseᵢ = ⟨basisᵢ, fine⟩ over each box.
 
-        A coarse site is (N,), or (2, N) for the upper and the lower half of the spins.
+        Parameters
+        ----------
+        coarse : LatticeField
+            The output. Its site is (N,), or (2, N) for the upper and the lower half of the spins.
+        basis : list of LatticeField
+            N fields on the fine lattice.
+        fine : LatticeField
+            The input.
         """
         chiralities.check("Aggregates.restrict", self, basis, coarse)
         transfer.restrict(self, coarse, basis, fine)
 
     def prolong(self, fine: Array, basis: Fields, coarse: Array) -> None:
-        """fine = Σ coarseᵢ·basisᵢ, with each box's own coarseᵢ."""
+        """fine = Σ coarseᵢ·basisᵢ, with each box's own coarseᵢ.
+
+        Parameters
+        ----------
+        fine : LatticeField
+            The output.
+        basis : list of LatticeField
+            N fields on the fine lattice.
+        coarse : LatticeField
+            The input, with sites as for `restrict`.
+        """
         chiralities.check("Aggregates.prolong", self, basis, coarse)
         transfer.prolong(self, fine, basis, coarse)
 

@@ -30,9 +30,35 @@ def read_gauge(
 ) -> SpinorField:
     """Read an ILDG, SciDAC, NERSC or MILC file, and widen its links to double.
 
-    With `comm`, each rank reads its part. The file's checksum is verified, and so is the plaquette
-    if it states one. If it has no checksum, the links must be unitary instead. A cut-off or altered
-    file raises ValueError, on every rank.
+    The file's checksum is verified, and so is the plaquette if it states one. If it has no
+    checksum, the links must be unitary instead.
+
+    Parameters
+    ----------
+    path : path-like
+        The file, whose format is told from its contents.
+    device : str, optional
+        One of "cpu", "cuda" and "cuda:N". A GPU is preferred by default.
+    comm : mpi4py communicator, optional
+        Each of its ranks reads its own part.
+    grid : tuple of int, optional
+        The number of ranks along each axis, x first. By default all are along t.
+
+    Returns
+    -------
+    SpinorField
+        Its site is (μ, row, column), and its `.lattice` has the file's extents.
+
+    Raises
+    ------
+    ValueError
+        On every rank, if the file is cut off or altered.
+
+    Examples
+    --------
+    >>> qcd.write_gauge("weak.nersc", qcd.weak_field(Lattice((4, 4, 4, 8))), format="nersc")
+    >>> qcd.read_gauge("weak.nersc").lattice.dims
+    (4, 4, 4, 8)
     """
     gauge, described = links.read("read_gauge", path, layout, device, comm, grid)
     if described.plaquette or described.link_trace:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 import latred
 from latred import Array, Lattice, LatticeField, Real, SpinorField, fma, shift
+from latred.compiler.trace.symbols import Symbol
 from latred.fusions.decorators import kernel
 from latred.seeds import Seed
 from latred.storage.foreign import host_values
@@ -18,9 +19,23 @@ SITE_SHAPE = (4, 3, 3)
 
 
 def gauge_field(lattice: Lattice, links: ArrayLike, device: str | None = None) -> SpinorField:
-    """Copy this rank's links from a (t, z, y, x, μ, row, column) array, widened to double.
+    """Copy this rank's links from an array, widened to double.
 
-    If there are only two rows, the third is the one that puts each link in SU(3).
+    Parameters
+    ----------
+    lattice : Lattice
+        It has four axes.
+    links : array_like
+        Its axes are (t, z, y, x, μ, row, column). If there are only two rows, the third is the one
+        that puts each link in SU(3).
+    device : str, optional
+        One of "cpu", "cuda" and "cuda:N". A GPU is preferred by default.
+
+    Examples
+    --------
+    >>> unit = np.broadcast_to(np.eye(3), (4, 4, 4, 4, 4, 3, 3))
+    >>> qcd.plaquette(qcd.gauge_field(Lattice((4, 4, 4, 4)), unit))
+    1.0
     """
     _check_lattice("gauge_field", lattice)
     matrices, sites = host_values(links, "gauge_field: links"), lattice.local_dims[::-1]
@@ -43,7 +58,21 @@ def weak_field(
 ) -> SpinorField:
     """Return random SU(3) links near the identity, with the same bits on any device and grid.
 
-    `strength` is the size of the Gaussian noise that is added to each element of the identity.
+    Parameters
+    ----------
+    lattice : Lattice
+        It has four axes.
+    seed : int or tuple of int, optional
+        Equal seeds give equal links.
+    device : str, optional
+        One of "cpu", "cuda" and "cuda:N". A GPU is preferred by default.
+    strength : float, optional
+        The size of the Gaussian noise that is added to each element of the identity.
+
+    Examples
+    --------
+    >>> 0.9 < qcd.plaquette(qcd.weak_field(Lattice((4, 4, 4, 4)), seed=1)) < 1
+    True
     """
     _check_lattice("weak_field", lattice)
     noise = SpinorField.random(lattice, seed, device=device, spin=4, color=9)
@@ -54,13 +83,28 @@ def weak_field(
 
 @latred.default_arithmetic()
 def plaquette(gauge: LatticeField) -> float:
-    """Return Re tr U_p / 3, averaged over all sites and the six planes."""
+    """Return Re tr U_p / 3, averaged over all sites and the six planes.
+
+    Parameters
+    ----------
+    gauge : LatticeField
+        Its site is (μ, row, column).
+
+    Examples
+    --------
+    >>> round(qcd.plaquette(qcd.weak_field(Lattice((4, 4, 4, 4)), strength=0)), 12)
+    1.0
+    """
     check_gauge("plaquette", gauge)
     return float(plaquettes(gauge)) / (18 * gauge.lattice.volume)
 
 
 def check_gauge(name: str, gauge: object) -> None:
-    way_out = "Make one with read_gauge, weak_field or gauge_field."
+    way_out = "Make one, of SU(3) links, with read_gauge, weak_field or gauge_field."
+    if isinstance(gauge, Symbol):
+        raise TypeError(
+            f"{name}: this cannot be called in a fusion. Call it before, and pass the result."
+        )
     if not isinstance(gauge, LatticeField) or gauge.dtype.kind != "c":
         raise TypeError(f"{name}: gauge is a {type(gauge).__name__}, not a gauge field. {way_out}")
     if (gauge.site_shape, gauge.subset, gauge.ls) != (SITE_SHAPE, "full", None):

@@ -30,7 +30,27 @@ _NAMES_OF_LINKS = re.compile("colou?r_?matrix|gauge", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class IldgHeader:
-    """What a gauge file says of its links."""
+    """What a gauge file says of its links.
+
+    Attributes
+    ----------
+    dims : tuple of int
+        The lattice's extents, x first.
+    bits : int
+        32 or 64, for each real number.
+    rows : int
+        The stored rows of each link.
+    checksum : tuple of int, or None
+        SciDAC's two words.
+    start : int
+        Where the links start in the file, in bytes.
+
+    Examples
+    --------
+    >>> qcd.write_gauge("weak.lime", qcd.weak_field(Lattice((4, 4, 4, 4))), precision="single")
+    >>> qcd.read_ildg_header("weak.lime").bits
+    32
+    """
 
     dims: tuple[int, ...]  # x, y, z, t
     bits: int  # of a real number: 32 or 64
@@ -44,7 +64,19 @@ class IldgHeader:
 
 
 def read_ildg_header(path: str | os.PathLike[str]) -> IldgHeader:
-    """Describe a gauge file, without reading or verifying its links."""
+    """Describe a gauge file, without reading or verifying its links.
+
+    Parameters
+    ----------
+    path : path-like
+        An ILDG or SciDAC file.
+
+    Examples
+    --------
+    >>> qcd.write_gauge("weak.lime", qcd.weak_field(Lattice((4, 4, 4, 8))))
+    >>> qcd.read_ildg_header("weak.lime").dims
+    (4, 4, 4, 8)
+    """
     return gauge_file.describe(path, _header)
 
 
@@ -54,10 +86,18 @@ def read_ildg(
     comm: Any = None,
     grid: Iterable[int] | None = None,
 ) -> SpinorField:
-    """Read a gauge file, and widen its links to double. With `comm`, each rank reads its part.
+    """Read an ILDG or SciDAC file as `read_gauge` does, and refuse any other.
 
-    The SciDAC checksum is verified. If there is none, the links must be unitary instead. A cut-off
-    or corrupt file raises ValueError, on every rank.
+    Parameters
+    ----------
+    path, device, comm, grid
+        As for `read_gauge`.
+
+    Examples
+    --------
+    >>> qcd.write_gauge("weak.lime", qcd.weak_field(Lattice((4, 4, 4, 4))))
+    >>> qcd.read_ildg("weak.lime").site_shape
+    (4, 3, 3)
     """
     return links.read("read_ildg", path, layout, device, comm, grid)[0]
 

@@ -12,7 +12,20 @@ from latred import Lattice, SpinorField, default_arithmetic, timeslice
 
 
 def point_sources(lattice: Lattice, device: str | None = None) -> Iterator[SpinorField]:
-    """Yield the 12 spin-colour sources at the origin, with colour fastest."""
+    """Yield the 12 spin-colour sources at the origin, with colour fastest.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        It has four axes.
+    device : str, optional
+        One of "cpu", "cuda" and "cuda:N". A GPU is preferred by default.
+
+    Examples
+    --------
+    >>> sum(blas.norm2(source) for source in qcd.point_sources(Lattice((4, 4, 4, 4))))
+    12.0
+    """
     for component in itertools.product(range(4), range(3)):
         yield SpinorField.point_source(lattice, component=component, device=device)
 
@@ -21,7 +34,15 @@ def point_sources(lattice: Lattice, device: str | None = None) -> Iterator[Spino
 def pion_correlator(propagator: Iterable[SpinorField]) -> NDArray[np.float64]:
     """Return C(t) = Σ |S|², over time slice t and the propagator's columns, added in order.
 
-    The columns are taken one at a time, so a generator need not keep all twelve.
+    Parameters
+    ----------
+    propagator : iterable of SpinorField
+        The columns are taken one at a time, so a generator need not keep all twelve.
+
+    Examples
+    --------
+    >>> qcd.pion_correlator(qcd.point_sources(Lattice((4, 4, 4, 4))))
+    array([12.,  0.,  0.,  0.])
     """
     slices = [timeslice.norm2(column) for column in propagator]
     if not slices:

@@ -38,17 +38,35 @@ class _Operator(Holder, Sealed, ABC):
 
     @in_any_precision
     def __call__(self, out: Any, x: Any) -> None:
-        """out = A x"""
+        """out = A x
+
+        Parameters
+        ----------
+        out, x : SpinorField or list of SpinorField
+            4 × 3 fields of any precision.
+        """
         self._apply(*_pair(out, x, self._subset), sign=-1.0)
 
     @in_any_precision
     def dagger(self, out: Any, x: Any) -> None:
-        """out = A† x"""
+        """out = A† x
+
+        Parameters
+        ----------
+        out, x : SpinorField or list of SpinorField
+            As for a plain call.
+        """
         self._apply(*_pair(out, x, self._subset), sign=1.0)
 
     @in_any_precision
     def normal(self, out: Any, x: Any) -> None:
-        """out = A†A x. Each thread keeps a field for A x, in the precision of x."""
+        """out = A†A x. Each thread keeps a field for A x, in the precision of x.
+
+        Parameters
+        ----------
+        out, x : SpinorField or list of SpinorField
+            As for a plain call.
+        """
         out, x = _pair(out, x, self._subset)
         self._apply(between := self._room(x, self._subset), x, sign=-1.0)
         self._apply(out, between, sign=1.0)
@@ -66,10 +84,32 @@ class Wilson(_Operator):
 
     Dψ(n) = (m + Σ w_μ) ψ(n) − ½ Σ w_μ [(1 − γ_μ) U_μ(n) ψ(n+μ) + (1 + γ_μ) U_μ(n−μ)† ψ(n−μ)]
 
-    The γ are in the DeGrand–Rossi basis, and `weights` are the w_μ for x, y, z and t. `D(out, x)`
-    takes full 4 × 3 fields of any precision, or lists of them, and reads links as precise as x.
-    The links are copied, so after a change to `gauge`, call `set_links`. On a `gauge.local`, D is
-    this rank's diagonal block, for `.local` fields: it has no hops between ranks.
+    The γ are in the DeGrand–Rossi basis. `D(out, x)` takes full fields, and reads links that are as
+    precise as x.
+
+    Parameters
+    ----------
+    gauge : LatticeField
+        Its links are copied, so after a change call `set_links`. On a `gauge.local`, D is this
+        rank's diagonal block, for `.local` fields: it has no hops between ranks.
+    mass : float
+        The bare mass m.
+    weights : tuple of float, optional
+        The w_μ for x, y, z and t.
+
+    Attributes
+    ----------
+    diagonal : float
+        m + Σ w_μ.
+
+    Examples
+    --------
+    >>> lattice = Lattice((4, 4, 4, 4))
+    >>> D = qcd.Wilson(qcd.weak_field(lattice), mass=0.5)
+    >>> x = SpinorField.point_source(lattice)
+    >>> D(out := x.zeros_like(), x)
+    >>> blas.re_dot_product(x, out)
+    4.5
     """
 
     _subset = "full"
@@ -98,7 +138,13 @@ class Wilson(_Operator):
         self.set_links(gauge)
 
     def set_links(self, gauge: SpinorField) -> None:
-        """Copy the links again, after they have changed, or from another field of this kind."""
+        """Copy the links again, after they have changed.
+
+        Parameters
+        ----------
+        gauge : LatticeField
+            The first field, or another of its kind.
+        """
         check_gauge("Wilson.set_links", gauge)
         if (gauge.comm is None) != self._is_local or gauge.lattice != self.lattice:
             raise ValueError(f"Wilson.set_links: gauge does not lie on {self.lattice} as D does.")
@@ -109,7 +155,15 @@ class Wilson(_Operator):
             self._convert_hops(cast(Precision, precision))
 
     def hop(self, out: Any, x: Any, dagger: bool = False) -> None:
-        """out = H x or H† x, where D = diagonal + H. It takes even sites to odd ones, and back."""
+        """out = H x, where D = diagonal + H. It takes even sites to odd ones, and back.
+
+        Parameters
+        ----------
+        out, x : SpinorField or list of SpinorField
+            Full fields, or fields of opposite parities.
+        dagger : bool, optional
+            Whether to apply H† instead.
+        """
         out, x = _pair(out, x, None)
         hopping.hop(out, x, self._links_for(x), 1.0, 1.0 if dagger else -1.0)
 
@@ -162,6 +216,22 @@ class Schur(_Operator):
     """S = d − H_eo H_oe / d on the even sites, where D = d + H. It is called as D is.
 
     D x = b is S x_e = `reduced(b)`, with x = `completed(x_e, b)`.
+
+    Parameters
+    ----------
+    wilson : Wilson
+        The operator D, whose `.schur` is this.
+
+    Examples
+    --------
+    >>> lattice = Lattice((4, 4, 4, 4))
+    >>> D = qcd.Wilson(qcd.weak_field(lattice), mass=0.5)
+    >>> b = SpinorField.random(lattice, seed=1)
+    >>> S = D.schur
+    >>> x = S.completed(solvers.bicgstab(S, S.reduced(b)).x, b)
+    >>> D(found := b.zeros_like(), x)
+    >>> blas.norm(found - b) < 1e-7
+    True
     """
 
     _subset = "even"
@@ -177,14 +247,28 @@ class Schur(_Operator):
         self._wilson = wilson
 
     def reduced(self, b: Any) -> SpinorField:
-        """Return b_e − H_eo b_o / d."""
+        """Return b_e − H_eo b_o / d.
+
+        Parameters
+        ----------
+        b : SpinorField
+            The right-hand side, on all sites.
+        """
         b = _spinor("b", b)
         self._wilson.hop(even := b.zeros_like(subset="even"), b.odd)
         blas.xpay(b.even, -1 / self._wilson.diagonal, even)
         return cast(SpinorField, even)
 
     def completed(self, even: Any, b: Any) -> SpinorField:
-        """Return the full x with these even sites, and x_o = (b_o − H_oe x_e) / d."""
+        """Return the full x with these even sites, and x_o = (b_o − H_oe x_e) / d.
+
+        Parameters
+        ----------
+        even : SpinorField
+            The solution on the even sites.
+        b : SpinorField
+            The right-hand side, on all sites.
+        """
         b, inverse = _spinor("b", b), 1 / self._wilson.diagonal
         x = b.zeros_like()
         blas.copy(x.even, _spinor("even", even, "even"))

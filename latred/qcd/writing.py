@@ -29,9 +29,27 @@ _DTYPES = {"double": ">c16", "single": ">c8"}
 def write_gauge(
     path: Path, gauge: LatticeField, format: str = "ildg", precision: str = "double"
 ) -> None:
-    """Write an "ildg" or a "nersc" file, with three rows of each link and a checksum.
+    """Write a gauge file, with three rows of each link and a checksum.
 
-    Over ranks, all of them call it. An earlier file is replaced only once the new one is whole.
+    Over ranks, all of them call it.
+
+    Parameters
+    ----------
+    path : path-like
+        An earlier file is replaced only once the new one is whole.
+    gauge : LatticeField
+        Its site is (μ, row, column).
+    format : {"ildg", "nersc"}, optional
+        The file's format.
+    precision : {"double", "single"}, optional
+        That of the numbers in the file.
+
+    Examples
+    --------
+    >>> U = qcd.weak_field(Lattice((4, 4, 4, 4)))
+    >>> qcd.write_gauge("weak.lime", U)
+    >>> qcd.plaquette(qcd.read_gauge("weak.lime")) == qcd.plaquette(U)
+    True
     """
     name, comm = "write_gauge", communicator_of(gauge)
     file_name = check_path(name, comm, path)

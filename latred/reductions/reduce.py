@@ -37,11 +37,29 @@ _TRANSFORMED = Reductions("transform_reduce", {"arrays": BATCH}, lambda field: W
 def reduce(
     array: Array, op: Op = "sum", axis: int | None = None, *, init: Any = None, out: Any = None
 ) -> Any:
-    """Reduce with "sum", "min", "max", "argmin", "argmax" or a Reducer.
+    """Reduce a real, complex or integer array, with a result that does not depend on order.
 
-    `axis=0` reduces over the first axis, or over a field's sites, and keeps the other axes.
-    Floating-point sums are float64, and integer sums wrap at 64 bits. NaN propagates, and the
-    first index wins a tie. `init` is combined once with a sum, min or max.
+    Floating-point sums are float64, and integer sums wrap at 64 bits. NaN propagates, and the first
+    index wins a tie.
+
+    Parameters
+    ----------
+    array : Field or array
+        On any device.
+    op : str or Reducer, optional
+        "sum", "min", "max", "argmin", "argmax", or a reduction of your own.
+    axis : {None, 0}, optional
+        0 reduces over the first axis, or over a field's sites, and keeps the other axes.
+    init : number, optional
+        It is combined once with a sum, a minimum or a maximum.
+    out : array, optional
+        It receives the result on the arguments' device, and the host does not wait.
+
+    Examples
+    --------
+    >>> a = np.array([[1e16, 2.0], [1.0, 7.0], [-1e16, 7.0]])
+    >>> latred.reduce(a), latred.reduce(a, "argmax", axis=0)
+    (17.0, array([0, 1]))
     """
     if axis is None and init is None and type(op) is str:
         return _PLAIN[op](array) if out is None else _PLAIN[op](array, out=out)
@@ -58,10 +76,25 @@ def transform_reduce(
     *,
     out: Any = None,
 ) -> Any:
-    """Reduce transform(element) over each of a list of like arrays, and return a result for each.
+    """Reduce a function of each element, in one pass.
 
-    The transform is traced, as a fusion is: `lambda z: abs(z)`, for example.
-    A single array, not in a list, gives a single result.
+    Parameters
+    ----------
+    arrays : Field or array, or a list of like ones
+        A list gives a result for each.
+    transform : callable or None
+        A function of one element, which is compiled as the body of a fusion is.
+    op : str or Reducer, optional
+        "sum", "min", "max", "argmin", "argmax", or a reduction of your own.
+    init : number, optional
+        It is combined once with a sum, a minimum or a maximum.
+    out : array, optional
+        It receives the result on the arguments' device, and the host does not wait.
+
+    Examples
+    --------
+    >>> latred.transform_reduce(np.array([3 + 4j, 1j]), lambda z: abs(z), "max")
+    5.0
     """
     if transform is None:
         return _TRANSFORMED.run(arrays, op, None, init, out)

@@ -16,26 +16,69 @@ MAX_OUTPUT_BYTES = 512
 
 
 class Reducer(ABC):
-    """A reduction for `reduce`, `transform_reduce` and `Segments.reduce`, on either device.
+    """A reduction of your own, for `reduce`, `transform_reduce` and `Segments.reduce`.
 
-    A subclass sets `output`, a NumPy dtype that may be structured, and defines three methods. Each
-    is given C names and returns C statements. `dst`, `src`, `accumulated` and `value` name
-    pointers. A complex input has `->x` and `->y`, and integers arrive widened to 64 bits.
+    A subclass sets `output` and defines three methods. Each is given C names, and returns C
+    statements, which are compiled for whichever device holds the array.
+
+    Attributes
+    ----------
+    output : numpy.dtype
+        The type of the result, which may be structured.
+
+    Examples
+    --------
+    >>> class Negatives(latred.Reducer):
+    ...     output = np.dtype(np.int64)
+    ...
+    ...     def initialize_body(self, dst):
+    ...         return f"*{dst} = 0;"
+    ...
+    ...     def transform_body(self, dst, src, offset):
+    ...         return f"*{dst} = *{src} < 0;"
+    ...
+    ...     def combine_body(self, accumulated, value):
+    ...         return f"*{accumulated} += *{value};"
+    >>> int(latred.reduce(np.array([-1.0, 2.0, -3.0]), Negatives()))
+    2
     """
 
     output: DTypeLike
 
     @abstractmethod
     def initialize_body(self, dst: str) -> str:
-        """Set *dst to the identity."""
+        """Return the C that sets `*dst` to the identity.
+
+        Parameters
+        ----------
+        dst : str
+            The name of a pointer to an output.
+        """
 
     @abstractmethod
     def transform_body(self, dst: str, src: str, offset: str) -> str:
-        """Set *dst from the input *src, whose index is `offset`."""
+        """Return the C that sets `*dst` from one input.
+
+        Parameters
+        ----------
+        dst : str
+            The name of a pointer to an output.
+        src : str
+            The name of a pointer to the input. A complex one has `->x` and `->y`, and integers
+            arrive widened to 64 bits.
+        offset : str
+            The name of the input's index.
+        """
 
     @abstractmethod
     def combine_body(self, accumulated: str, value: str) -> str:
-        """Fold *value into *accumulated. This must be associative and commutative."""
+        """Return the C that folds `*value` into `*accumulated`, associatively and commutatively.
+
+        Parameters
+        ----------
+        accumulated, value : str
+            The names of two pointers to outputs.
+        """
 
 
 def fragments_of(reducer: Reducer) -> Fragments:

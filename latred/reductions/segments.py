@@ -23,10 +23,21 @@ _MAX_ATOMS = 2**40
 
 
 class Segments(Sealed):
-    """Systems of atoms: system i is the `counts[i]` rows of an array from `starts[i]` on.
+    """Many systems of atoms in one array, each of which is reduced by itself.
 
     Arrays are (atoms,) or (atoms, components), on any device. Rows between systems are never
     touched. The in-place methods take one launch if each system fits one work unit.
+
+    Parameters
+    ----------
+    starts, counts : array_like of int
+        System i is the `counts[i]` rows from `starts[i]` on. Systems may not overlap.
+
+    Examples
+    --------
+    >>> systems = latred.Segments(starts=[0, 3], counts=[2, 2])
+    >>> systems.reduce(np.array([3.0, 4.0, 99.0, 0.0, -2.0]))
+    array([ 7., -2.])
     """
 
     starts: Integers
@@ -63,8 +74,11 @@ class Segments(Sealed):
 
     @lazy
     def work_units(self) -> Integers:
-        """An (n, 8) array: atom_start, atom_end, result_index, dependency_start, dependency_end,
-        system_index, 0, 0. Arrays with several components are cut more finely."""
+        """How the systems are cut for the kernel, as an array of eight columns.
+
+        They are atom_start, atom_end, result_index, dependency_start, dependency_end, system_index,
+        and two zeros. Arrays with several components are cut more finely.
+        """
         table = work_units(self.starts, self.counts, np.arange(len(self)), UNIT_ELEMENTS)
         table.flags.writeable = False
         return table
@@ -73,24 +87,58 @@ class Segments(Sealed):
         """Reduce each component over each system's atoms, as `latred.reduce` does.
 
         An index counts from the start of its system.
+
+        Parameters
+        ----------
+        array : Field or array
+            It has a row for each atom.
+        op : str or Reducer, optional
+            "sum", "min", "max", "argmin", "argmax", or a reduction of your own.
+        init : number, optional
+            It is combined once with a sum, a minimum or a maximum.
+        out : array, optional
+            It receives the result on the arguments' device, and the host does not wait.
+
+        Returns
+        -------
+        numpy.ndarray
+            It has a row for each system.
         """
         if init is None and type(op) is str:
             return self._reductions.plain[op](array, out=out)
         return self._reductions.run(array, op, None, init, out)
 
     def normalize(self, v: Array) -> None:
-        """Scale each system to norm 1, over its atoms and components together. Zero stays zero."""
+        """Scale each system to norm 1, over its atoms and components together. Zero stays zero.
+
+        Parameters
+        ----------
+        v : Field or array
+            In double or single. It is changed in place.
+        """
         self._normalize(v)
 
     def center(self, v: Array) -> None:
-        """Subtract from each component its mean over the system."""
+        """Subtract from each component its mean over the system.
+
+        Parameters
+        ----------
+        v : Field or array
+            In double or single. It is changed in place.
+        """
         self._center(v)
 
     def conjugate_gradient(self, f: Array, g: Array, d: Array, steepest: bool = False) -> None:
-        """Take one Polak–Ribière step from the force f, the previous force g and the direction d.
+        """Take one Polak–Ribière step on each system, in place.
 
-        γ = (f − g)·f / g·g; g = f; d = f + γd; f = d/‖d‖. γ is 0 if g is zero, if |γ| ≤ 1e-12,
-        or with `steepest`.
+        γ = (f − g)·f / g·g; g = f; d = f + γd; f = d/‖d‖. γ is 0 if g is zero, or if |γ| ≤ 1e-12.
+
+        Parameters
+        ----------
+        f, g, d : Field or array
+            The force, the previous force and the direction.
+        steepest : bool, optional
+            Whether γ is 0 for every system.
         """
         self._gradient_steps[bool(steepest)](f, g, d)
 

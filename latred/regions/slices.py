@@ -22,11 +22,25 @@ from latred.storage.storage import Storage
 
 @dataclass(frozen=True, init=False)
 class Slices(Region):
-    """The slices along an axis: a letter, a number, or "s" for the fifth dimension.
+    """The slices of a lattice along one axis. `operation.over(slices)` has a result for each.
 
-    `operation.over(slices)` has results of shape (T, …). With P integer `momenta` they have the
-    shape (P, T, …), and each site's term is multiplied by exp(−2πi Σ p·x/L). A momentum has a
-    component for each of the lattice's other axes, x first.
+    Parameters
+    ----------
+    axis : int or str, optional
+        A number or a letter. "s", or 4, is the fifth dimension.
+    momenta : array_like of int, optional
+        P momenta, each with a component for each of the lattice's other axes, x first. Each site's
+        term is multiplied by exp(−2πi Σ p·x/L), and results have the shape (P, T, …) in place of
+        (T, …).
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((2, 3)), np.ones((3, 2)))
+    >>> latred.sum.over(latred.Slices("t"))(x)
+    array([2., 2., 2.])
+    >>> abs(latred.sum.over(latred.Slices("t", momenta=[(0,), (1,)]))(x))
+    array([[2., 2., 2.],
+           [0., 0., 0.]])
     """
 
     axis: int | str

@@ -17,15 +17,36 @@ _ROLES = ("read", "write", "update", "stencil", *COEFFICIENT_PARTS)
 
 
 class SiteKernel(Sealed):
-    """A C++ function that runs once for each site of its outputs, on spinor fields.
+    '''A C++ function that runs once for each site of its outputs.
 
-    `source` is the C++ text, or a Path to it, and `function` the name to call. Each keyword
-    declares a parameter, in order: a field to "read", "write" or "update" at the site, a
-    "stencil" field that is read at its neighbours too, or a "real" or "complex" coefficient.
-    The fields may have any precisions. Lists of fields are a batch, which shares any single field.
-    Over ranks, the interior is computed while a stencil's halo travels.
-    docs/extending.md describes the C++ side.
-    """
+    It is called with its parameters' values. The fields may have any precisions. Lists of fields
+    are a batch, which shares any single field. Over ranks, the interior is computed while a
+    stencil's halo travels. The manual's page on site kernels describes the C++ side.
+
+    Parameters
+    ----------
+    source : str or pathlib.Path
+        The C++ text, or a file that holds it.
+    function : str
+        The name to call.
+    **parameters : str
+        Each keyword declares a parameter, in order. It is a field to "read", "write" or "update" at
+        the site, a "stencil" field that is read at its neighbours too, or a "real" or "complex"
+        coefficient.
+
+    Examples
+    --------
+    >>> source = """
+    ... template <class Out, class In>
+    ... LATRED_INLINE void move(const Site& site, Out out, In x) {
+    ...   out.store(site, x.load(site.neighbour(0, +1)));
+    ... }"""
+    >>> move = latred.SiteKernel(source, "move", out="write", x="stencil")
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> move(out := x.zeros_like(), x)
+    >>> out.to_numpy()
+    array([1., 2., 3., 0.])
+    '''
 
     def __init__(self, source: str | os.PathLike[str], function: str, /, **parameters: str) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):

@@ -9,6 +9,8 @@ from operator import is_not
 from typing import Any
 
 from latred import Field, blas, default_arithmetic
+from latred.docstrings import with_parameters
+from latred.solvers.docstrings import OPERATOR, PARAMETERS
 from latred.solvers.exactness import in_any_precision, is_marked
 from latred.solvers.operators import is_function
 from latred.solvers.problem import Problem
@@ -49,6 +51,14 @@ class _Member:
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    A=(OPERATOR, "A matrix, or a function of (outs, xs), which list the members still running."),
+    bs=("iterable of Field or array", "Right-hand sides of one kind and shape."),
+    x0=("list of Field or array", "A first guess for each."),
+    M=(OPERATOR, "A preconditioner as for `cg`, in one of the forms of A."),
+    callback=("callable", "It gets the member's number, the iteration and the residual."),
+)
 def batch_cg(
     A: Any,
     bs: Iterable[Any],
@@ -61,10 +71,18 @@ def batch_cg(
     heavy_quark_tol: float | None = None,
     atol: float = 0.0,
 ) -> list[Result]:
-    """Solve A·x = b for each of some like b, each with the bits and the count of `cg` alone.
+    """Solve A·x = b for several b at once, each with the bits and the count of `cg` alone.
 
-    A and M are matrices, or functions of (outs, xs): lists of the members that are still running.
-    `x0` has a guess for each, and `callback` takes (member, iteration, residual).
+    Returns
+    -------
+    list of Result
+        One for each b.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> [result.x for result in solvers.batch_cg(A, [b, 4 * b])]
+    [array([1.  , 0.5 , 0.25]), array([4., 2., 1.])]
     """
     if callable(bs) or hasattr(bs, "shape") or not isinstance(bs, Iterable):
         raise TypeError(

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from latred import Array, Complex, Real, blas, default_arithmetic, fused
+from latred.docstrings import with_parameters
+from latred.solvers.docstrings import PARAMETERS
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.scalars import abs2, over, times
@@ -15,6 +17,7 @@ from latred.solvers.steps import for_vectors
 
 
 @default_arithmetic()
+@with_parameters(PARAMETERS)
 def bicgstab(
     A: Any,
     b: Any,
@@ -29,6 +32,18 @@ def bicgstab(
 
     Where the recurrence breaks down, as it does at once on the Wilson operator with a point source,
     it starts again from the true residual.
+
+    Returns
+    -------
+    Result
+        A solve that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> result = solvers.bicgstab(A, b)
+    >>> result.converged, result.x
+    (True, array([1.  , 0.5 , 0.25]))
     """
     problem = Problem("bicgstab", A, b, x0, rtol, maxiter, callback, atol=atol)
     A, x, r = problem.A, problem.x, problem.r

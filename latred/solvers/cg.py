@@ -6,13 +6,19 @@ import math
 from typing import Any
 
 from latred import Field, blas, default_arithmetic
+from latred.docstrings import with_parameters
 from latred.solvers import arguments, lookahead
+from latred.solvers.docstrings import PARAMETERS
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.steps import cg_descent
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    check_every=("int", "The iterations between two looks by the host. It changes no bit."),
+)
 def cg(
     A: Any,
     b: Any,
@@ -28,9 +34,25 @@ def cg(
 ) -> Result:
     """Solve A·x = b, for a Hermitian positive-definite A.
 
-    M is a preconditioner: a Hermitian positive-definite approximation of A⁻¹. With
-    `heavy_quark_tol`, the heavy-quark residual must reach it, as well as the usual one `rtol`.
-    `check_every` iterations run between looks at the host, which changes no bit of the result.
+    Returns
+    -------
+    Result
+        A solve that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> result = solvers.cg(A, b)
+    >>> result.converged, result.x
+    (True, array([1.  , 0.5 , 0.25]))
+
+    A function writes its product to its first argument:
+
+    >>> lattice = Lattice((4, 4, 4, 4))
+    >>> D = qcd.Wilson(qcd.weak_field(lattice), mass=0.5)
+    >>> b = SpinorField.random(lattice, seed=1)
+    >>> solvers.cg(D.normal, b).residual < 1e-10
+    True
     """
     if check_every is not None:
         check_every = arguments.count("cg: check_every", check_every, 1)

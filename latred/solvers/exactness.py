@@ -25,6 +25,19 @@ def in_any_precision(function: Function) -> Function:
     """Mark a function of (out, x) that takes double fields too, whatever the precision of b.
 
     A solver then checks its residual in double, as it does with a matrix.
+
+    Parameters
+    ----------
+    function : callable
+        The operator, which is returned.
+
+    Examples
+    --------
+    >>> @solvers.in_any_precision
+    ... def A(out, x):
+    ...     out[...] = 2 * x
+    >>> solvers.cg(A, np.ones(3, np.float32)).residual
+    0.0
     """
     vars(function)["in_any_precision"] = True
     return function

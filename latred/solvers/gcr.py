@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 
 from latred import Field, blas, block, default_arithmetic
+from latred.docstrings import with_parameters
 from latred.solvers import arguments
+from latred.solvers.docstrings import OPERATOR, PARAMETERS
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.scalars import abs2, over, times
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    restart=("int", "The most pairs of vectors to keep."),
+    M=(OPERATOR, "A preconditioner: any estimate of A⁻¹, such as an inner solve."),
+)
 def gcr(
     A: Any,
     b: Any,
@@ -27,10 +34,19 @@ def gcr(
     callback: Callback | None = None,
     atol: float = 0.0,
 ) -> Result:
-    """Solve A·x = b, for a general A, keeping up to `restart` pairs of vectors.
+    """Solve A·x = b, for a general A, with a preconditioner that may change from call to call.
 
-    M is a preconditioner: an approximation of A⁻¹, which may change from call to call, as an inner
-    solve does.
+    Returns
+    -------
+    Result
+        A solve that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> result = solvers.gcr(A, b)
+    >>> result.converged, result.x
+    (True, array([1.  , 0.5 , 0.25]))
     """
     restart = arguments.count("gcr: restart", restart, 1)
     problem = Problem("gcr", A, b, x0, rtol, maxiter, callback, M, atol=atol)

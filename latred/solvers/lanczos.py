@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latred import LatticeField, Slices, default_arithmetic
+from latred.docstrings import with_parameters
 from latred.solvers import arguments
+from latred.solvers.docstrings import PARAMETERS
 from latred.solvers.eigen_errors import EigenErrors
 from latred.solvers.krylov import Counts, KrylovBasis, Reals
 from latred.solvers.operators import operator_of
@@ -27,13 +29,32 @@ _SHARE_OF_GAP = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Eigenpairs:
-    """Ascending `values`, orthonormal `vectors`, and their true `residuals` ‖Av − λv‖.
+    """What `lanczos` returns.
 
-    `iterations` counts the Lanczos steps, each of which applies A once. Over slices, `values` and
-    `residuals` have a row for each, and vector j holds each slice's j-th, of norm 1 there.
+    Over slices, `values` and `residuals` have a row for each slice, and vector j holds each slice's
+    j-th, of norm 1 there.
 
-    `status` is "breakdown" if rounding, or an A that is not Hermitian, keeps the pairs from the
-    tolerance. It is "nan" if a NaN or an infinity appeared.
+    Attributes
+    ----------
+    values : numpy.ndarray
+        The eigenvalues, ascending.
+    vectors : list
+        Their orthonormal vectors.
+    residuals : numpy.ndarray
+        The true ‖Av − λv‖ of each.
+    converged : bool
+        Whether all meet the tolerance, and a search from a fresh vector found none lower.
+    iterations : int
+        The number of Lanczos steps, each of which applies A once.
+    status : {"converged", "maxiter", "breakdown", "nan"}
+        It is "breakdown" if rounding, or an A that is not Hermitian, keeps the pairs from the
+        tolerance.
+
+    Examples
+    --------
+    >>> modes = solvers.lanczos(np.diag(np.arange(1.0, 51.0)), like=np.zeros(50), k=2)
+    >>> modes.status, len(modes.vectors)
+    ('converged', 2)
     """
 
     values: NDArray[np.float64]
@@ -50,6 +71,16 @@ class Eigenpairs:
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    like=("Field or array", "It gives only the shape and kind of the vectors."),
+    k=("int", "The number of eigenpairs."),
+    rtol=("float", "The relative tolerance. In single precision, pass 1e-5."),
+    basis_size=("int", "It keeps one vector more than this. The default is 2k + 32."),
+    seed=("int", "The seed of the starting vectors."),
+    callback=("callable", "It gets the iteration and the worst residual at each restart."),
+    over=("Slices", "If A does not couple these slices, each one's own pairs are found together."),
+)
 def lanczos(
     A: Any,
     like: Any,
@@ -65,12 +96,18 @@ def lanczos(
 ) -> Eigenpairs:
     """Find the k lowest eigenpairs of a Hermitian A, repeated eigenvalues included.
 
-    `like` gives only the vectors' shape and kind. It has converged if each residual is at most
-    atol; or at most rtol times the largest Ritz value in size, and √rtol times the scale of its own
-    eigenvalue. It keeps `basis_size` + 1 vectors, or else 2k + 33. `callback(iteration, residual)`
-    gets the worst estimate at each restart.
+    It has converged if each residual is at most atol. Or else each must be at most rtol times the
+    largest Ritz value in size, and √rtol times the scale of its own eigenvalue.
 
-    If A does not couple the slices of `over`, each slice's own pairs are found, all together.
+    Returns
+    -------
+    Eigenpairs
+        A search that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> solvers.lanczos(np.diag(np.arange(1.0, 51.0)), like=np.zeros(50), k=3).values.round(9)
+    array([1., 2., 3.])
     """
     if over is not None and (not isinstance(over, Slices) or over.momenta):
         raise TypeError(f"lanczos: over is {over!r}. Pass Slices with no momenta, or None.")

@@ -18,11 +18,29 @@ _MODULES = {"scipy": "scipy.sparse.linalg", "cupy": "cupyx.scipy.sparse.linalg"}
 
 
 def as_linear_operator(A: Any, like: Any, adjoint: Any = None, library: str = "scipy") -> Any:
-    """Wrap A(out, x), which acts on fields or arrays such as `like`, as a LinearOperator.
+    """Wrap an operator on fields as SciPy's or CuPy's LinearOperator.
 
-    Its vectors are flat, in the order of `to_numpy()`; those of a parity field hold only its own
-    sites. They are NumPy arrays for the library "scipy", and stay on the GPU for "cupy".
-    `adjoint(out, x)` gives it an `rmatvec`.
+    Its vectors are flat, in the order of `to_numpy()`. Those of a parity field hold only its own
+    sites.
+
+    Parameters
+    ----------
+    A : callable
+        A function `A(out, x)`.
+    like : Field or array
+        The kind and shape of what A acts on.
+    adjoint : callable, optional
+        A function `adjoint(out, x)`, which gives the operator an `rmatvec`.
+    library : {"scipy", "cupy"}, optional
+        With "cupy", the vectors stay on the GPU.
+
+    Examples
+    --------
+    >>> lattice = Lattice((4, 4, 4, 4))
+    >>> D = qcd.Wilson(qcd.weak_field(lattice), mass=0.5)
+    >>> b = SpinorField.random(lattice, seed=1)
+    >>> solvers.as_linear_operator(D, like=b).shape
+    (3072, 3072)
     """
     name = "as_linear_operator"
     model = arguments.field(f"{name}: like", like)

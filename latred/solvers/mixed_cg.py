@@ -6,8 +6,10 @@ import math
 from typing import Any, get_args
 
 from latred import Array, Field, Real, blas, default_arithmetic, fused
+from latred.docstrings import with_parameters
 from latred.hints import Precision
 from latred.solvers import arguments
+from latred.solvers.docstrings import OPERATOR, PARAMETERS
 from latred.solvers.operators import Operator, operator_of
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
@@ -17,6 +19,12 @@ _LARGE, _EXTREME = 2.0**50, 2.0**60  # sizes of A, and their inverses
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    precision=("str", 'That of the inner vectors: "single" or "half".'),
+    delta=("float", "The residual is replaced when it has fallen to this times its peak."),
+    inner=(OPERATOR, "The operator for the inner vectors. By default, A gets both kinds."),
+)
 def mixed_cg(
     A: Any,
     b: Any,
@@ -30,11 +38,23 @@ def mixed_cg(
     callback: Callback | None = None,
     atol: float = 0.0,
 ) -> Result:
-    """Solve A·x = b, for a Hermitian positive-definite A, on inner vectors of a low `precision`.
+    """Solve A·x = b, for a Hermitian positive-definite A, on inner vectors of a low precision.
 
-    x keeps the precision of b. Whenever the iterated residual has fallen to `delta` times its peak,
-    the true one takes its place, and the search direction is kept. A is called on vectors of both
-    precisions, unless `inner` is given for the low one.
+    x keeps the precision of b. At times the true residual takes the place of the iterated one, and
+    the search direction is kept.
+
+    Returns
+    -------
+    Result
+        A solve that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> lattice = Lattice((4, 4, 4, 4))
+    >>> D = qcd.Wilson(qcd.weak_field(lattice), mass=0.5)
+    >>> b = SpinorField.random(lattice, seed=1)
+    >>> solvers.mixed_cg(D.normal, b, precision="half").residual < 1e-10
+    True
     """
     if not 0 < (delta := arguments.tolerance("mixed_cg: delta", delta)) < 1:
         raise ValueError(f"mixed_cg: delta is {delta}. Pass a number between 0 and 1.")

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from latred import Array, Field, Real, blas, block, default_arithmetic, fused
+from latred.docstrings import with_parameters
 from latred.solvers.cg import iterate
+from latred.solvers.docstrings import PARAMETERS
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 from latred.solvers.steps import for_vectors, step_length
@@ -17,6 +19,10 @@ from latred.storage.foreign import host_values
 
 
 @default_arithmetic()
+@with_parameters(
+    PARAMETERS,
+    shifts=("array_like of float", "Each A + σ must be Hermitian positive definite."),
+)
 def multishift_cg(
     A: Any,
     b: Any,
@@ -29,8 +35,18 @@ def multishift_cg(
 ) -> Result:
     """Solve (A + σ)·x = b for each real shift σ, with the applications of A that one needs.
 
-    Each A + σ must be Hermitian positive definite. The result's `x` and `residuals` are in the
-    order of `shifts`. A system whose true residual falls short is finished by plain CG.
+    A system whose true residual falls short is finished by plain CG.
+
+    Returns
+    -------
+    Result
+        Its `x` and `residuals` are in the order of the shifts.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> solvers.multishift_cg(A, b, shifts=[0, 4]).x[1].round(3)
+    array([0.2  , 0.167, 0.125])
     """
     sigma = _checked(shifts)
     problem = Problem("multishift_cg", A, b, None, rtol, maxiter, callback, atol=atol)

@@ -10,6 +10,8 @@ import math
 from typing import Any
 
 from latred import Array, Field, Pending, Real, blas, default_arithmetic, fused
+from latred.docstrings import with_parameters
+from latred.solvers.docstrings import PARAMETERS
 from latred.solvers.problem import Callback, Problem
 from latred.solvers.result import Result
 
@@ -20,6 +22,7 @@ _DRIFT = {"double": 1e-13, "single": 1e-5, "half": 1e-3, "quarter": 0.05}
 
 
 @default_arithmetic()
+@with_parameters(PARAMETERS)
 def pipelined_cg(
     A: Any,
     b: Any,
@@ -31,7 +34,20 @@ def pipelined_cg(
     callback: Callback | None = None,
     atol: float = 0.0,
 ) -> Result:
-    """Solve A·x = b as `cg` does, with one reduction an iteration, under way while A is applied."""
+    """Solve A·x = b as `cg` does, with one reduction an iteration, under way while A is applied.
+
+    Returns
+    -------
+    Result
+        A solve that fails raises nothing, so check its `converged`.
+
+    Examples
+    --------
+    >>> A, b = np.diag([1.0, 2.0, 4.0]), np.ones(3)
+    >>> result = solvers.pipelined_cg(A, b)
+    >>> result.converged, result.x
+    (True, array([1.  , 0.5 , 0.25]))
+    """
     problem = Problem("pipelined_cg", A, b, x0, rtol, maxiter, callback, M, atol=atol)
     v = _Vectors(problem)
     for rr in problem.cycles():

@@ -78,7 +78,13 @@ def public_name(device: str) -> str:
 
 
 def available_devices() -> list[str]:
-    """The names of the devices here: "cpu", and then each GPU that CuPy finds."""
+    """The names of the devices here: "cpu", and then each GPU that CuPy finds.
+
+    Examples
+    --------
+    >>> latred.available_devices()[0]
+    'cpu'
+    """
     return ["cpu", *(public_name(f"cuda:{index}") for index in range(gpu_count()))]
 
 

@@ -23,9 +23,24 @@ _DAMAGE = ValueError, TypeError, KeyError, RecursionError
 
 @dataclass(frozen=True)
 class TuneKey:
-    """One kernel, on one model of processor, for up to 2**size_class elements.
+    """What a tuned policy is for: one kernel, on one model of processor, at about one size.
 
-    `flops` and `bytes` are those of a call with that many elements.
+    Attributes
+    ----------
+    name : str
+        The operation.
+    kernel : str
+        A digest of its generated code.
+    device : str
+        The model of GPU or processor.
+    size_class : int
+        The entry serves up to `2**size_class` elements.
+    flops, bytes : int
+        Those of a call with that many elements.
+
+    Examples
+    --------
+    >>> sizes = {key.name: 2**key.size_class for key in tuning.entries()}
     """
 
     name: str
@@ -37,7 +52,18 @@ class TuneKey:
 
 
 def entries() -> dict[TuneKey, AnyPolicy]:
-    """Map each tuned key in the cache to its policy."""
+    """Map each tuned key in the cache to its policy.
+
+    Returns
+    -------
+    dict
+        It has a Policy or a CpuPolicy for each TuneKey.
+
+    Examples
+    --------
+    >>> all(isinstance(key, latred.TuneKey) for key in tuning.entries())
+    True
+    """
     return _read(_path())
 
 

@@ -16,7 +16,14 @@ _MIN_GAIN = 0.01
 
 
 def enabled() -> AbstractContextManager[None]:
-    """Tune, in this thread, what is not yet in the cache, as LATRED_TUNE=1 does."""
+    """Tune, in this thread, what is not yet in the cache, as LATRED_TUNE=1 does.
+
+    Examples
+    --------
+    >>> with tuning.enabled():
+    ...     blas.norm2(np.ones(1000))
+    1000.0
+    """
     return scope(tune=True)
 
 

@@ -220,3 +220,28 @@ def test_a_solver_keeps_the_order_of_to_numpy(device):
     diagonal = np.arange(1.0, 25)
     x = latred.solvers.cg(np.diag(diagonal), b, rtol=1e-12).x
     assert_allclose(x.to_numpy().ravel(), values.ravel() / diagonal, atol=1e-10)
+
+
+@pytest.mark.parametrize("precision", ["double", "single", "half"])
+def test_a_number_or_the_array_of_one_site_goes_to_every_site(device, xp, precision):
+    U = LatticeField.zeros(Lattice((4, 3)), (2, 3, 3), precision=precision, device=device)
+    U[...] = np.eye(3, dtype=int)
+    U.odd += xp.arange(3.0)
+    U -= 1j
+    found = np.ones((2, 1, 1)) - (U + 2)
+    expected = np.broadcast_to(1j - 1 - np.eye(3), (3, 4, 2, 3, 3)).copy()
+    expected[np.indices((3, 4)).sum(0) % 2 == 1] -= np.arange(3)
+    assert found.precision == precision
+    assert_allclose(found.to_numpy(), expected, atol=1e-3 * (precision == "half"))
+
+
+def test_what_needs_a_fusion_says_so():
+    x = LatticeField.zeros(Lattice((4,)), (2, 2), real=True, device="cpu")
+    for line in (lambda: x @ x, lambda: x**2, lambda: 1 / x, lambda: x.conj(), lambda: x.mean()):
+        with pytest.raises((TypeError, AttributeError), match=r"Use latred\.fused"):
+            line()
+    with pytest.raises(ValueError, match=r"shape \(3,\)"):
+        x[...] = np.ones(3)
+    with pytest.raises(TypeError, match="complex"):
+        x += 1j
+    assert not x.to_numpy().any()

@@ -174,12 +174,25 @@ def test_a_bad_seed_is_refused_before_anything_is_written(seed, error):
     assert not out.to_numpy().any()
 
 
-def test_bad_draws_are_refused():
-    def bounded(rng: Random, x):
-        return rng.uniform(0.5)
+@pytest.mark.parametrize(
+    ("draw", "error", "message"),
+    [
+        (lambda rng: rng.uniform(0.5), TypeError, "the shape of a draw is 0.5"),
+        (lambda rng: rng.normal(0), TypeError, "the shape of a draw is 0"),
+        (lambda rng: rng.uniform(-1, 1), TypeError, "takes only a shape"),
+        (lambda rng: rng.normal(size=3), TypeError, "takes only a shape"),
+        (lambda rng: rng.integers(3), AttributeError, "An integer below n is"),
+    ],
+)
+def test_numpys_ways_to_draw_are_told_ours(draw, error, message):
+    def body(rng: Random, x):
+        return x + draw(rng)
 
-    with pytest.raises(TypeError, match="the shape of a draw is"):
-        fused(bounded)(1, zeros("cpu"))
+    with pytest.raises(error, match=message):
+        fused(body)(1, zeros("cpu"))
+
+
+def test_a_draw_needs_a_lattice():
     with pytest.raises(ValueError, match="needs fields on a lattice"):
         uniform(1, np.zeros(4))
 

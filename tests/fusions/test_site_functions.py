@@ -178,3 +178,32 @@ def test_integers_go_through_the_real_functions(device):
 def test_what_has_no_meaning_is_refused(body, message):
     with pytest.raises((TypeError, ValueError), match=message):
         latred.fused(lambda x: body(x))(LatticeField.zeros(LATTICE, (2, 3), device="cpu"))
+
+
+@pytest.mark.parametrize("site", [(3, 4), pytest.param((9, 11), marks=pytest.mark.slow)])
+def test_running_sums_indices_rounding_and_piles(device, site):
+    def lines(a):
+        row, square = a[1], a[:3, :3]
+        results = [
+            *(np.cumsum(a), a.cumsum(0), np.cumsum(a > 0, -1)),
+            *(np.argmax(a), a.argmin(), np.argmax(a, 0), np.argmin(a, -1), np.argmax(a > 0, 1)),
+            *(np.round(a / 8), (a / 8).round(1), np.around(7 * a, -1)),
+            *(np.diag(row), np.diag(row, -1), np.diag(a, 1), np.flip(a), np.flip(a, 0)),
+            *(np.vstack([row, a]), np.hstack([a, a[:, :1]]), np.hstack([row, 5.0])),
+            np.linalg.multi_dot([square[0], square, square.T, a[:3]]),
+            np.linalg.trace(np.stack([square, 2 * square])),
+            np.full_like(a, row[0]),
+        ]
+        return np.concatenate([np.ravel(1.0 * x) for x in results])
+
+    a = np.random.default_rng(5).integers(-6, 7, (7, 3, *site)).astype(float)
+    a[0, 0, -1, 2:] = np.nan
+    found = latred.fused(lines)(LatticeField.from_numpy(LATTICE, a, device=device))
+    expected = [[lines(one) for one in row] for row in a]
+    assert_array_equal(found.to_numpy(), expected)
+
+
+def test_an_empty_value_cannot_be_returned():
+    x = LatticeField.zeros(LATTICE, 3, device="cpu")
+    with pytest.raises(ValueError, match=r"the shape \(0,\), which is empty"):
+        latred.fused(lambda x: x[:0])(x)

@@ -1,7 +1,7 @@
 """Which stores may change which loads. Every load means the value from before the call.
 
-A load from another site is never safe from a store, and such a call is refused. A load from the
-site itself is safe if it comes first, and statements/check.py makes sure that it does.
+A load from another site is never safe from a store, so the two need separate passes. A load from
+the site itself is safe if it comes first, and statements/check.py makes sure that it does.
 """
 
 from __future__ import annotations

@@ -78,6 +78,12 @@ def _dot(symbol: Symbol, a: Any, b: Any) -> Any:
 
 
 @numpys
+def _linalg_multi_dot(symbol: Symbol, arrays: Any) -> Any:
+    """From left to right, where NumPy picks the order with the fewest products."""
+    return reduce(np.matmul, arrays)
+
+
+@numpys
 def _vdot(symbol: Symbol, a: Any, b: Any) -> Any:
     (a, b), _ = with_places(symbol, (a, b))
     return _dot(symbol, np.conj(a).ravel(), b.ravel())

@@ -5,6 +5,7 @@ NumPy itself works out shapes and errors, on arrays of the elements' places.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from latred.compiler import operations as op
 from latred.compiler.operations import Operation
 from latred.compiler.positions import Places, places_in
+from latred.compiler.trace.sorts import Sort
 from latred.compiler.trace.steps import Across, Constants, Coordinate, Gather, Shape, Sum
 from latred.compiler.trace.symbols import FUNCTIONS, Symbol, apply
 from latred.compiler.trace.tape import Trace, current
@@ -22,7 +24,16 @@ from latred.compiler.trace.tape import Trace, current
 def coordinate(axis: int | str) -> Any:
     """Inside a fusion, the site's coordinate on the whole lattice, as an integer.
 
-    `axis` is a number or a letter. "s", or 4, is the fifth dimension.
+    Parameters
+    ----------
+    axis : int or str
+        A number or a letter. "s", or 4, is the fifth dimension.
+
+    Examples
+    --------
+    >>> x = LatticeField.from_numpy(Lattice((4,)), np.arange(4.0))
+    >>> latred.fused(lambda x: (-1) ** latred.coordinate("t") * x)(x).to_numpy()
+    array([ 0., -1.,  2., -3.])
     """
     tape = users_tape("coordinate")
     return Symbol(tape, tape.record(Coordinate(tape.axis("coordinate", axis))), False)
@@ -53,14 +64,16 @@ def _where(symbol: Symbol, *args: Any) -> Any:
     return apply(op.WHERE, *args) if len(args) == 3 else symbol.refuse_numpy("where")
 
 
-def _filled(value: int) -> Callable[..., Any]:
-    def like(_: Symbol, a: Symbol) -> Any:
-        copy = Symbol(a.tape, a.read(), uniform=False)
-        a.tape.forget_line(copy.read())
-        copy[...] = value
-        return copy
+@numpys
+def _full_like(symbol: Symbol, a: Symbol, fill_value: Any) -> Any:
+    copy = Symbol(a.tape, a.read(), uniform=False)
+    a.tape.forget_line(copy.read())
+    copy[...] = fill_value
+    return copy
 
-    return like
+
+def _filled(value: int) -> Callable[..., Any]:
+    return lambda symbol, a: _full_like(symbol, a, value)
 
 
 def _moving(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,6 +96,19 @@ def joined(symbol: Symbol, arrays: Iterable[Any], function: Callable[..., Any]) 
 
 def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda symbol, arrays, axis=0: joined(symbol, arrays, lambda *own: function(own, axis))
+
+
+def _piling(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda symbol, tup: joined(symbol, tup, lambda *own: function(own))
+
+
+@numpys
+def _diag(symbol: Symbol, v: Symbol, k: int = 0) -> Any:
+    if v.ndim != 1:
+        return v.rearranged(lambda places: np.diag(places, k))
+    symbol.tape.check_size((v.size + abs(k)) ** 2)
+    # The zero comes first, so that it has the place with which NumPy fills the matrix.
+    return joined(symbol, (np.zeros(1, bool), v), lambda _, own: np.diag(own, k))
 
 
 @numpys
@@ -120,9 +146,11 @@ def _clip(
 
 FUNCTIONS.update(real=lambda _, val: val.real, imag=lambda _, val: val.imag)
 FUNCTIONS.update(copy=lambda _, a: a.copy(), zeros_like=_filled(0), ones_like=_filled(1))
+FUNCTIONS.update(empty_like=_filled(0))
 FUNCTIONS.update({f.__name__: _joining(f) for f in (np.stack, np.concatenate)})
+FUNCTIONS.update({f.__name__: _piling(f) for f in (np.vstack, np.hstack)})
 _MOVING: list[Any] = [np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.reshape]
-_MOVING += [np.ravel, np.diagonal, np.squeeze, np.expand_dims, np.roll]
+_MOVING += [np.ravel, np.diagonal, np.squeeze, np.expand_dims, np.roll, np.flip]
 FUNCTIONS.update({f.__name__: _moving(f) for f in _MOVING})
 
 
@@ -130,6 +158,13 @@ FUNCTIONS.update({f.__name__: _moving(f) for f in _MOVING})
 def _angle(symbol: Symbol, z: Symbol, deg: bool = False) -> Any:
     angle = np.arctan2(z.imag, z.real)
     return angle * (180 / math.pi) if deg else angle
+
+
+@numpys
+def _round(symbol: Symbol, a: Symbol, decimals: int = 0) -> Any:
+    scale = 10.0 ** abs(decimals)
+    rounded: Any = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return rounded._with_sort(Sort.INTEGER, a._sort)
 
 
 def _summed(a: Symbol, terms: Places, shape: Shape) -> Any:
@@ -163,6 +198,32 @@ def _mean(symbol: Symbol, a: Symbol, axis: Any = None, keepdims: bool = False) -
 def _trace(symbol: Symbol, a: Symbol, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     terms = a.on_places(lambda p: p.diagonal(offset, axis1, axis2), places_in(a.shape))
     return _summed(a, terms, terms.shape[:-1])
+
+
+@numpys
+def _linalg_trace(symbol: Symbol, x: Symbol, *, offset: int = 0) -> Any:
+    return _trace(symbol, x, offset, -2, -1)
+
+
+@numpys
+def _cumsum(symbol: Symbol, a: Symbol, axis: int | None = None) -> Any:
+    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
+    terms = np.moveaxis(apply(op.NUMBER, a), axis, 0)
+    return np.stack(list(itertools.accumulate(terms)), axis) if len(terms) else a.copy()
+
+
+def _first_of(extreme: Callable[..., Any]) -> Callable[..., Any]:
+    """As in NumPy, the first of equals wins, and a NaN wins over all."""
+
+    def index(_: Symbol, a: Any, axis: int | None = None) -> Any:
+        rows = a.ravel() if axis is None else np.moveaxis(a, axis, -1)
+        is_chosen = (rows == extreme(rows, -1, keepdims=True)) | (rows != rows)
+        return np.min(np.where(is_chosen, np.arange(rows.shape[-1]), rows.shape[-1]), -1)
+
+    return index
+
+
+FUNCTIONS.update(around=_round, argmax=_first_of(np.max), argmin=_first_of(np.min))
 
 
 def _combining(

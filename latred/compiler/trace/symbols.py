@@ -22,6 +22,11 @@ from latred.storage.storage import Operand
 # NumPy's functions that have a meaning on symbols, by name. The files beside this add them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _signature = cache(inspect.signature)
+_INSTEAD = {
+    "lattice": " Use latred.extent and latred.coordinate.",
+    "astype": " Values have the working precision. To make a comparison a number, multiply by 1.",
+    "dtype": " A field has a .precision, and np.zeros_like makes an array of its type.",
+}
 
 
 def apply(step: StepOp, *inputs: object) -> Any:
@@ -265,6 +270,7 @@ class Symbol(Traceable):
 
     sum, mean, trace, dot = map(_method, ("sum", "mean", "trace", "dot"))
     max, min, prod, any, all, clip = map(_method, ("max", "min", "prod", "any", "all", "clip"))
+    argmax, argmin, cumsum, round = map(_method, ("argmax", "argmin", "cumsum", "round"))
     ravel, swapaxes, diagonal = map(_method, ("ravel", "swapaxes", "diagonal"))
     T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
 
@@ -349,7 +355,8 @@ class Symbol(Traceable):
 
         def __getattr__(self, name):
             where = "" if name.startswith("_") else expression()
-            raise AttributeError(f".{name} cannot be used in a fusion.{where}")
+            instead = _INSTEAD.get(name, "")
+            raise AttributeError(f".{name} cannot be used in a fusion.{where}{instead}")
 
     def __setattr__(self, name: str, value: object) -> None:
         if not (name.startswith("_") or name in self._MEMBERS):

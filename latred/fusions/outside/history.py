@@ -53,7 +53,8 @@ class History:
                 raise ValueError(
                     f"{self._name}: the body gives another program each time that it is traced, as "
                     "it does if it draws a random number or counts its calls. Work that value out "
-                    "before the call, and pass it to a fusion's parameter annotated latred.Real."
+                    "before the call, and pass it to a fusion's parameter annotated latred.Real. "
+                    "For noise on each site, annotate one latred.Random."
                 )
         if is_new:
             self._note(found, (case, program_digest(tape, with_numbers=False)))
