@@ -34,6 +34,7 @@ ON_GPU = DEVICE != "cpu"
 PLAIN = ["double", "single"]
 
 _SECONDS = 0.03 if ON_GPU else 0.15  # for each form of a case
+_MAX_EXTENT = math.inf  # which the tests lower
 _CALLS_A_WAIT = 8  # as for the copy
 _POWERS = {"": 1, "²": 2, "³": 3, "⁴": 4}
 
@@ -111,7 +112,7 @@ def settings_of(lattices, precisions=PLAIN):
 def dims_of(text):
     """The extents in a text such as "32³×64 double"."""
     factors = re.findall(r"(\d+)([²³⁴]?)", text.split()[0])
-    return tuple(int(extent) for extent, power in factors for _ in range(_POWERS[power]))
+    return tuple(min(int(n), _MAX_EXTENT) for n, power in factors for _ in range(_POWERS[power]))
 
 
 def wilson_setting(text, device=DEVICE):

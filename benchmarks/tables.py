@@ -130,7 +130,7 @@ def rows_of_times(figures, request, unit):
 def rows_of_ranges(figures, against):
     speeds = {key: speed(times, "latred", against) for key, times in figures.items()}
     yield [
-        meaning(against).capitalize().replace("quda", "QUDA"),
+        meaning(against).capitalize(),
         "Cases",
         "Worst",
         "Median",
@@ -188,9 +188,8 @@ def main():
         texts = {page: filled(text, runs) for page, text in texts.items()}
         for run in (run for run in runs.values() if run.machine not in named):
             for family in run.families:
-                print(
-                    f"{family} on {run.machine}\n\n{table(run, f'{family} --list --against peers')}\n"
-                )
+                print(f"{family} on {run.machine}\n")
+                print(table(run, f"{family} --list --against peers"), end="\n\n")
     except LookupError as error:
         sys.exit(str(error))
     for page, text in texts.items():
