@@ -8,7 +8,7 @@ exclude_patterns = ["_build"]
 html_theme, html_show_copyright = "furo", False
 
 myst_heading_anchors = 3  # so that links to headings work as they do in plain Markdown
-default_role = "literal"
+default_role, smartquotes = "literal", False
 napoleon_google_docstring, napoleon_use_ivar, napoleon_use_rtype = False, True, False
 toc_object_entries_show_parents = "hide"
 autodoc_typehints, autodoc_member_order = "none", "bysource"

@@ -239,5 +239,5 @@ def test_a_runaway_loop_is_refused():
 
 
 def test_a_number_for_a_field_points_at_the_annotation():
-    with pytest.raises(TypeError, match=r"a is a float.*annotate it latred\.Real"):
+    with pytest.raises(TypeError, match=r"a is a number.*annotate it latred\.Real"):
         fused(lambda a, x: blas.norm2(a * x))(2.0, np.ones(3))

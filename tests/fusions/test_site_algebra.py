@@ -238,7 +238,7 @@ def store_complex(x, c):
         (lambda x, c: latred.sum(x[4]), ValueError, r"\(4, 3\).*`x\[4\]`"),
         (lambda x, c: latred.sum(x[c]), TypeError, r"`x\[c\]`"),
         (lambda x, c: latred.sum(np.linalg.det(x)), ValueError, r"square.*`np.linalg.det\(x\)`"),
-        (lambda x, c: latred.sum(np.linalg.trace(x)), TypeError, "linalg.trace"),
+        (lambda x, c: latred.sum(np.linalg.svd(x)), TypeError, "linalg.svd"),
         (lambda x, c: latred.sum(c * latred.coordinate("s")), ValueError, "fifth"),
         (lambda x, c: latred.sum(c * latred.coordinate(7)), ValueError, "axis is 7"),
         (lambda x, c: latred.sum(np.einsum("ab,cd,ef,gh,ij,kl,mn", *[x] * 7)), ValueError, "two"),
