@@ -162,7 +162,7 @@ def _task(
     if call.sites:
         packed.geometry.is_alone = reference.comm is None
     if isinstance(functor, SiteFunctor) and functor.has_open_offset:
-        packed.geometry.offset[:] = functor.reads[0].offset
+        packed.geometry.offset[:5] = functor.reads[0].offset
     return Task(
         functor, packed, distinct(members[0]), len(members), segmentation.map, segmentation.run
     )

@@ -1,5 +1,6 @@
 """The source that a GPU gets for every family compiles with NVRTC, which needs no GPU."""
 
+import ctypes
 from unittest.mock import Mock
 
 import numpy as np
@@ -165,6 +166,11 @@ def test_a_gpu_gets_the_kernels_that_it_can_run_with_known_bits(model):
 @pytest.mark.parametrize("model", ["H100", "B200", "RTX 5090"])
 def test_bulk_copies_make_no_call_into_the_driver(model):
     assert not any(b"__cuda_syscall" in x for x in cubins(CALLS["tiled update"], model).values())
+
+
+def test_the_kernels_arguments_grow_by_pairs_of_words():
+    """An odd word moves later members off their 16 bytes, and the plaquette then spills."""
+    assert (ctypes.sizeof(abi.Layout) % 16, ctypes.sizeof(abi.Geometry) % 16) == (8, 0)
 
 
 def test_only_long_sums_over_neighbours_draw_their_tiles_from_a_queue():
