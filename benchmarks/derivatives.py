@@ -44,7 +44,7 @@ def in_jax(action, fields):
 
     arrays = [on.load(field.to_numpy()) for field in fields[1:]]
     planes.check(force(*arrays), fields[0].to_numpy())
-    return lambda: force(*arrays)[-1].array
+    return partial(force, *arrays)
 
 
 @family(FORCES, runners=["latred in planes", "By hand", "By hand in planes", "JAX"])

@@ -7,7 +7,6 @@ and its benchmark only hands the figures over.
 Families name what is new in latred only inside functions, so that an older commit runs the rest.
 """
 
-import functools
 import gc
 import importlib.util
 import itertools
@@ -18,6 +17,7 @@ import shutil
 import sys
 import timeit
 import traceback
+from functools import partial, wraps
 
 from threadpoolctl import threadpool_limits
 
@@ -46,14 +46,14 @@ def family(cases, settings=("",), runners=(), unit="seconds", on_one_core=not ON
     """
 
     def decorate(measure):
-        @functools.wraps(measure)  # asv tells caches apart by where their source stands
+        @wraps(measure)  # asv tells caches apart by where their source stands
         def setup_cache():
             if on_one_core:
                 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
                 threadpool_limits(1)
             return {key: _attempt(measure, *key) for key in itertools.product(cases, settings)}
 
-        @functools.wraps(measure)
+        @wraps(measure)
         def track(figures, _device, case, setting, runner):
             if isinstance(found := figures[case, setting], str):
                 raise RuntimeError(found)
@@ -84,18 +84,23 @@ def _attempt(measure, case, setting):
 def timed(forms, moved=0, queued=False, device=DEVICE):
     """Each runner's time in its best form, and a copy's if so many bytes are `moved`.
 
-    On a GPU, `queued` calls follow one another without a wait, as they do in a solver.
+    On a GPU, `queued` calls follow one another without a wait, as they do in a solver. JAX's always
+    do, since its wait wakes a thread, and on some hosts that takes longer than its kernels.
     """
-    calls = _CALLS_A_WAIT if queued and device != "cpu" else 1
+    calls = {x: _CALLS_A_WAIT if device != "cpu" and (queued or x == "JAX") else 1 for x in forms}
 
-    def repeated(call):
-        for _ in range(calls - 1):
+    def repeated(name, call):
+        for _ in range(calls[name] - 1):
             call()
-        return getattr(call(), "block_until_ready", lambda: None)()
+        result = call()
+        if name == "JAX":
+            sys.modules["jax"].block_until_ready(result)
 
-    if queued:
-        forms = {name: [functools.partial(repeated, x) for x in forms[name]] for name in forms}
-    times = {name: x / calls for name, x in timing.side_by_side(forms, device, _SECONDS).items()}
+    forms = {
+        name: [partial(repeated, name, x) for x in ways] if queued or name == "JAX" else ways
+        for name, ways in forms.items()
+    }
+    times = {x: t / calls[x] for x, t in timing.side_by_side(forms, device, _SECONDS).items()}
     return times | ({"copy": moved / timing._copy_rate(device, moved, _SECONDS)} if moved else {})
 
 

@@ -120,14 +120,11 @@ def track_stencils(case, setting):
     fields, ours, theirs, result, sparse = CASES[case](setting)
     forms = {"latred": [ours(*fields)]}
     forms["latred in planes"] = [ours(*(field.to(layout="planes") for field in fields))]
-    # The peers' fields pass through the host, which takes long on the larger lattice.
-    names = PEERS if setting in SETTINGS[:2] else []
-    libraries = {name: planes.library(name, fields[0].dtype) for name in names}
-    calls = {name: theirs(on) for name, on in libraries.items()}
     forms["latred"][0]()
-    for name, on in libraries.items():
-        planes.check(calls[name](), result())
-        forms[name] = [lambda on=on, call=calls[name]: on.finished(call())]
+    # The peers' fields pass through the host, which takes long on the larger lattice.
+    for name in PEERS if setting in SETTINGS[:2] else []:
+        forms[name] = [call := theirs(planes.library(name, fields[0].dtype))]
+        planes.check(call(), result())
     if sparse and not ON_GPU:
         forms["SciPy"] = [sparse()]
     return timed(forms)

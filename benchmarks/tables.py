@@ -23,6 +23,7 @@ import re
 import shlex
 import statistics
 import sys
+from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -30,7 +31,10 @@ PAGES = "README.md", "docs/performance.md"
 MARKED = re.compile(r"(<!-- table (\S+) (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 _YARDSTICKS = {"copy": "share of a copy", "floor": "share of its floor"}
-_SCALES = {"seconds": [("s", 1), ("ms", 1e-3), ("µs", 1e-6)], "bytes": [("kB", 1e3)]}
+_SCALES = {  # each unit, and the least of latred's figures from which a table takes it
+    "seconds": [("s", 1, 0.1), ("ms", 1e-3, 3e-3), ("µs", 1e-6, 0)],
+    "bytes": [("kB", 1e3, 0)],
+}
 
 _REQUEST = argparse.ArgumentParser()
 _REQUEST.add_argument("family")
@@ -40,26 +44,33 @@ _REQUEST.add_argument("--against", nargs="+", default=[])
 _REQUEST.add_argument("--only", default="")
 
 
-class Run:
-    """A machine's results for the latest commit that it measured."""
+class Results:
+    """A machine's results: for each family, those of the latest commit that measured it."""
 
     def __init__(self, folder):
         runs = [json.loads(path.read_bytes()) for path in folder.glob("*-*.json")]
         if not runs:
             raise LookupError(f"{folder} has no results. Start with `asv run`.")
-        run = max(runs, key=lambda run: run["date"])
-        self.machine, self.commit, self._results = folder.name, run["commit_hash"], run["results"]
-        self._columns = run["result_columns"]
+        self.machine, self.families = folder.name, {}
+        for run in sorted(runs, key=lambda run: run["date"]):
+            for family, entry in run["results"].items():
+                named = dict(zip(run["result_columns"], entry, strict=False))
+                self.families[family] = named | {
+                    "commit": run["commit_hash"][:7],
+                    "date": run["date"],
+                }
 
     @property
-    def families(self):
-        return list(self._results)
+    def commits(self):
+        return list(
+            {x["commit"]: 0 for x in sorted(self.families.values(), key=itemgetter("date"))}
+        )
 
     def figures(self, family):
         """For each case and setting, what each runner measured."""
-        result = dict(zip(self._columns, self._results.get(family, []), strict=False))
+        result = self.families.get(family, {})
         if None in (values := result.get("result") or [None]):
-            raise LookupError(f"{family} failed or did not run on {self.machine} at {self.commit}.")
+            raise LookupError(f"{family} failed or did not run on {self.machine}.")
         keys = itertools.product(*(map(ast.literal_eval, texts) for texts in result["params"]))
         found = {}
         for (_, case, setting, runner), value in zip(keys, values, strict=True):
@@ -105,7 +116,7 @@ def ratio(value):
 
 def rows_of_times(figures, request, unit):
     smallest = min(times["latred"] for times in figures.values())
-    label, scale = next((x for x in _SCALES[unit] if smallest >= x[1] / 5), _SCALES[unit][-1])
+    label, scale = next(x[:2] for x in _SCALES[unit] if smallest >= x[2])
 
     def cell(times, runner):
         if runner not in times:
@@ -146,7 +157,7 @@ def rows_of_ranges(figures, against):
 def table(run, words):
     request = _REQUEST.parse_args(shlex.split(words))
     if request.family == "commit":
-        return f"The figures from the {run.machine} are those of commit {run.commit[:7]}."
+        return f"The {run.machine} measured commit {' and commit '.join(run.commits)}."
     figures = run.figures(request.family)
     if "QUDA" in request.against:
         figures = with_quda(figures, request.family)
@@ -184,7 +195,7 @@ def main():
     texts = {page: (ROOT / page).read_text("utf-8") for page in PAGES}
     named = {match[2] for text in texts.values() for match in MARKED.finditer(text)}
     try:
-        runs = {machine: Run(options.results / machine) for machine in machines or [""]}
+        runs = {machine: Results(options.results / machine) for machine in machines or [""]}
         texts = {page: filled(text, runs) for page, text in texts.items()}
         for run in (run for run in runs.values() if run.machine not in named):
             for family in run.families:

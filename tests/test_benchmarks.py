@@ -60,14 +60,16 @@ def test_a_failed_case_fails_alone():
 
 @pytest.fixture
 def run(tmp_path):
-    """As asv stores it, after an older run. The second family has a case that failed."""
+    """As asv stores it, after an older run. In the newer, a case of g failed, and h did not run."""
     params = [["'GPU'"], ["'a'", "'b'"], ["'8⁴'"], ["'latred'", "'slow'", "'fast'", "'copy'"]]
     times = [2e-6, 8e-6, 3e-6, 1e-6, 150e-6, 75e-6, math.nan, 30e-6]
-    for date, results in enumerate([{}, {"f": [times, params], "g": [[None, *times[1:]], params]}]):
+    older = {"f": [[1.0] * 8, params], "g": [times, params], "h": [times, params]}
+    newer = {"f": [times, params], "g": [[None, *times[1:]], params]}
+    for date, results in enumerate([older, newer]):
         stored = {"commit_hash": f"{date}234567890", "date": date, "results": results}
         stored["result_columns"] = ["result", "params", "version"]
         (tmp_path / f"{2 - date}-env.json").write_text(json.dumps(stored))
-    return tables.Run(tmp_path)
+    return tables.Results(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,7 @@ def test_only_a_measured_machines_tables_are_rewritten(run):
     page = "<!-- table {} commit -->\n{}<!-- end -->\n".format
     found = tables.filled(page("A", "old\n") + "text\n" + page("B", "kept\n"), {"A": run})
     assert "old" not in found
-    assert "commit 1234567." in found
+    assert "commit 0234567 and commit 1234567." in found
     assert found.endswith("text\n" + page("B", "kept\n"))
 
 

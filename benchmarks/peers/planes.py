@@ -82,7 +82,6 @@ def library(name, dtype):
         compiled=lambda function: (jax.jit if jax else lambda f: f)(
             functools.partial(function, on)
         ),
-        finished=jax.block_until_ready if jax else lambda result: result,
         shift=lambda x, axis, steps=1: Planes(xp.roll(x.array, -steps, -1 - axis)),
         expm=expm,
         constant=lambda m: Planes(m.astype(dtype)[..., None, None, None, None]),

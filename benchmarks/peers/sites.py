@@ -88,7 +88,7 @@ def jax_forms(density, is_summed, field):
         density, axes=x.ndim, shift=lambda x, m, s: jax.numpy.roll(x, -s, x.ndim - 1 - m)
     )
     compiled = jax.jit(lambda x: value(x).sum() if is_summed else value(x))
-    return [lambda: float(compiled(x)) if is_summed else compiled(x)]
+    return [partial(compiled, x)]
 
 
 def c_forms(out, x):
