@@ -120,11 +120,12 @@ def track_stencils(case, setting):
     fields, ours, theirs, result, sparse = CASES[case](setting)
     forms = {"latred": [ours(*fields)]}
     forms["latred in planes"] = [ours(*(field.to(layout="planes") for field in fields))]
-    forms["latred"][0]()
     # The peers' fields pass through the host, which takes long on the larger lattice.
-    for name in PEERS if setting in SETTINGS[:2] else []:
-        forms[name] = [call := theirs(planes.library(name, fields[0].dtype))]
-        planes.check(call(), result())
+    names = PEERS if setting in SETTINGS[:2] else []
+    forms |= {name: [theirs(planes.library(name, fields[0].dtype))] for name in names}
+    forms["latred"][0]()  # only now, since the flow overwrites the links that they start from
+    for name in names:
+        planes.check(forms[name][0](), result())
     if sparse and not ON_GPU:
         forms["SciPy"] = [sparse()]
     return timed(forms)

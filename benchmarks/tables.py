@@ -8,7 +8,7 @@ A page asks for a table with two comments, between which it is written:
 By default a table has a row for each case and a column for each setting. With --list it has a
 column for each runner, and with --range the worst, median and best speed in each setting. Each of
 latred's times is followed by its speed against those runners, where "peers" is the fastest other.
-"commit" in place of a family names the commit that was measured.
+--only keeps the rows that match. "commit" in place of a family names the measured commit.
 
 A machine that no page names has its tables printed.
 """
@@ -23,7 +23,6 @@ import re
 import shlex
 import statistics
 import sys
-from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -44,38 +43,33 @@ _REQUEST.add_argument("--against", nargs="+", default=[])
 _REQUEST.add_argument("--only", default="")
 
 
-class Results:
-    """A machine's results: for each family, those of the latest commit that measured it."""
+class Run:
+    """A machine's results for the latest commit that it measured, so that no table is older."""
 
     def __init__(self, folder):
         runs = [json.loads(path.read_bytes()) for path in folder.glob("*-*.json")]
         if not runs:
             raise LookupError(f"{folder} has no results. Start with `asv run`.")
-        self.machine, self.families = folder.name, {}
-        for run in sorted(runs, key=lambda run: run["date"]):
-            for family, entry in run["results"].items():
-                named = dict(zip(run["result_columns"], entry, strict=False))
-                self.families[family] = named | {
-                    "commit": run["commit_hash"][:7],
-                    "date": run["date"],
-                }
+        run = max(runs, key=lambda run: run["date"])
+        self.machine, self.commit = folder.name, run["commit_hash"][:7]
+        self.families = {
+            family: dict(zip(run["result_columns"], entry, strict=False))
+            for family, entry in run["results"].items()
+        }
 
-    @property
-    def commits(self):
-        return list(
-            {x["commit"]: 0 for x in sorted(self.families.values(), key=itemgetter("date"))}
-        )
-
-    def figures(self, family):
-        """For each case and setting, what each runner measured."""
-        result = self.families.get(family, {})
-        if None in (values := result.get("result") or [None]):
-            raise LookupError(f"{family} failed or did not run on {self.machine}.")
+    def figures(self, family, pattern):
+        """For each case and setting that match, what each runner measured."""
+        fault = LookupError(f"{family} failed or did not run on {self.machine} at {self.commit}.")
+        result, found = self.families.get(family, {}), {}
+        if not result.get("result"):
+            raise fault
         keys = itertools.product(*(map(ast.literal_eval, texts) for texts in result["params"]))
-        found = {}
-        for (_, case, setting, runner), value in zip(keys, values, strict=True):
-            if not math.isnan(value):
-                found.setdefault((case, setting), {})[runner] = value
+        for (_, case, setting, runner), value in zip(keys, result["result"], strict=True):
+            if re.search(pattern, f"{case}, {setting}"):
+                if value is None:
+                    raise fault
+                if not math.isnan(value):
+                    found.setdefault((case, setting), {})[runner] = value
         return found
 
 
@@ -84,7 +78,7 @@ def with_quda(figures, family):
     with Path(__file__).with_name("quda_h100.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             name, key = row.pop("family"), (row.pop("case"), row.pop("setting"))
-            if name == family:
+            if name == family and key in figures:
                 figures[key] |= {runner: 1e-6 * float(x) for runner, x in row.items() if x}
     return figures
 
@@ -157,11 +151,10 @@ def rows_of_ranges(figures, against):
 def table(run, words):
     request = _REQUEST.parse_args(shlex.split(words))
     if request.family == "commit":
-        return f"The {run.machine} measured commit {' and commit '.join(run.commits)}."
-    figures = run.figures(request.family)
+        return f"The {run.machine} measured commit {run.commit}."
+    figures = run.figures(request.family, request.only)
     if "QUDA" in request.against:
         figures = with_quda(figures, request.family)
-    figures = {key: x for key, x in figures.items() if re.search(request.only, ", ".join(key))}
     unit = "bytes" if request.family.endswith("memory") else "seconds"
     if request.range:
         header, *rows = rows_of_ranges(figures, *request.against)
@@ -195,7 +188,7 @@ def main():
     texts = {page: (ROOT / page).read_text("utf-8") for page in PAGES}
     named = {match[2] for text in texts.values() for match in MARKED.finditer(text)}
     try:
-        runs = {machine: Results(options.results / machine) for machine in machines or [""]}
+        runs = {machine: Run(options.results / machine) for machine in machines or [""]}
         texts = {page: filled(text, runs) for page, text in texts.items()}
         for run in (run for run in runs.values() if run.machine not in named):
             for family in run.families:

@@ -9,7 +9,7 @@ import pkgutil
 import pytest
 
 import benchmarks
-from benchmarks import harness, tables
+from benchmarks import harness, stencils, tables
 
 FAMILIES = {
     f"{module.name}.{name}": family
@@ -46,6 +46,15 @@ def test_a_familys_first_case_gives_a_figure(name, monkeypatch):
     assert all(math.isfinite(x) for x in figures.values())
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(harness.ON_GPU, reason="the GPU's cases need its whole memory")
+@pytest.mark.parametrize("case", stencils.CASES)
+def test_the_peers_stencils_agree_with_ours(case, monkeypatch):
+    monkeypatch.setattr(harness, "_MAX_EXTENT", 4)
+    monkeypatch.setattr(stencils, "timed", lambda forms: forms)
+    assert "NumPy" in stencils.track_stencils.__wrapped__(case, "16⁴ double")  # which checks them
+
+
 def test_a_failed_case_fails_alone():
     @harness.family(["good", "bad"], runners=["peer"], on_one_core=False)
     def track(case, _):
@@ -60,16 +69,14 @@ def test_a_failed_case_fails_alone():
 
 @pytest.fixture
 def run(tmp_path):
-    """As asv stores it, after an older run. In the newer, a case of g failed, and h did not run."""
+    """As asv stores it, after an older run. The second family has a case that failed."""
     params = [["'GPU'"], ["'a'", "'b'"], ["'8⁴'"], ["'latred'", "'slow'", "'fast'", "'copy'"]]
     times = [2e-6, 8e-6, 3e-6, 1e-6, 150e-6, 75e-6, math.nan, 30e-6]
-    older = {"f": [[1.0] * 8, params], "g": [times, params], "h": [times, params]}
-    newer = {"f": [times, params], "g": [[None, *times[1:]], params]}
-    for date, results in enumerate([older, newer]):
+    for date, results in enumerate([{}, {"f": [times, params], "g": [[None, *times[1:]], params]}]):
         stored = {"commit_hash": f"{date}234567890", "date": date, "results": results}
         stored["result_columns"] = ["result", "params", "version"]
         (tmp_path / f"{2 - date}-env.json").write_text(json.dumps(stored))
-    return tables.Results(tmp_path)
+    return tables.Run(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +109,7 @@ def test_only_a_measured_machines_tables_are_rewritten(run):
     page = "<!-- table {} commit -->\n{}<!-- end -->\n".format
     found = tables.filled(page("A", "old\n") + "text\n" + page("B", "kept\n"), {"A": run})
     assert "old" not in found
-    assert "commit 0234567 and commit 1234567." in found
+    assert "commit 1234567." in found
     assert found.endswith("text\n" + page("B", "kept\n"))
 
 
