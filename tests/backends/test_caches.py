@@ -154,6 +154,7 @@ def test_without_a_compiler_the_error_names_the_extra(tmp_path, monkeypatch):
             cxx.load(SOURCE)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the cc extra")
 def test_the_cc_extra_gives_the_same_bits(tmp_path):
     script = """

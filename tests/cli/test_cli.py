@@ -132,6 +132,7 @@ def test_an_error_that_all_ranks_meet_is_printed_once():
     assert "cannot be split evenly over 3 ranks" in line
 
 
+@pytest.mark.slow
 def test_an_error_on_one_rank_ends_the_job(tmp_path):
     # Only rank 0 knows its device, and goes on to wait for the other.
     (tmp_path / "0").write_bytes(lime_bytes(ildg_records(UNIT_LINKS)))

@@ -25,6 +25,7 @@ def test_calls_and_bytes_are_counted_inside_the_block_only(xp):
     assert all(word in str(outer) for word in ("axpy_norm", "norm2", "calls", "GB/s"))
 
 
+@pytest.mark.slow
 def test_every_family_is_seen_and_left_unchanged(xp):
     with latred.profile() as profile:
         observed = [outcome(xp, family) for family in FAMILIES]

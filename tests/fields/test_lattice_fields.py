@@ -222,6 +222,7 @@ def test_a_solver_keeps_the_order_of_to_numpy(device):
     assert_allclose(x.to_numpy().ravel(), values.ravel() / diagonal, atol=1e-10)
 
 
+@pytest.mark.slow_except("double")
 @pytest.mark.parametrize("precision", ["double", "single", "half"])
 def test_a_number_or_the_array_of_one_site_goes_to_every_site(device, xp, precision):
     U = LatticeField.zeros(Lattice((4, 3)), (2, 3, 3), precision=precision, device=device)

@@ -58,6 +58,7 @@ USES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("kind", [np.array, lambda n: np.array(n)[()]], ids=["array", "scalar"])
 def test_numpys_numbers_serve_as_pythons(use, kind):

@@ -34,7 +34,7 @@ def coarse_and_sums(out, A, x):
     return blas.c_dot_product(x, out), latred.sum(out), blas.max_abs(out)
 
 
-@pytest.mark.slow_except("24-single-sites")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "precision", "layout"),
     [
@@ -146,7 +146,7 @@ def matrix_functions(a, b):
     )
 
 
-@pytest.mark.slow_except("6-double-False")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "precision", "is_real"),
     [(6, "double", False), (5, "single", True), (14, "double", False)],

@@ -146,6 +146,7 @@ def test_a_local_array_counts_as_the_field_that_it_was_made_like(device):
         fused(lambda out, x: D.schur(out, x))(exact, found)
 
 
+@pytest.mark.slow
 def test_iterations_of_cg_share_three_kernels(device):
     D = wilson(device)
 
