@@ -15,7 +15,6 @@ import os
 import re
 import shutil
 import sys
-import timeit
 import traceback
 from functools import partial, wraps
 
@@ -102,12 +101,6 @@ def timed(forms, moved=0, queued=False, device=DEVICE):
     }
     times = {x: t / calls[x] for x, t in timing.side_by_side(forms, device, _SECONDS).items()}
     return times | ({"copy": moved / timing._copy_rate(device, moved, _SECONDS)} if moved else {})
-
-
-def second_run(call):
-    """The time of a long call that waits for its own result, once its kernels are compiled."""
-    call()
-    return timeit.timeit(call, number=1)
 
 
 def settings_of(lattices, precisions=PLAIN):

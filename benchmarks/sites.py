@@ -22,6 +22,7 @@ from latred.storage.devices import library
 
 SPINOR, LINKS, PROPAGATOR = (4, 3), (4, 3, 3), (4, 4, 3, 3)
 LATTICE = "24⁴" if ON_GPU else "8⁴"
+PRODUCT = stencils.matrix_product.__wrapped__
 
 
 class Body(NamedTuple):
@@ -73,7 +74,7 @@ def large_sites():
             body = Body(sites.coarse, shapes, f"{lattice} single", fma=True)
             yield f"A coarse operator of nine {n}×{n} matrices", body
     yield "The last with ⟨x, out⟩", body._replace(function=sites.coarse_and_dot)
-    yield "A 12×12 product", Body(sites.product, [(12, 12)] * 3, fma=True)
+    yield "A 12×12 product", Body(PRODUCT, [(12, 12)] * 3, fma=True)
     yield "Two 6×6 inverses", Body(sites.inverse, [(2, 6, 6)] * 2)
     yield "A nucleon", Body(stencils.nucleon.__wrapped__, [PROPAGATOR])
     shapes = [(4, 3, 12), LINKS, (4, 3, 12)]
@@ -129,7 +130,7 @@ def assorted_bodies():
     odd = real(laplacian_on(4), [()] * 2, "63×65×61×67 single", order="lexicographic")
     yield "A Laplacian with odd extents", odd
     yield "A Laplacian of three reals", real(laplacian_on(4), [3] * 2, "48⁴ double")
-    yield "A 7×7 product", Body(sites.product, [(7, 7)] * 3, "30×25³ single", fma=True)
+    yield "A 7×7 product", Body(PRODUCT, [(7, 7)] * 3, "30×25³ single", fma=True)
     yield "An XY model's energy", real(assorted.xy_energy, [()], "256³ double")
     yield "A Gray–Scott step", real(assorted.gray_scott, [()] * 4, "4096² single")
     yield "Precessing spins", real(assorted.precession, [3, 3], "200³ double")

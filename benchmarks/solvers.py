@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-import latred
+from benchmarks.bodies.solvers import cg_iterations
 from benchmarks.bodies.stencils import laplace
-from benchmarks.harness import DEVICE, ON_GPU, dims_of, family, second_run, wilson_setting
+from benchmarks.harness import DEVICE, ON_GPU, dims_of, family, wilson_setting
 from latred import Lattice, LatticeField, Slices, SpinorField, blas, qcd, solvers
 from latred.bench.cases import CASES
 
@@ -19,9 +19,10 @@ def problem(lattice, mass):
     return D, SpinorField.random(D.lattice, 1, device=DEVICE)
 
 
-def least(call):
+def least(call, runs=3):
+    """The time of a long call that waits for its own result, once its kernels are compiled."""
     call()
-    return min(timeit.repeat(call, number=1, repeat=3))
+    return min(timeit.repeat(call, number=1, repeat=runs))
 
 
 def solver_iteration(name, D, b):
@@ -32,21 +33,9 @@ def solver_iteration(name, D, b):
 
 
 def body_iteration(D, r):
-    @latred.fused
-    def iterate(rr: latred.Real, x, r, p):
-        for _ in range(8):
-            t, s = np.zeros_like(p), np.zeros_like(p)
-            D(t, p)
-            alpha = rr / blas.norm2(t)
-            D.dagger(s, t)
-            r -= alpha * s
-            previous, rr = rr, blas.norm2(r)
-            x += alpha * p
-            p[...] = r + rr / previous * p
-        return rr
-
+    iterate = cg_iterations(D)
     x, p, rr = r.zeros_like(), r.copy(), [blas.norm2(r)]
-    return least(lambda: rr.append(iterate(rr[-1], x, r, p))) / 8
+    return least(lambda: rr.append(iterate(rr[-1], x, r, p, 8))) / 8
 
 
 _ITERATIONS = {
@@ -63,7 +52,7 @@ def track_iterations(case, lattice):
 
 def beside_scipy(lattice):
     forms = CASES["cg"](wilson_setting(f"{lattice} double")).forms()
-    return [second_run(call) for (call,) in forms.values()]
+    return [least(call, runs=1) for (call,) in forms.values()]
 
 
 def many_sources(lattice):

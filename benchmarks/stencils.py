@@ -9,13 +9,13 @@ import numpy as np
 import latred
 from benchmarks.bodies import actions, stencils
 from benchmarks.harness import (
-    DEVICE,
     ON_GPU,
     family,
     installed,
     random_fields,
     settings_of,
     timed,
+    wilson_setting,
 )
 from benchmarks.peers import planes
 from benchmarks.peers import stencils as peers
@@ -32,8 +32,8 @@ laplace, staggered_hop, plaquette, charge, flow_stage = (
 
 
 def weak_links(setting):
-    (site,) = random_fields(setting, ())
-    return qcd.weak_field(site.lattice, 1, DEVICE).to(site.precision)
+    dims, precision, device = wilson_setting(setting)
+    return qcd.weak_field(latred.Lattice(dims), 1, device).to(precision)
 
 
 def packed(field, parity):

@@ -46,10 +46,6 @@ def coarse_and_dot(out, A, x):
     return blas.c_dot_product(x, out)
 
 
-def product(out, a, b):
-    out[...] = a @ b
-
-
 def moved_propagator(out, U, P):
     out[...] = np.einsum("ab,sbk->sak", U[0], shift(P, 0))
 

@@ -49,7 +49,7 @@ def torch_forms(body, *fields):
     n = a.shape[-1]
     if body is sites.inverse:
         return [partial(torch.linalg.inv_ex, a.view(-1, n, n))]
-    if body is sites.product:
+    if body is stencils.matrix_product.__wrapped__:
         return [partial(torch.bmm, a.view(-1, n, n), b[0].view(-1, n, n), out=out.view(-1, n, n))]
     index = torch.arange(out.numel() // n, device=a.device).view(fields[0].lattice.dims[::-1])
     index = [index, *(index.roll(-s, 3 - m) for m in range(4) for s in (1, -1))]

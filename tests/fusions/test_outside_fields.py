@@ -10,8 +10,9 @@ from common import bits, counting, integer_fields, wide
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latred
+from benchmarks.bodies.solvers import cg_iterations
 from benchmarks.bodies.stencils import rolled
-from latred import Lattice, LatticeField, Real, SpinorField, blas, fused, qcd, shift
+from latred import Lattice, LatticeField, SpinorField, blas, fused, qcd, shift
 from latred.fusions import formula
 
 LATTICE = Lattice((4, 2, 2, 4))
@@ -148,21 +149,7 @@ def test_a_local_array_counts_as_the_field_that_it_was_made_like(device):
 
 @pytest.mark.slow
 def test_iterations_of_cg_share_three_kernels(device):
-    D = wilson(device)
-
-    @fused
-    def cg(rr: Real, x, r, p, iterations: int):
-        for _ in range(iterations):
-            t, s = np.zeros_like(p), np.zeros_like(p)
-            D(t, p)
-            alpha = rr / blas.norm2(t)
-            D.dagger(s, t)
-            r -= alpha * s
-            previous, rr = rr, blas.norm2(r)
-            x += alpha * p
-            p[...] = r + rr / previous * p
-        return rr
-
+    cg = cg_iterations(D := wilson(device))
     (b,) = spinors(device, 1)
     x, r, p, rr = b.zeros_like(), b.copy(), b.copy(), blas.norm2(b)
     assert cg.source(rr, x, r, p, 8) == cg.source(rr, x, r, p, 1)

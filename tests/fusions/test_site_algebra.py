@@ -8,12 +8,11 @@ from common import bits, captured, gaussian_integers, host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latred
+from benchmarks.bodies.sites import G1, G5, add_g5, g5_dot, meson, site_dot, spin_pairs
 from latred import Lattice, LatticeField, SpinorField, blas
 
 LATTICE = Lattice((6, 5, 3, 7))
 SITES = LATTICE.dims[::-1]
-G5 = np.diag([1, 1, -1, -1])
-G1 = np.fliplr(np.diag([1j, 1j, -1j, -1j]))
 
 
 def integers(seed, site, device, lattice=LATTICE, real=False, ls=None, **options):
@@ -21,31 +20,6 @@ def integers(seed, site, device, lattice=LATTICE, real=False, ls=None, **options
     values = gaussian_integers(seed, *[ls] * bool(ls), *lattice.dims[::-1], *site)
     values = values.real if real else values
     return LatticeField.from_numpy(lattice, values, device=device, ls=ls, **options), values
-
-
-@latred.fused
-def g5_dot(x, y):
-    return blas.c_dot_product(x, G5 @ y)
-
-
-@latred.fused
-def spin_pairs(x, y):
-    return latred.sum(x.conj() @ y.T)
-
-
-@latred.fused
-def add_g5(a: latred.Real, x, y):
-    y += a * (G5 @ x)
-
-
-@latred.fused
-def site_dot(x, y, c):
-    c[...] = (x.conj() * y).sum()
-
-
-@latred.fused
-def meson(s):
-    return latred.sum(np.einsum("ab,bcij,cd,adij->", G1, s, G5, s.conj()))
 
 
 @pytest.mark.slow_except("double")

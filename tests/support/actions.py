@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import latred
+from benchmarks.bodies.actions import algebra, staples
 from benchmarks.bodies.stencils import GAMMA, PLANES, dagger
 
 IN_BODIES = SimpleNamespace(
@@ -30,11 +31,6 @@ def in_torch(torch):
     )
 
 
-def algebra(on, m):
-    a = (m - dagger(m)) / 2
-    return a - on.trace(a) / 3 * on.constant(np.eye(3))
-
-
 def plaquette(on, U):
     def loop(mu, nu):
         return U[mu] @ on.shift(U[nu], mu) @ dagger(on.shift(U[mu], nu)) @ dagger(U[nu])
@@ -52,11 +48,7 @@ def rectangle(on, U):
 
 
 def stout(on, U):
-    def staples(mu, nu):
-        up = on.shift(U[nu], mu) @ dagger(on.shift(U[mu], nu)) @ dagger(U[nu])
-        return up + on.shift(dagger(on.shift(U[nu], mu)) @ dagger(U[mu]) @ U[nu], nu, -1)
-
-    sums = [sum(staples(mu, nu) for nu in range(4) if nu != mu) for mu in range(4)]
+    sums = [staples(on, U, mu) for mu in range(4)]
     return on.stack([on.expm(-0.1 * algebra(on, U[mu] @ sums[mu])) @ U[mu] for mu in range(4)])
 
 
